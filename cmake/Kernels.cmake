@@ -1,0 +1,41 @@
+# Compiles kernel bodies once for each instruction set. kernels/isa/detect.cc must test for every
+# extension that a set's flags allow.
+function(lanewise_define_isa isa header)
+  set(LANEWISE_ISAS ${LANEWISE_ISAS} ${isa} PARENT_SCOPE)
+  set(LANEWISE_${isa}_HEADER ${header} CACHE INTERNAL "")
+  set(LANEWISE_${isa}_FLAGS ${ARGN} CACHE INTERNAL "")
+endfunction()
+
+set(LANEWISE_ISAS "")
+lanewise_define_isa(scalar scalar.h)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  lanewise_define_isa(avx2 avx2.h ${avx2})
+  lanewise_define_isa(avx512 avx512.h ${avx512})
+  lanewise_define_isa(avx512vnni avx512.h ${avx512} -mavx512vnni -DLANEWISE_SIMD_VNNI)
+else()
+  lanewise_define_isa(neon neon.h -march=armv8-a)
+  lanewise_define_isa(neondot neon.h -march=armv8.2-a+dotprod)
+  lanewise_define_isa(neoni8mm neon.h -march=armv8.2-a+dotprod+i8mm)
+endif()
+set(LANEWISE_ISAS ${LANEWISE_ISAS} CACHE INTERNAL "")
+
+# lanewise_isa_objects(<target> <isa> SOURCES <files> [FLAGS <flags in place of the set's own>])
+function(lanewise_isa_objects target isa)
+  cmake_parse_arguments(arg "" "" "SOURCES;FLAGS" ${ARGN})
+  if(NOT arg_FLAGS)
+    set(arg_FLAGS ${LANEWISE_${isa}_FLAGS})
+  endif()
+  add_library(${target} OBJECT ${arg_SOURCES})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE ${arg_FLAGS} -fno-exceptions)
+  # g++ 12 gives these falsely, for its own vector types and intrinsics.
+  target_compile_options(${target} PRIVATE -Wno-ignored-attributes -Wno-uninitialized)
+  target_compile_definitions(${target} PRIVATE LANEWISE_ISA=${isa}
+                             LANEWISE_SIMD_HEADER="kernels/simd/${LANEWISE_${isa}_HEADER}")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+    # Scheduling before register allocation hoists a whole tile's loads, and then spills them.
+    target_compile_options(${target} PRIVATE -fno-schedule-insns)
+  endif()
+endfunction()

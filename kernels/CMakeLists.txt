@@ -1,0 +1,40 @@
+include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
+
+# Tensors and buffers, which the client needs too.
+add_library(lanewise_base STATIC
+  base/aligned_buffer.cc
+  base/dtype.cc
+  base/floats.cc
+  base/limits.cc
+  base/tensor.cc)
+target_include_directories(lanewise_base PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(lanewise_base PUBLIC
+  absl::inlined_vector absl::span absl::status absl::statusor absl::strings)
+
+# The rest of what runs on the architecture's oldest CPU, except its detection, which tests replace.
+add_library(lanewise_kernels_common OBJECT
+  isa/isa.cc
+  ops/heads/head_weights.cc
+  ops/heads/heads.cc
+  ops/heads/job.cc
+  ops/heads/picker.cc
+  ops/heads/request.cc
+  ops/heads/screen.cc
+  ops/heads/screen_query.cc
+  ops/heads/top_k.cc
+  runtime/cpu_budget.cc
+  runtime/scratch.cc
+  runtime/thread_pool.cc)
+target_link_libraries(lanewise_kernels_common PUBLIC
+  lanewise_base absl::function_ref Threads::Threads)
+
+file(GLOB bodies CONFIGURE_DEPENDS ops/*/body/*.cc)
+set(LANEWISE_KERNEL_BODIES ${bodies} CACHE INTERNAL "")
+
+add_library(lanewise_kernels STATIC isa/detect.cc)
+add_library(lanewise::kernels ALIAS lanewise_kernels)
+target_link_libraries(lanewise_kernels PUBLIC lanewise_kernels_common)
+foreach(isa IN LISTS LANEWISE_ISAS)
+  lanewise_isa_objects(lanewise_${isa} ${isa} SOURCES ${bodies})
+  target_sources(lanewise_kernels PRIVATE $<TARGET_OBJECTS:lanewise_${isa}>)
+endforeach()

@@ -1,0 +1,60 @@
+#include "kernels/base/aligned_buffer.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/base/sizes.h"
+
+namespace lanewise {
+namespace {
+
+constexpr int64_t kMapFrom = int64_t{128} << 10;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+
+// Maps `size` bytes at a huge-page boundary, by mapping more and trimming both ends.
+void* Map(int64_t size) {
+  const int64_t length = RoundUp(size, sysconf(_SC_PAGESIZE));
+  void* mapping =
+      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(mapping) % kHugePage);
+  char* start = static_cast<char*>(mapping) + lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(start + length, kHugePage - lead);
+  if (length >= kHugePage) madvise(start, length, MADV_HUGEPAGE);  // Advice: refusal is harmless.
+  return start;
+}
+
+void* FromHeap(int64_t size) {
+  void* memory = std::aligned_alloc(kCacheLine, RoundUp(size + 1, kCacheLine));
+  if (memory != nullptr) std::memset(memory, 0, size);
+  return memory;
+}
+
+}  // namespace
+
+absl::StatusOr<AlignedBuffer> AlignedBuffer::Allocate(int64_t size) {
+  constexpr int64_t kBeyondAnyMachine = int64_t{1} << 56;
+  AlignedBuffer buffer;
+  if (size < kBeyondAnyMachine) {
+    buffer.memory_ = {size >= kMapFrom ? Map(size) : FromHeap(size), Release{size}};
+  }
+  if (!buffer.memory_) {
+    return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", size, " bytes"));
+  }
+  return buffer;
+}
+
+void AlignedBuffer::Release::operator()(void* memory) const {
+  if (size >= kMapFrom) {
+    munmap(memory, size);
+  } else {
+    std::free(memory);
+  }
+}
+
+}  // namespace lanewise

@@ -1,0 +1,57 @@
+// Memory for packed weights and scratch.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/base/sizes.h"
+
+namespace lanewise {
+
+inline constexpr int64_t kCacheLine = 64;
+
+// Zero-filled and aligned to a cache line. A large buffer is mapped on its own, so that freeing it
+// returns it to the system, and asks for huge pages, which make streaming through it faster.
+class AlignedBuffer {
+ public:
+  AlignedBuffer() = default;
+
+  // Fails with RESOURCE_EXHAUSTED when the system refuses the memory.
+  static absl::StatusOr<AlignedBuffer> Allocate(int64_t size);
+
+  template <typename T>
+  T* as() const {
+    return static_cast<T*>(memory_.get());
+  }
+  int64_t size() const { return memory_ ? memory_.get_deleter().size : 0; }
+
+ private:
+  struct Release {
+    int64_t size;
+    void operator()(void* memory) const;
+  };
+
+  std::unique_ptr<void, Release> memory_;
+};
+
+// Cuts one buffer into cache-line-aligned arrays. Run the same cuts on a null base to learn the
+// size that they need.
+class Carver {
+ public:
+  explicit Carver(char* base) : base_(base) {}
+
+  template <typename T>
+  T* Take(size_t count) {
+    T* array = base_ == nullptr ? nullptr : reinterpret_cast<T*>(base_ + used_);
+    used_ += RoundUp(static_cast<int64_t>(count * sizeof(T)), kCacheLine);
+    return array;
+  }
+  int64_t used() const { return used_; }
+
+ private:
+  char* base_;
+  int64_t used_ = 0;
+};
+
+}  // namespace lanewise

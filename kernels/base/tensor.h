@@ -1,0 +1,93 @@
+// Tensors as they cross every interface: a dtype, a shape and little-endian row-major bytes.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "kernels/base/dtype.h"
+#include "kernels/base/half.h"
+
+namespace lanewise {
+
+static_assert(std::endian::native == std::endian::little, "tensor bytes are used in place");
+
+using Shape = absl::InlinedVector<int64_t, 4>;
+
+inline constexpr int kMaxRank = 8;
+
+// "[2, 3]". Axes beyond kMaxRank are elided.
+std::string ShapeString(absl::Span<const int64_t> shape);
+
+// "[1, 2]" for element 5 of shape [2, 3].
+std::string PositionString(absl::Span<const int64_t> shape, int64_t element);
+
+absl::Status CheckRank(int64_t rank);
+
+// The size of a tensor's bytes. Refuses negative axes, more than kMaxRank axes and overflow.
+absl::StatusOr<int64_t> ByteSize(DType dtype, absl::Span<const int64_t> shape);
+
+template <typename T>
+constexpr DType DTypeOf() = delete;
+// clang-format off
+template <> constexpr DType DTypeOf<float>() { return DType::kF32; }
+template <> constexpr DType DTypeOf<F16>() { return DType::kF16; }
+template <> constexpr DType DTypeOf<BF16>() { return DType::kBF16; }
+template <> constexpr DType DTypeOf<double>() { return DType::kF64; }
+template <> constexpr DType DTypeOf<int32_t>() { return DType::kI32; }
+template <> constexpr DType DTypeOf<int64_t>() { return DType::kI64; }
+// clang-format on
+
+// Borrows its bytes, which need no alignment.
+struct TensorView {
+  DType dtype = DType::kF32;
+  Shape shape;
+  absl::string_view bytes;
+
+  template <typename T>
+  static TensorView Of(absl::Span<const T> values, Shape shape) {
+    return {DTypeOf<T>(),
+            std::move(shape),
+            {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)}};
+  }
+
+  int64_t elements() const { return static_cast<int64_t>(bytes.size()) / DTypeSize(dtype); }
+
+  // Checks that the shape is legal and implies exactly these bytes.
+  absl::Status Validate() const;
+};
+
+// Owns its bytes, as a string so that they move into and out of a message without a copy.
+struct Tensor {
+  DType dtype = DType::kF32;
+  Shape shape;
+  std::string bytes;
+
+  // `shape` must have passed ByteSize.
+  static Tensor Zeros(DType dtype, Shape shape);
+
+  TensorView view() const { return {dtype, shape, bytes}; }
+
+  // T must match the dtype.
+  template <typename T>
+  absl::Span<const T> values() const {
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+  template <typename T>
+  absl::Span<T> mutable_values() {
+    return {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+};
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+}  // namespace lanewise

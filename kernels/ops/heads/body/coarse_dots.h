@@ -1,0 +1,135 @@
+// The pass that reads every row: 6-bit codes times int8 digits. Rows lie across lanes, so no sum
+// needs reducing.
+//
+// The panel is [group of 16 columns][unit][16 * Dot::kQueries bytes]; a unit is the Dot::kQueries
+// digit rows that one Dot::Step handles.
+#pragma once
+
+#include "kernels/ops/heads/kernel_table.h"
+#include "kernels/simd/simd.h"
+
+namespace lanewise::simd {
+namespace {
+
+inline constexpr int kSumRegisters = kRegisters / 2;
+
+// How many vectors of rows to run against `units` units: as many as the registers hold, so that
+// few queries still give independent sums and several memory streams. A power of two.
+template <typename Dot>
+constexpr int RowVectorsFor(int units) {
+  int vectors = kLanes == 16 ? 8 : kSumRegisters / 2;
+  while (vectors * units * Dot::kQueries > kSumRegisters) vectors /= 2;
+  return vectors;
+}
+
+// One of the passes that together cover all the digit rows.
+struct Pass {
+  int64_t index;
+  int64_t count;
+  int64_t first_unit;
+};
+
+// `vector` counts vectors of kLanes rows from the first tile.
+template <typename Dot, int kVectors, int kUnits>
+LANEWISE_HOT_LOOP void CoarseTile(const CoarseArgs& args, int64_t vector, const Pass& pass) {
+  constexpr int64_t kUnitBytes = kHeadTile * Dot::kQueries;
+  constexpr int kTiles = (kVectors + kParts - 1) / kParts;
+  constexpr int kTogether = Least(kVectors, kVectorsPerBroadcast);
+  const int64_t tile_bytes = args.width / kHeadTile * kCoarseGroupBytes;
+  const int64_t panel_stride = (args.digit_rows + Dot::kQueries - 1) / Dot::kQueries * kUnitBytes;
+  const int8_t* panel = args.panel + pass.first_unit * kUnitBytes;
+  const uint8_t* codes = args.codes + vector / kParts * tile_bytes + vector % kParts * kVectorBytes;
+
+  // With few queries memory sets the pace, and each tile's stream is requested just ahead. With
+  // more, each sweep over these tiles requests its share of the next ones.
+  constexpr int kSweepsPerPass = kTiles * kParts / kVectors;
+  constexpr bool kNear = kUnits <= 4 && kSweepsPerPass == 1;
+  const int64_t sweeps = pass.count * kSweepsPerPass;
+  const int64_t sweep = vector % kSweepsPerPass * pass.count + pass.index;
+  const int64_t advance = kNear ? kCoarseGroupBytes : kCoarseGroupBytes / sweeps;
+  int64_t ahead = kNear ? 4 * kCoarseGroupBytes : kTiles * tile_bytes + sweep * tile_bytes / sweeps;
+
+  typename Dot::Sums sums[kVectors][kUnits];
+  Unroll<kVectors>([&](auto v) { Unroll<kUnits>([&](auto u) { sums[v][u] = Dot::Zero(); }); });
+  for (int64_t offset = 0; offset < tile_bytes; offset += kCoarseGroupBytes) {
+    Unroll<kTiles>([&](auto tile) {
+      Unroll<3>([&](auto line) {
+        const int64_t at = ahead + tile * tile_bytes + line * kCoarseLineBytes;
+        kNear ? PrefetchToL1(codes, at) : PrefetchToL2(codes, at);
+      });
+    });
+    ahead += advance;
+    Unroll<kVectors / kTogether>([&](auto set) {
+      Bytes rows[kTogether][4];
+      Unroll<kTogether>([&](auto i) {
+        constexpr int v = set * kTogether + i;
+        const uint8_t* group = codes + offset + v / kParts * tile_bytes + v % kParts * kVectorBytes;
+        Unpack6(LoadBytes(group), LoadBytes(group + kCoarseLineBytes),
+                LoadBytes(group + 2 * kCoarseLineBytes), rows[i]);
+        Dot::Arrange(rows[i]);
+      });
+      if constexpr (kUnits > 1) panel = Opaque(panel);
+      Unroll<kUnits>([&](auto u) {
+        Unroll<kTogether>([&](auto i) {
+          auto& sum = sums[set * kTogether + i][u];
+          sum = Dot::Step(sum, rows[i], panel + u * kUnitBytes);
+        });
+      });
+    });
+    panel += panel_stride;
+  }
+  const int64_t stride = args.dots_stride;
+  int32_t* dots = args.dots + pass.first_unit * Dot::kQueries * stride + vector * kLanes;
+  Unroll<kUnits>([&](auto u) {
+    Unroll<kVectors>([&](auto v) {
+      Dot::Write(sums[v][u], dots + u * Dot::kQueries * stride + v * kLanes, stride);
+    });
+  });
+}
+
+template <typename Dot>
+void CoarseDotsWith(const CoarseArgs& args) {
+  constexpr int kMaxUnits = kSumRegisters / Dot::kQueries / kVectorsPerBroadcast;
+  const int64_t units = (args.digit_rows + Dot::kQueries - 1) / Dot::kQueries;
+  const int64_t passes = (units + kMaxUnits - 1) / kMaxUnits;
+  const int64_t vectors = args.tiles * kParts;
+  // With several passes, each tile gets them all while it is in the L1 cache.
+  const int64_t block = passes == 1 ? vectors : kParts * kVectorsPerBroadcast;
+  for (int64_t begin = 0; begin < vectors; begin += block) {
+    const int64_t end = Least(begin + block, vectors);
+    for (int64_t index = 0; index < passes; ++index) {
+      const Pass pass = {index, passes, units * index / passes};
+      WithConstant<kMaxUnits>(units * (index + 1) / passes - pass.first_unit, [&](auto count) {
+        constexpr int kVectors = RowVectorsFor<Dot>(decltype(count)::value);
+        int64_t vector = begin;
+        for (; vector + kVectors <= end; vector += kVectors) {
+          CoarseTile<Dot, kVectors, count>(args, vector, pass);
+        }
+        for (; vector < end; ++vector) CoarseTile<Dot, 1, count>(args, vector, pass);
+      });
+    }
+  }
+}
+
+inline void CoarseDots(const CoarseArgs& args) {
+  args.digit_rows == 1 ? CoarseDotsWith<SingleDot>(args) : CoarseDotsWith<BatchDot>(args);
+}
+
+template <typename Dot>
+void InterleaveWith(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel) {
+  for (int64_t k = 0; k < width; k += kHeadTile) {
+    for (int row = 0; row < rows; row += Dot::kQueries) {
+      Dot::Interleave(digits + row * stride + k, stride, panel);
+      panel += kHeadTile * Dot::kQueries;
+    }
+  }
+}
+
+inline void Interleave(const int8_t* digits, int64_t stride, int rows, int64_t width,
+                       int8_t* panel) {
+  rows == 1 ? InterleaveWith<SingleDot>(digits, stride, rows, width, panel)
+            : InterleaveWith<BatchDot>(digits, stride, rows, width, panel);
+}
+
+}  // namespace
+}  // namespace lanewise::simd

@@ -1,0 +1,36 @@
+// The vector half of picking the largest values.
+#pragma once
+
+#include "kernels/ops/heads/kernel_table.h"
+#include "kernels/simd/simd.h"
+
+namespace lanewise::simd {
+namespace {
+
+inline void FoldMax(const float* values, int64_t count, int64_t period, float* maxima) {
+  __builtin_memcpy(maxima, values, period * sizeof(float));
+  for (int64_t begin = period; begin < count; begin += period) {
+    for (int64_t j = 0, end = Least(period, count - begin); j < end; j += kLanes) {
+      Store(Max(Load(maxima + j), Load(values + begin + j)), maxima + j);
+    }
+  }
+}
+
+inline int64_t Collect(const float* values, int64_t count, float threshold, int32_t* ids) {
+  const F32 least = Splat(threshold);
+  int64_t found = 0;
+  // One mask for 64 values, so that there are few branches to mispredict.
+  for (int64_t begin = 0; begin < count; begin += 64) {
+    uint64_t mask = 0;
+    for (int64_t j = 0, end = Least(64, count - begin); j < end; j += kLanes) {
+      mask |= uint64_t{MaskAtLeast(Load(values + begin + j), least)} << j;
+    }
+    for (; mask != 0; mask &= mask - 1) {
+      ids[found++] = static_cast<int32_t>(begin + __builtin_ctzll(mask));
+    }
+  }
+  return found;
+}
+
+}  // namespace
+}  // namespace lanewise::simd

@@ -1,0 +1,33 @@
+// Working memory for kernels, reused between calls so that a warm call faults no pages in.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "kernels/base/aligned_buffer.h"
+
+namespace lanewise {
+
+// A loan from a process-wide store. It is not thread-local because RPC threads come and go.
+class Scratch {
+ public:
+  // The store keeps at most this much between calls.
+  static constexpr int64_t kMaxIdleBytes = int64_t{64} << 20;
+
+  // At least `size` bytes, aligned to a cache line, with arbitrary contents. Thread-safe.
+  static absl::StatusOr<Scratch> Borrow(int64_t size);
+
+  Scratch(Scratch&&) = default;
+  Scratch& operator=(Scratch&&) = delete;
+  ~Scratch();
+
+  char* data() const { return buffer_.as<char>(); }
+
+ private:
+  explicit Scratch(AlignedBuffer buffer) : buffer_(std::move(buffer)) {}
+
+  AlignedBuffer buffer_;
+};
+
+}  // namespace lanewise

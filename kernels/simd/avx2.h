@@ -1,0 +1,89 @@
+// The vocabulary of scalar.h on AVX2 with FMA and F16C.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/base/half.h"
+#include "kernels/simd/inline.h"
+#include "kernels/simd/x86_common.h"
+
+namespace lanewise::simd {
+namespace {
+
+inline constexpr int kLanes = 8;
+inline constexpr int kRegisters = 16;
+inline constexpr int kVectorsPerBroadcast = 1;
+
+using F32 = __m256;
+using I32 = __m256i;
+using Bytes = __m256i;
+
+LANEWISE_INLINE __m128i LoadHalf(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+LANEWISE_INLINE Bytes LoadBytes(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+
+LANEWISE_INLINE F32 Splat(float value) { return _mm256_set1_ps(value); }
+LANEWISE_INLINE F32 Load(const float* from) { return _mm256_loadu_ps(from); }
+LANEWISE_INLINE F32 Load(const F16* from) { return _mm256_cvtph_ps(LoadHalf(from)); }
+LANEWISE_INLINE F32 Load(const BF16* from) {
+  return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(LoadHalf(from)), 16));
+}
+LANEWISE_INLINE void Store(F32 v, float* to) { _mm256_storeu_ps(to, v); }
+LANEWISE_INLINE F32 Add(F32 a, F32 b) { return _mm256_add_ps(a, b); }
+LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return _mm256_mul_ps(a, b); }
+LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+LANEWISE_INLINE F32 Abs(F32 v) { return _mm256_andnot_ps(Splat(-0.0F), v); }
+LANEWISE_INLINE F32 Max(F32 a, F32 b) { return _mm256_max_ps(a, b); }
+LANEWISE_INLINE uint32_t MaskAtLeast(F32 a, F32 b) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
+}
+
+LANEWISE_INLINE I32 ZeroI32() { return _mm256_setzero_si256(); }
+LANEWISE_INLINE I32 Splat(int32_t value) { return _mm256_set1_epi32(value); }
+LANEWISE_INLINE I32 Load(const int32_t* from) { return LoadBytes(from); }
+LANEWISE_INLINE void Store(I32 v, int32_t* to) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), v);
+}
+LANEWISE_INLINE void Store(I32 v, int8_t* to) {
+  const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
+  _mm_storeu_si64(to, _mm_packs_epi16(words, words));
+}
+LANEWISE_INLINE I32 Add(I32 a, I32 b) { return _mm256_add_epi32(a, b); }
+LANEWISE_INLINE F32 ToF32(I32 v) { return _mm256_cvtepi32_ps(v); }
+LANEWISE_INLINE I32 RoundToI32(F32 v) { return _mm256_cvtps_epi32(v); }
+
+LANEWISE_INLINE void Unpack4(Bytes packed, Bytes (&codes)[2]) {
+  const Bytes low = _mm256_set1_epi8(15);
+  codes[0] = packed & low;
+  codes[1] = _mm256_srli_epi16(packed, 4) & low;
+}
+LANEWISE_INLINE void Unpack6(Bytes a, Bytes b, Bytes c, Bytes (&codes)[4]) {
+  const Bytes low = _mm256_set1_epi8(63);
+  codes[0] = a & low;
+  codes[1] = b & low;
+  codes[2] = c & low;
+  codes[3] = _mm256_srli_epi16(_mm256_andnot_si256(low, a), 2) |
+             _mm256_srli_epi16(_mm256_andnot_si256(low, b), 4) |
+             _mm256_srli_epi16(_mm256_andnot_si256(low, c), 6);
+}
+LANEWISE_INLINE I32 AddWordPairs(I32 sums, __m256i words) {
+  return Add(sums, _mm256_madd_epi16(words, _mm256_set1_epi16(1)));
+}
+LANEWISE_INLINE I32 DotLanes(I32 sums, Bytes codes, Bytes values) {
+  return AddWordPairs(sums, _mm256_maddubs_epi16(codes, values));
+}
+LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* values) {
+  for (int64_t quad = 0; quad < 4; quad += 2) {
+    const __m256i even = _mm256_maddubs_epi16(codes[quad], Splat(LoadQuad(values + 4 * quad)));
+    const __m256i odd =
+        _mm256_maddubs_epi16(codes[quad + 1], Splat(LoadQuad(values + 4 * quad + 4)));
+    sums = AddWordPairs(sums, _mm256_add_epi16(even, odd));
+  }
+  return sums;
+}
+
+}  // namespace
+}  // namespace lanewise::simd

@@ -1,0 +1,121 @@
+// The vocabulary of scalar.h on AVX-512 F, BW, DQ and VL, with VNNI if LANEWISE_SIMD_VNNI is set.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/base/half.h"
+#include "kernels/simd/inline.h"
+#include "kernels/simd/x86_common.h"
+
+namespace lanewise::simd {
+namespace {
+
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+inline constexpr int kVectorsPerBroadcast = 2;
+
+using F32 = __m512;
+using I32 = __m512i;
+using Bytes = __m512i;
+
+LANEWISE_INLINE __m256i LoadHalf(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+LANEWISE_INLINE Bytes LoadBytes(const void* from) { return _mm512_loadu_si512(from); }
+LANEWISE_INLINE __m256 UpperHalf(F32 v) {
+  return _mm256_castsi256_ps(_mm512_extracti64x4_epi64(_mm512_castps_si512(v), 1));
+}
+
+LANEWISE_INLINE F32 Splat(float value) { return _mm512_set1_ps(value); }
+LANEWISE_INLINE F32 Load(const float* from) { return _mm512_loadu_ps(from); }
+LANEWISE_INLINE F32 Load(const F16* from) { return _mm512_cvtph_ps(LoadHalf(from)); }
+LANEWISE_INLINE F32 Load(const BF16* from) {
+  return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(LoadHalf(from)), 16));
+}
+LANEWISE_INLINE void Store(F32 v, float* to) { _mm512_storeu_ps(to, v); }
+LANEWISE_INLINE F32 Add(F32 a, F32 b) { return _mm512_add_ps(a, b); }
+LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return _mm512_mul_ps(a, b); }
+LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+LANEWISE_INLINE F32 Abs(F32 v) { return _mm512_abs_ps(v); }
+LANEWISE_INLINE F32 Max(F32 a, F32 b) { return _mm512_max_ps(a, b); }
+LANEWISE_INLINE float ReduceAdd(F32 v) {
+  return ReduceAdd(_mm256_add_ps(_mm512_castps512_ps256(v), UpperHalf(v)));
+}
+LANEWISE_INLINE float ReduceMax(F32 v) {
+  return ReduceMax(_mm256_max_ps(_mm512_castps512_ps256(v), UpperHalf(v)));
+}
+LANEWISE_INLINE uint32_t MaskAtLeast(F32 a, F32 b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
+
+LANEWISE_INLINE I32 ZeroI32() { return _mm512_setzero_si512(); }
+LANEWISE_INLINE I32 Splat(int32_t value) { return _mm512_set1_epi32(value); }
+LANEWISE_INLINE I32 Load(const int32_t* from) { return LoadBytes(from); }
+LANEWISE_INLINE void Store(I32 v, int32_t* to) { _mm512_storeu_si512(to, v); }
+LANEWISE_INLINE void Store(I32 v, int8_t* to) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtsepi32_epi8(v));
+}
+LANEWISE_INLINE I32 Add(I32 a, I32 b) { return _mm512_add_epi32(a, b); }
+LANEWISE_INLINE int32_t ReduceAdd(I32 v) {
+  return ReduceAdd(_mm256_add_epi32(_mm512_castsi512_si256(v), _mm512_extracti64x4_epi64(v, 1)));
+}
+LANEWISE_INLINE F32 ToF32(I32 v) { return _mm512_cvtepi32_ps(v); }
+LANEWISE_INLINE I32 RoundToI32(F32 v) { return _mm512_cvtps_epi32(v); }
+
+LANEWISE_INLINE Bytes KeepBits(Bytes v, char mask) {
+  return _mm512_and_si512(v, _mm512_set1_epi8(mask));
+}
+// In each byte, the bits of `mask` from `set` and the others from `clear`.
+LANEWISE_INLINE Bytes SelectBits(char mask, Bytes set, Bytes clear) {
+  return _mm512_ternarylogic_epi32(set, clear, _mm512_set1_epi8(mask), 0xE4);
+}
+LANEWISE_INLINE void Unpack4(Bytes packed, Bytes (&codes)[2]) {
+  codes[0] = KeepBits(packed, 15);
+  codes[1] = KeepBits(_mm512_srli_epi32(packed, 4), 15);
+}
+LANEWISE_INLINE void Unpack6(Bytes a, Bytes b, Bytes c, Bytes (&codes)[4]) {
+  codes[0] = KeepBits(a, 63);
+  codes[1] = KeepBits(b, 63);
+  codes[2] = KeepBits(c, 63);
+  const Bytes low = SelectBits(3, _mm512_srli_epi32(c, 6), _mm512_srli_epi32(b, 4));
+  codes[3] = KeepBits(SelectBits(15, low, _mm512_srli_epi32(a, 2)), 63);
+}
+
+#if defined(LANEWISE_SIMD_VNNI)
+
+LANEWISE_INLINE I32 DotLanes(I32 sums, Bytes codes, Bytes values) {
+#if defined(LANEWISE_EMULATE_AVX512)
+  return _mm512_dpbusd_epi32(sums, codes, values);
+#else
+  // Around the intrinsic, g++ 12 copies the sums.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(values));
+  return sums;
+#endif
+}
+LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* values) {
+  for (int64_t quad = 0; quad < 4; ++quad) {
+    sums = DotLanes(sums, codes[quad], Splat(LoadQuad(values + 4 * quad)));
+  }
+  return sums;
+}
+
+#else
+
+LANEWISE_INLINE I32 AddWordPairs(I32 sums, __m512i words) {
+  return Add(sums, _mm512_madd_epi16(words, _mm512_set1_epi16(1)));
+}
+LANEWISE_INLINE I32 DotLanes(I32 sums, Bytes codes, Bytes values) {
+  return AddWordPairs(sums, _mm512_maddubs_epi16(codes, values));
+}
+LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* values) {
+  for (int64_t quad = 0; quad < 4; quad += 2) {
+    const __m512i even = _mm512_maddubs_epi16(codes[quad], Splat(LoadQuad(values + 4 * quad)));
+    const __m512i odd =
+        _mm512_maddubs_epi16(codes[quad + 1], Splat(LoadQuad(values + 4 * quad + 4)));
+    sums = AddWordPairs(sums, _mm512_add_epi16(even, odd));
+  }
+  return sums;
+}
+
+#endif
+
+}  // namespace
+}  // namespace lanewise::simd

@@ -1,0 +1,158 @@
+// The vocabulary of scalar.h on ARM64 NEON, with the dot-product and i8mm extensions where the
+// compiler flags allow them.
+#pragma once
+
+#include <arm_neon.h>
+
+#include <cstdint>
+
+#include "kernels/base/half.h"
+#include "kernels/simd/inline.h"
+
+namespace lanewise::simd {
+namespace {
+
+inline constexpr int kLanes = 4;
+inline constexpr int kRegisters = 32;
+inline constexpr int kVectorsPerBroadcast = 1;
+
+using F32 = float32x4_t;
+using I32 = int32x4_t;
+using Bytes = int8x16_t;  // Codes are below 128, so signed instructions serve both operands.
+
+LANEWISE_INLINE F32 Splat(float value) { return vdupq_n_f32(value); }
+LANEWISE_INLINE F32 Load(const float* from) { return vld1q_f32(from); }
+LANEWISE_INLINE F32 Load(const F16* from) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+}
+LANEWISE_INLINE F32 Load(const BF16* from) {
+  return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(&from->bits), 16));
+}
+LANEWISE_INLINE void Store(F32 v, float* to) { vst1q_f32(to, v); }
+LANEWISE_INLINE F32 Add(F32 a, F32 b) { return vaddq_f32(a, b); }
+LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return vmulq_f32(a, b); }
+LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
+LANEWISE_INLINE F32 Abs(F32 v) { return vabsq_f32(v); }
+LANEWISE_INLINE F32 Max(F32 a, F32 b) { return vmaxq_f32(a, b); }
+LANEWISE_INLINE float ReduceAdd(F32 v) {
+  return vpadds_f32(vadd_f32(vget_low_f32(v), vget_high_f32(v)));
+}
+LANEWISE_INLINE float ReduceMax(F32 v) { return vmaxvq_f32(v); }
+LANEWISE_INLINE uint32_t MaskAtLeast(F32 a, F32 b) {
+  return vaddvq_u32(vandq_u32(vcgeq_f32(a, b), uint32x4_t{1, 2, 4, 8}));
+}
+
+LANEWISE_INLINE I32 ZeroI32() { return vdupq_n_s32(0); }
+LANEWISE_INLINE I32 Splat(int32_t value) { return vdupq_n_s32(value); }
+LANEWISE_INLINE I32 Load(const int32_t* from) { return vld1q_s32(from); }
+LANEWISE_INLINE void Store(I32 v, int32_t* to) { vst1q_s32(to, v); }
+LANEWISE_INLINE void Store(I32 v, int8_t* to) {
+  const int16x4_t words = vmovn_s32(v);
+  const int8x8_t bytes = vmovn_s16(vcombine_s16(words, words));
+  __builtin_memcpy(to, &bytes, kLanes);
+}
+LANEWISE_INLINE I32 Add(I32 a, I32 b) { return vaddq_s32(a, b); }
+LANEWISE_INLINE int32_t ReduceAdd(I32 v) { return vaddvq_s32(v); }
+LANEWISE_INLINE F32 ToF32(I32 v) { return vcvtq_f32_s32(v); }
+LANEWISE_INLINE I32 RoundToI32(F32 v) { return vcvtnq_s32_f32(v); }
+
+LANEWISE_INLINE Bytes LoadBytes(const void* from) {
+  return vld1q_s8(static_cast<const int8_t*>(from));
+}
+template <int kBits>
+LANEWISE_INLINE Bytes ShiftRight(Bytes v) {
+  return vreinterpretq_s8_u8(vshrq_n_u8(vreinterpretq_u8_s8(v), kBits));
+}
+LANEWISE_INLINE void Unpack4(Bytes packed, Bytes (&codes)[2]) {
+  codes[0] = vandq_s8(packed, vdupq_n_s8(15));
+  codes[1] = ShiftRight<4>(packed);
+}
+LANEWISE_INLINE void Unpack6(Bytes a, Bytes b, Bytes c, Bytes (&codes)[4]) {
+  const Bytes low = vdupq_n_s8(63);
+  codes[0] = vandq_s8(a, low);
+  codes[1] = vandq_s8(b, low);
+  codes[2] = vandq_s8(c, low);
+  codes[3] = ShiftRight<2>(vsriq_n_s8(vsriq_n_s8(a, b, 2), c, 4));
+}
+
+#if defined(__ARM_FEATURE_DOTPROD)
+
+LANEWISE_INLINE I32 DotLanes(I32 sums, Bytes codes, Bytes values) {
+  return vdotq_s32(sums, codes, values);
+}
+LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* values) {
+  const Bytes quads = LoadBytes(values);
+  sums = vdotq_laneq_s32(sums, codes[0], quads, 0);
+  sums = vdotq_laneq_s32(sums, codes[1], quads, 1);
+  sums = vdotq_laneq_s32(sums, codes[2], quads, 2);
+  return vdotq_laneq_s32(sums, codes[3], quads, 3);
+}
+
+#else
+
+// `low` holds four products for each of lanes 0 and 1, and `high` for lanes 2 and 3.
+LANEWISE_INLINE I32 AddWordQuads(I32 sums, int16x8_t low, int16x8_t high) {
+  return vaddq_s32(sums, vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high)));
+}
+LANEWISE_INLINE I32 DotLanes(I32 sums, Bytes codes, Bytes values) {
+  return AddWordQuads(sums, vmull_s8(vget_low_s8(codes), vget_low_s8(values)),
+                      vmull_high_s8(codes, values));
+}
+LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* values) {
+  int16x8_t low;
+  int16x8_t high;
+  for (int64_t quad = 0; quad < 4; ++quad) {
+    int32_t four = 0;
+    __builtin_memcpy(&four, values + 4 * quad, sizeof(four));
+    const Bytes repeated = vreinterpretq_s8_s32(vdupq_n_s32(four));
+    low = quad == 0 ? vmull_s8(vget_low_s8(codes[quad]), vget_low_s8(repeated))
+                    : vmlal_s8(low, vget_low_s8(codes[quad]), vget_low_s8(repeated));
+    high = quad == 0 ? vmull_high_s8(codes[quad], repeated)
+                     : vmlal_high_s8(high, codes[quad], repeated);
+  }
+  return AddWordQuads(sums, low, high);
+}
+
+#endif
+
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+#define LANEWISE_SIMD_HAS_BATCH_DOT
+
+// SingleDot (simd.h) for two queries at once. SMMLA multiplies two queries by two rows over eight
+// columns: twice the work of SDOT.
+struct BatchDot {
+  static constexpr int kQueries = 2;
+  struct Sums {
+    I32 rows01;  // Query 0 with rows 0 and 1, then query 1 with them.
+    I32 rows23;
+  };
+
+  static LANEWISE_INLINE Sums Zero() { return {ZeroI32(), ZeroI32()}; }
+  static LANEWISE_INLINE void Interleave(const int8_t* queries, int64_t stride, int8_t* out) {
+    vst1q_s8(out, vcombine_s8(vld1_s8(queries), vld1_s8(queries + stride)));
+    vst1q_s8(out + 16, vcombine_s8(vld1_s8(queries + 8), vld1_s8(queries + stride + 8)));
+  }
+  static LANEWISE_INLINE void Arrange(Bytes (&rows)[4]) {
+    for (int quad = 0; quad < 4; quad += 2) {
+      const I32 first = vreinterpretq_s32_s8(rows[quad]);
+      const I32 second = vreinterpretq_s32_s8(rows[quad + 1]);
+      rows[quad] = vreinterpretq_s8_s32(vzip1q_s32(first, second));
+      rows[quad + 1] = vreinterpretq_s8_s32(vzip2q_s32(first, second));
+    }
+  }
+  static LANEWISE_INLINE Sums Step(Sums sums, const Bytes (&rows)[4], const int8_t* queries) {
+    const Bytes first = LoadBytes(queries);
+    const Bytes second = LoadBytes(queries + 16);
+    return {vmmlaq_s32(vmmlaq_s32(sums.rows01, first, rows[0]), second, rows[2]),
+            vmmlaq_s32(vmmlaq_s32(sums.rows23, first, rows[1]), second, rows[3])};
+  }
+  static LANEWISE_INLINE void Write(Sums sums, int32_t* out, int64_t stride) {
+    Store(vcombine_s32(vget_low_s32(sums.rows01), vget_low_s32(sums.rows23)), out);
+    Store(vcombine_s32(vget_high_s32(sums.rows01), vget_high_s32(sums.rows23)), out + stride);
+  }
+};
+
+#endif
+
+}  // namespace
+}  // namespace lanewise::simd

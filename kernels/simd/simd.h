@@ -1,0 +1,108 @@
+// The vector vocabulary, for the instruction set that this translation unit is compiled for.
+// scalar.h defines what each word means; the other headers give the same bits, faster.
+//
+// An inline function compiled with, say, -mavx512f is a weak symbol that the linker may hand to
+// code running on an older CPU. So everything here is in an anonymous namespace, and a kernel body
+// includes no STL or Abseil code.
+#pragma once
+
+#include <cstdint>
+
+#include LANEWISE_SIMD_HEADER
+
+namespace lanewise::simd {
+namespace {
+
+inline constexpr int kVectorBytes = 4 * kLanes;
+
+// A sum that runs across lanes is kept in 16 logical lanes on every instruction set.
+inline constexpr int kLogicalLanes = 16;
+inline constexpr int kParts = kLogicalLanes / kLanes;
+
+template <int kValue>
+struct Constant {
+  static constexpr int value = kValue;
+  constexpr operator int() const { return kValue; }  // NOLINT(google-explicit-constructor)
+};
+
+// Calls body(Constant<0>) to body(Constant<kCount - 1>). Arrays indexed this way stay in registers.
+template <int kCount, typename Body>
+LANEWISE_INLINE void Unroll(const Body& body) {
+  if constexpr (kCount > 0) {
+    Unroll<kCount - 1>(body);
+    body(Constant<kCount - 1>{});
+  }
+}
+
+// Calls body(Constant<count>) for a run-time count from 1 to kMax.
+template <int kMax, typename Body>
+LANEWISE_INLINE void WithConstant(int64_t count, const Body& body) {
+  if (count == kMax) {
+    body(Constant<kMax>{});
+  } else if constexpr (kMax > 1) {
+    WithConstant<kMax - 1>(count, body);
+  }
+}
+
+constexpr int64_t Least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+// The fixed tree: logical lane i takes lane i + 8, then i + 4, then i + 2, then i + 1.
+template <int kCount>
+LANEWISE_INLINE float ReduceAddParts(const F32 (&parts)[kCount]) {
+  if constexpr (kCount == 1) {
+    return ReduceAdd(parts[0]);
+  } else {
+    F32 halves[kCount / 2];
+    Unroll<kCount / 2>([&](auto i) { halves[i] = Add(parts[i], parts[i + kCount / 2]); });
+    return ReduceAddParts(halves);
+  }
+}
+
+// Byte dot products of kLanes rows with kQueries queries, 16 columns at a step. An instruction set
+// with a matrix instruction defines its own BatchDot with the same members.
+struct SingleDot {
+  static constexpr int kQueries = 1;
+  using Sums = I32;  // kQueries registers.
+
+  static LANEWISE_INLINE Sums Zero() { return ZeroI32(); }
+  // Copies 16 columns of each query, `stride` apart, into the order that Step reads.
+  static LANEWISE_INLINE void Interleave(const int8_t* queries, int64_t /*stride*/, int8_t* out) {
+    __builtin_memcpy(out, queries, 16);
+  }
+  // Reorders the rows from DotQuads' layout into the one that Step takes.
+  static LANEWISE_INLINE void Arrange(Bytes (&/*rows*/)[4]) {}
+  static LANEWISE_INLINE Sums Step(Sums sums, const Bytes (&rows)[4], const int8_t* queries) {
+    return DotQuads(sums, rows, queries);
+  }
+  // Writes kLanes sums for each query, `stride` apart.
+  static LANEWISE_INLINE void Write(Sums sums, int32_t* out, int64_t /*stride*/) {
+    Store(sums, out);
+  }
+};
+
+#if !defined(LANEWISE_SIMD_HAS_BATCH_DOT)
+using BatchDot = SingleDot;
+#endif
+
+// The same pointer, but the compiler cannot tell, so it loads through it again instead of keeping
+// earlier loads in registers that it does not have.
+template <typename T>
+LANEWISE_INLINE const T* Opaque(const T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
+// Neither ever faults, wherever `base + offset` points.
+LANEWISE_INLINE void PrefetchToL1(const void* base, int64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<intptr_t>(base) + offset), 0,
+                     3);
+}
+LANEWISE_INLINE void PrefetchToL2(const void* base, int64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<intptr_t>(base) + offset), 0,
+                     2);
+}
+
+}  // namespace
+}  // namespace lanewise::simd
