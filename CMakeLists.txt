@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(lanewise VERSION 0.1.0 LANGUAGES C CXX)
+
+option(LANEWISE_SERVICE "Build the server, the client and all else that needs gRPC" ON)
+option(LANEWISE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/Toolchain.cmake)
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+
+add_subdirectory(kernels)
+add_subdirectory(server/weights)
+if(LANEWISE_SERVICE)
+  add_subdirectory(proto)
+  add_subdirectory(server)
+  add_subdirectory(client)
+endif()
+if(LANEWISE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

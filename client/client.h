@@ -1,0 +1,81 @@
+// The C++ client.
+//
+//   lanewise::Client client("127.0.0.1:50051");
+//   auto picks = client.HeadArgmax("codes", {.x = TensorView::Of<float>(hidden, {1, 1024})});
+//   if (picks.ok()) Use(picks->index.values<int32_t>());
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "kernels/base/parameter.h"
+#include "kernels/base/tensor.h"
+#include "lanewise/v1/service.pb.h"
+
+namespace lanewise {
+
+struct ClientOptions {
+  // A call that takes longer fails with DEADLINE_EXCEEDED.
+  std::chrono::milliseconds timeout = std::chrono::seconds(60);
+};
+
+// Where the server spent a call's time.
+struct Timing {
+  int64_t queue_us = 0;
+  int64_t compute_us = 0;
+};
+
+struct HeadArgmaxInput {
+  // f32, f16 or bf16: [B, D], shared by the heads, or [B, H, D], where H counts the chosen heads.
+  TensorView x;
+  std::vector<int32_t> heads = {};   // In the order of the output. Empty means all.
+  std::vector<int32_t> banned = {};  // Rows that no head may pick.
+  // If set, the outputs gain a last axis of this length, best first.
+  std::optional<int32_t> top_k = std::nullopt;
+};
+
+struct HeadArgmaxResult {
+  Tensor index;  // int32 [B, H] or [B, H, top_k]
+  Tensor score;  // f32, the same shape
+  Timing timing;
+};
+
+struct RunInput {
+  std::map<std::string, TensorView> inputs;
+  std::map<std::string, Parameter> parameters = {};
+};
+
+struct RunResult {
+  std::vector<NamedTensor> outputs;  // In the model's order.
+  Timing timing;
+};
+
+// Thread-safe, and cheap to copy: copies share one connection. Calls block, and fail with the
+// server's own status, or with UNAVAILABLE if it cannot be reached.
+class Client {
+ public:
+  // `target` is HOST:PORT or unix:PATH. The first call connects.
+  explicit Client(const std::string& target, const ClientOptions& options = {});
+
+  absl::StatusOr<HeadArgmaxResult> HeadArgmax(absl::string_view model,
+                                              const HeadArgmaxInput& input) const;
+
+  // Any model, by the names that ListModels gives.
+  absl::StatusOr<RunResult> Run(absl::string_view model, const RunInput& input) const;
+
+  absl::StatusOr<v1::ListModelsResponse> ListModels() const;
+
+ private:
+  class Connection;
+
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace lanewise

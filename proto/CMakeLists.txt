@@ -1,0 +1,41 @@
+# A current Protocol Buffers ships a CMake package; Debian 12's is found by CMake's own module.
+find_package(Protobuf CONFIG QUIET GLOBAL)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf REQUIRED GLOBAL)
+endif()
+find_package(gRPC CONFIG REQUIRED GLOBAL)
+# Found by name, so that a cross build runs the build machine's own.
+find_program(LANEWISE_PROTOC protoc REQUIRED)
+find_program(LANEWISE_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+
+# lanewise_proto_library(<target> [MESSAGES <names>] [SERVICES <names>]), names without ".proto".
+function(lanewise_proto_library target)
+  cmake_parse_arguments(arg "" "" "MESSAGES;SERVICES" ${ARGN})
+  set(out ${CMAKE_CURRENT_BINARY_DIR})
+  set(protos ${arg_MESSAGES} ${arg_SERVICES})
+  list(TRANSFORM protos APPEND .proto)
+  add_library(${target} STATIC)
+  foreach(name IN LISTS arg_MESSAGES arg_SERVICES)
+    set(files ${out}/${name}.pb.cc ${out}/${name}.pb.h)
+    set(flags --cpp_out=${out})
+    if(name IN_LIST arg_SERVICES)
+      list(APPEND files ${out}/${name}.grpc.pb.cc ${out}/${name}.grpc.pb.h)
+      list(APPEND flags --grpc_out=${out} --plugin=protoc-gen-grpc=${LANEWISE_GRPC_PLUGIN})
+    endif()
+    add_custom_command(OUTPUT ${files} DEPENDS ${protos}
+      COMMAND ${LANEWISE_PROTOC} -I . ${flags} ${name}.proto
+      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+    target_sources(${target} PRIVATE ${files})
+  endforeach()
+  target_include_directories(${target} SYSTEM PUBLIC ${out})
+  target_link_libraries(${target} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+endfunction()
+
+lanewise_proto_library(lanewise_proto
+  MESSAGES lanewise/v1/manifest lanewise/v1/tensor
+  SERVICES lanewise/v1/service)
+target_sources(lanewise_proto PRIVATE wire.cc)
+target_link_libraries(lanewise_proto PUBLIC lanewise_base)
+
+# Apart, so that a program can link the Lanewise client beside Triton's, which has these names too.
+lanewise_proto_library(lanewise_open_inference_proto SERVICES inference/open_inference)

@@ -1,0 +1,41 @@
+#include "server/models/call.h"
+
+#include "kernels/base/status_macros.h"
+
+namespace lanewise {
+namespace {
+
+// In the order of Parameter.
+constexpr const char* kTypeNames[] = {"a bool", "an integer", "a float", "a string"};
+
+template <typename T>
+absl::StatusOr<std::optional<T>> FindParameter(const Call& call, absl::string_view name) {
+  for (const auto& [key, parameter] : call.parameters) {
+    if (key != name) continue;
+    if (const T* value = std::get_if<T>(&parameter)) return *value;
+    return Invalid(name, ": got ", kTypeNames[parameter.index()], ", expected ",
+                   kTypeNames[Parameter(T()).index()]);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<TensorView> Call::Input(absl::string_view name) const {
+  for (const auto& [key, tensor] : inputs) {
+    if (key == name) return tensor;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::optional<int64_t>> Call::IntParameter(absl::string_view name) const {
+  return FindParameter<int64_t>(*this, name);
+}
+
+absl::Status CheckArgumentCounts(int64_t inputs, int64_t parameters) {
+  if (inputs <= Call::kMaxArguments && parameters <= Call::kMaxArguments) return absl::OkStatus();
+  return Invalid("got ", inputs, " inputs and ", parameters, " parameters, expected at most ",
+                 Call::kMaxArguments, " of each");
+}
+
+}  // namespace lanewise

@@ -1,0 +1,35 @@
+// A call as every protocol hands it over: a model's name, named tensors and scalar parameters.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "kernels/base/parameter.h"
+#include "kernels/base/tensor.h"
+
+namespace lanewise {
+
+// Borrows its names and bytes from the request.
+struct Call {
+  // Far more than any op takes. Protocols refuse more before they decode them.
+  static constexpr int kMaxArguments = 64;
+
+  absl::string_view model;
+  absl::string_view op;  // Set by a typed RPC, which suits only models of its own op.
+  absl::InlinedVector<std::pair<absl::string_view, TensorView>, 4> inputs;
+  absl::InlinedVector<std::pair<absl::string_view, Parameter>, 2> parameters;
+
+  std::optional<TensorView> Input(absl::string_view name) const;
+
+  // Nothing if the parameter is absent; an error if it has another type.
+  absl::StatusOr<std::optional<int64_t>> IntParameter(absl::string_view name) const;
+};
+
+absl::Status CheckArgumentCounts(int64_t inputs, int64_t parameters);
+
+}  // namespace lanewise

@@ -1,0 +1,131 @@
+#include "server/models/manifest.h"
+
+#include <cmath>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "google/protobuf/descriptor.h"
+#include "google/protobuf/util/json_util.h"
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+#include "server/weights/json.h"
+
+namespace lanewise {
+namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
+
+constexpr size_t kMaxNameBytes = 128;
+
+// Protocol Buffers parses the JSON, but its errors name neither the path nor what would fit, and it
+// lets a lone value stand for a list. So the keys and types are checked here first.
+absl::Status CheckMessage(const Json& json, const Descriptor& type, const std::string& path);
+
+absl::Status Mismatch(const std::string& path, const Json& json, const char* expected) {
+  const std::string got = json.is_string()      ? Quote(json.get<std::string>())
+                          : json.is_primitive() ? json.dump()
+                                                : absl::StrCat("an ", json.type_name());
+  return Invalid(path.empty() ? "top level" : path, ": got ", got, ", expected ", expected);
+}
+
+template <typename Parent>
+std::string FieldNames(const Parent& parent) {
+  std::vector<std::string> names(parent.field_count());
+  for (int i = 0; i < parent.field_count(); ++i) names[i] = parent.field(i)->name();
+  return absl::StrJoin(names, ", ");
+}
+
+absl::Status CheckValue(const Json& json, const FieldDescriptor& field, const std::string& path) {
+  const auto expect = [&](bool fits, const char* what) {
+    return fits ? absl::OkStatus() : Mismatch(path, json, what);
+  };
+  switch (field.cpp_type()) {
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      return CheckMessage(json, *field.message_type(), path);
+    case FieldDescriptor::CPPTYPE_STRING:
+      return expect(json.is_string() && !absl::StrContains(json.get<std::string>(), '\0'),
+                    "a string");
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return expect(json.is_boolean(), "true or false");
+    case FieldDescriptor::CPPTYPE_INT32: {
+      // The JSON mapping also allows 4.0 and "4".
+      const Json number =
+          json.is_string() ? Json::parse(json.get<std::string>(), nullptr, false) : json;
+      const double value = number.is_number() ? number.get<double>() : 0.5;
+      return expect(std::abs(value) < 0x1p31 && value == std::trunc(value), "a 32-bit integer");
+    }
+    default:
+      return absl::OkStatus();
+  }
+}
+
+absl::Status CheckMessage(const Json& json, const Descriptor& type, const std::string& path) {
+  if (!json.is_object()) return Mismatch(path, json, "an object");
+  std::set<const void*> given;
+  for (const auto& [key, value] : json.items()) {
+    const std::string prefix = path.empty() ? "" : path + ": ";
+    const FieldDescriptor* field = type.FindFieldByName(key);
+    if (field == nullptr) field = type.FindFieldByCamelcaseName(key);
+    if (field == nullptr) {
+      return Invalid(prefix, "unknown key ", Quote(key), ", expected one of ", FieldNames(type));
+    }
+    if (value.is_null()) continue;  // The same as leaving it out.
+    const auto* choice = field->real_containing_oneof();
+    if (!given.insert(choice != nullptr ? static_cast<const void*>(choice) : field).second) {
+      return Invalid(prefix, "expected only one of ",
+                     choice != nullptr ? FieldNames(*choice) : key);
+    }
+    const std::string child = path.empty() ? key : absl::StrCat(path, ".", key);
+    if (!field->is_repeated()) {
+      LANEWISE_RETURN_IF_ERROR(CheckValue(value, *field, child));
+      continue;
+    }
+    if (!value.is_array()) return Mismatch(child, value, "a list");
+    for (size_t i = 0; i < value.size(); ++i) {
+      LANEWISE_RETURN_IF_ERROR(CheckValue(value[i], *field, absl::StrCat(child, "[", i, "]")));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckModel(const v1::ModelConfig& model, std::set<std::string>& names) {
+  const std::string& name = model.name();
+  if (name.empty() || name.size() > kMaxNameBytes || absl::c_any_of(name, absl::ascii_iscntrl) ||
+      absl::StripAsciiWhitespace(name) != name) {
+    return Invalid("name: got ", Quote(name), ", expected 1 to ", kMaxNameBytes,
+                   " bytes, with no control characters and no space at either end");
+  }
+  if (absl::StartsWith(name, "lanewise.")) {
+    return Invalid("name: got ", Quote(name), ", but lanewise.* is reserved for built-in models");
+  }
+  if (!names.insert(name).second) return Invalid("name: another model is called ", Quote(name));
+  if (model.op_case() == v1::ModelConfig::OP_NOT_SET) {
+    return Invalid(Quote(name), " has no op, expected one of the keys ",
+                   FieldNames(*v1::ModelConfig::descriptor()->FindOneofByName("op")));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Manifest> ReadManifest(const std::filesystem::path& path) {
+  LANEWISE_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
+  LANEWISE_RETURN_IF_ERROR(CheckMessage(json, *v1::Manifest::descriptor(), ""));
+  v1::Manifest manifest;
+  const auto parsed = google::protobuf::util::JsonStringToMessage(json.dump(), &manifest);
+  if (!parsed.ok()) return Invalid(std::string(parsed.message()));
+  std::set<std::string> names;
+  for (int i = 0; i < manifest.models_size(); ++i) {
+    LANEWISE_RETURN_IF_ERROR(
+        InContext(absl::StrCat("models[", i, "]"), CheckModel(manifest.models(i), names)));
+  }
+  return manifest;
+}
+
+}  // namespace lanewise

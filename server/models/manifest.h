@@ -1,0 +1,15 @@
+// Reads the manifest: the JSON form of lanewise.v1.Manifest.
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "lanewise/v1/manifest.pb.h"
+
+namespace lanewise {
+
+// Every model in the result has a distinct, legal name and an op. Errors give the key's path, such
+// as models[2].heads.weight, and leave naming the file to the caller.
+absl::StatusOr<v1::Manifest> ReadManifest(const std::filesystem::path& path);
+
+}  // namespace lanewise

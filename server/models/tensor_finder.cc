@@ -1,0 +1,54 @@
+#include "server/models/tensor_finder.h"
+
+#include "absl/strings/match.h"
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+
+namespace lanewise {
+
+absl::Status TensorFinder::UseFile(const std::string& file) {
+  if (file == file_) return absl::OkStatus();
+  file_.clear();
+  checkpoint_.reset();
+  if (file.empty()) return absl::OkStatus();
+  LANEWISE_ASSIGN_OR_RETURN(checkpoint_, Checkpoint::Open(folder_ / file));
+  file_ = file;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<StoredTensor>> TensorFinder::FindWeight(
+    const std::string& key, const std::string& reference) const {
+  if (checkpoint_ && checkpoint_->is_npy() && !absl::EndsWith(reference, ".npy")) {
+    return InContext(key, checkpoint_->Find(reference));
+  }
+  return Find(key, reference);
+}
+
+absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Find(const std::string& key,
+                                                             const std::string& reference) const {
+  return InContext(key, Resolve(reference));
+}
+
+std::string TensorFinder::Context(const std::string& key, const std::string& reference) const {
+  const bool own_file = !checkpoint_ || absl::EndsWith(reference, ".npy");
+  return absl::StrCat(key, ": ", (own_file ? folder_ / reference : checkpoint_->path()).string());
+}
+
+absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Resolve(
+    const std::string& reference) const {
+  if (reference.empty()) return Invalid("missing, expected a tensor's name or an npy file");
+  if (absl::EndsWith(reference, ".npy")) {
+    LANEWISE_ASSIGN_OR_RETURN(const Checkpoint npy, Checkpoint::Open(folder_ / reference));
+    return npy.Find("");
+  }
+  if (!checkpoint_)
+    return Invalid("names tensor ", Quote(reference), ", but the model has no \"file\"");
+  if (checkpoint_->is_npy()) {
+    return Invalid("got ", Quote(reference),
+                   ", expected the path of another npy file: ", checkpoint_->path().string(),
+                   " holds only the weight");
+  }
+  return checkpoint_->Find(reference);
+}
+
+}  // namespace lanewise

@@ -1,0 +1,30 @@
+// Between Open Inference messages and the run path's calls and replies.
+#pragma once
+
+#include <forward_list>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "inference/open_inference.pb.h"
+#include "server/models/call.h"
+#include "server/schedule/runner.h"
+
+namespace lanewise {
+
+// "FP32", "INT32" and so on.
+const char* OpenInferenceName(DType dtype);
+
+// The call borrows from `request`, and from `storage` where typed contents had to be narrowed.
+absl::StatusOr<Call> DecodeCall(const inference::ModelInferRequest& request,
+                                std::forward_list<std::string>& storage);
+
+// Refuses a requested output that the model lacks, or that is asked for twice or in a special form.
+absl::Status CheckRequestedOutputs(const inference::ModelInferRequest& request,
+                                   const ModelDescription& model);
+
+// `request` has passed CheckRequestedOutputs.
+absl::Status EncodeReply(const inference::ModelInferRequest& request, Reply reply,
+                         inference::ModelInferResponse& response);
+
+}  // namespace lanewise

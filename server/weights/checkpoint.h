@@ -1,0 +1,43 @@
+// The named tensors of a weight file, whatever its format.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "server/weights/stored_tensor.h"
+
+namespace lanewise {
+
+// Its errors name the file.
+class Checkpoint {
+ public:
+  // `path` is a safetensors file, a sharded index (*.json), a folder that holds
+  // model.safetensors.index.json or model.safetensors, or an npy file. Reads only headers.
+  static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path);
+
+  // The tensor called `name`; or, if it has a "*", those that have a number in that place, in
+  // numeric order and with none skipped. An npy file's tensor has no name, so any plain one finds
+  // it.
+  absl::StatusOr<std::vector<StoredTensor>> Find(const std::string& name) const;
+
+  const std::filesystem::path& path() const { return path_; }
+  bool is_npy() const { return is_npy_; }
+
+ private:
+  Checkpoint() = default;
+
+  absl::Status ReadFile();
+  absl::Status ReadIndex();
+  absl::StatusOr<std::vector<StoredTensor>> FindNumbered(const std::string& pattern) const;
+  absl::Status Missing(const std::string& name) const;
+
+  std::filesystem::path path_;
+  bool is_npy_ = false;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+}  // namespace lanewise

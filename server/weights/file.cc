@@ -1,0 +1,87 @@
+#include "server/weights/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "absl/strings/match.h"
+#include "kernels/base/status_macros.h"
+
+namespace lanewise {
+
+absl::StatusOr<std::shared_ptr<const File>> File::Open(const std::filesystem::path& path) {
+  // O_NONBLOCK, or opening a named pipe would hang.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) {
+    const int error = errno;
+    std::error_code ignored;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, ignored);
+    if (error == ENOENT && !target.empty()) {
+      return absl::NotFoundError("is a link to " + target.string() + ", which does not exist");
+    }
+    return absl::ErrnoToStatus(error, "cannot open");
+  }
+  struct stat info = {};
+  const bool regular = fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode);
+  auto file = std::make_shared<const File>(descriptor, info.st_size);
+  if (!regular) return Invalid(S_ISDIR(info.st_mode) ? "is a folder" : "is not a regular file");
+  return file;
+}
+
+File::~File() { close(descriptor_); }
+
+absl::Status File::Read(int64_t offset, int64_t count, void* out) const {
+  for (int64_t done = 0; done < count;) {
+    const ssize_t got =
+        pread(descriptor_, static_cast<char*>(out) + done, count - done, offset + done);
+    if (got == 0) return absl::DataLossError("the file shrank while it was being read");
+    if (got < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot read");
+    done += std::max<ssize_t>(got, 0);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> File::ReadStart(int64_t count) const {
+  count = std::min(count, size_);
+  std::string bytes(count, '\0');
+  LANEWISE_RETURN_IF_ERROR(Read(0, count, bytes.data()));
+  return bytes;
+}
+
+absl::Status File::CheckHolds(int64_t needed) const {
+  if (size_ >= needed) return absl::OkStatus();
+  return Invalid("the file is cut off (truncated): it has ", size_, " bytes and needs at least ",
+                 needed, "; was its download or copy incomplete?");
+}
+
+absl::Status File::CheckNotImpostor() const {
+  if (size_ == 0) return Invalid("the file is empty; was its download or copy incomplete?");
+  LANEWISE_ASSIGN_OR_RETURN(const std::string start, ReadStart(64));
+  if (absl::StartsWith(start, "version https://git-lfs")) {
+    return Invalid("is a Git LFS pointer, not the data itself; run `git lfs pull`");
+  }
+  if (absl::StartsWithIgnoreCase(start, "<!doctype") ||
+      absl::StartsWithIgnoreCase(start, "<html")) {
+    return Invalid("is an HTML page, not the data itself; download the raw file");
+  }
+  // A safetensors file opens with a length, which could spell anything, and then a brace.
+  if (start.size() > 8 && start[8] == '{') return absl::OkStatus();
+  struct Format {
+    absl::string_view magic;
+    const char* name;
+  };
+  for (const Format& format :
+       {Format{"PK\x03\x04", "a zip archive (a PyTorch checkpoint or .npz)"},
+        Format{"\x80\x02\x8a", "a PyTorch pickle"}, Format{"GGUF", "a GGUF file"},
+        Format{"\x1f\x8b\x08", "a gzip archive"}}) {
+    if (absl::StartsWith(start, format.magic)) {
+      return Invalid("is ", format.name, "; save its tensors as safetensors or npy");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace lanewise

@@ -1,0 +1,44 @@
+// Files are read with pread rather than mapped, so that one truncated during a load gives an error
+// instead of SIGBUS, and a loaded model owes nothing to the disk.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace lanewise {
+
+// Thread-safe. Its errors leave naming the file to the caller.
+class File {
+ public:
+  static absl::StatusOr<std::shared_ptr<const File>> Open(const std::filesystem::path& path);
+
+  File(int descriptor, int64_t size) : descriptor_(descriptor), size_(size) {}
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  int64_t size() const { return size_; }
+
+  absl::Status Read(int64_t offset, int64_t count, void* out) const;
+  // The first `count` bytes, or all if there are fewer.
+  absl::StatusOr<std::string> ReadStart(int64_t count) const;
+
+  // An error that says the file is cut off, if it has fewer than `needed` bytes.
+  absl::Status CheckHolds(int64_t needed) const;
+
+  // An error that says what the file is, if it is a common stand-in for real data: empty, a Git LFS
+  // pointer, a web page, or a format that needs converting.
+  absl::Status CheckNotImpostor() const;
+
+ private:
+  int descriptor_;
+  int64_t size_;
+};
+
+}  // namespace lanewise

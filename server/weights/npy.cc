@@ -1,0 +1,115 @@
+#include "server/weights/npy.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "kernels/base/status_macros.h"
+#include "server/weights/npy_header.h"
+
+namespace lanewise {
+namespace {
+
+namespace fs = std::filesystem;
+
+// `stored` as little-endian, row-major bytes.
+std::string Normalise(const std::string& stored, const NpyHeader& header) {
+  const int64_t size = DTypeSize(header.dtype);
+  const Shape& shape = header.shape;
+  const auto rank = static_cast<int>(shape.size());
+  Shape strides(rank);
+  for (int64_t i = 0, stride = size; i < rank; ++i) {
+    const int64_t axis = header.fortran_order ? i : rank - 1 - i;
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  std::string bytes(stored.size(), '\0');
+  Shape position(rank);
+  int64_t from = 0;
+  for (char* to = bytes.data(); to != bytes.data() + bytes.size(); to += size) {
+    std::memcpy(to, &stored[from], size);
+    if (header.big_endian) std::reverse(to, to + size);
+    for (int axis = rank - 1; axis >= 0; --axis) {
+      from += strides[axis];
+      if (++position[axis] < shape[axis]) break;
+      from -= strides[axis] * shape[axis];
+      position[axis] = 0;
+    }
+  }
+  return bytes;
+}
+
+absl::StatusOr<Tensor> ReadWhole(const fs::path& path) {
+  LANEWISE_ASSIGN_OR_RETURN(const auto file, File::Open(path));
+  LANEWISE_RETURN_IF_ERROR(file->CheckNotImpostor());
+  LANEWISE_ASSIGN_OR_RETURN(const StoredTensor stored, OpenNpy(file));
+  Tensor tensor = Tensor::Zeros(stored.dtype.value(), stored.shape);
+  LANEWISE_RETURN_IF_ERROR(stored.read(0, std::ssize(tensor.bytes), tensor.bytes.data()));
+  return tensor;
+}
+
+absl::Status WriteInPlace(const fs::path& path, const TensorView& tensor) {
+  std::ofstream out(path, std::ios::binary);
+  out << FormatNpyHeader(tensor.dtype, tensor.shape);
+  out.write(tensor.bytes.data(), std::ssize(tensor.bytes));
+  out.close();
+  return out ? absl::OkStatus() : absl::ErrnoToStatus(errno != 0 ? errno : EIO, "cannot write");
+}
+
+absl::Status Replace(const fs::path& path, const TensorView& tensor) {
+  std::error_code error;
+  // A device or a pipe must not be renamed over, and a link is written through.
+  if (fs::exists(path, error) && !fs::is_regular_file(path, error))
+    return WriteInPlace(path, tensor);
+  const fs::path target = fs::weakly_canonical(path, error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot write");
+  const fs::path partial = absl::StrCat(target.string(), ".", getpid(), ".partial");
+  absl::Status status = WriteInPlace(partial, tensor);
+  if (status.ok() && std::rename(partial.c_str(), target.c_str()) != 0) {
+    status = absl::ErrnoToStatus(errno, "cannot write");
+  }
+  if (!status.ok()) fs::remove(partial, error);
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<StoredTensor> OpenNpy(const std::shared_ptr<const File>& file) {
+  LANEWISE_ASSIGN_OR_RETURN(const NpyHeader header, ReadNpyHeader(*file));
+  LANEWISE_ASSIGN_OR_RETURN(const int64_t size, ByteSize(header.dtype, header.shape));
+  const int64_t end = header.data_start + std::min(size, int64_t{1} << 62);
+  LANEWISE_RETURN_IF_ERROR(file->CheckHolds(end));
+  if (file->size() > end) {
+    return Invalid("has ", file->size() - end, " bytes after its array; expected one array alone");
+  }
+  StoredTensor tensor = {
+      .dtype = header.dtype, .dtype_name = DTypeName(header.dtype), .shape = header.shape};
+  if (!header.big_endian && !header.fortran_order) {
+    tensor.read = [file, start = header.data_start](int64_t offset, int64_t count, void* out) {
+      return file->Read(start + offset, count, out);
+    };
+    return tensor;
+  }
+  std::string stored(size, '\0');
+  LANEWISE_RETURN_IF_ERROR(file->Read(header.data_start, size, stored.data()));
+  tensor.read = [bytes = std::make_shared<const std::string>(Normalise(stored, header))](
+                    int64_t offset, int64_t count, void* out) {
+    bytes->copy(static_cast<char*>(out), count, offset);
+    return absl::OkStatus();
+  };
+  return tensor;
+}
+
+absl::StatusOr<Tensor> ReadNpy(const fs::path& path) {
+  return InContext(path.string(), ReadWhole(path));
+}
+
+absl::Status WriteNpy(const fs::path& path, const TensorView& tensor) {
+  LANEWISE_RETURN_IF_ERROR(tensor.Validate());
+  return InContext(path.string(), Replace(path, tensor));
+}
+
+}  // namespace lanewise

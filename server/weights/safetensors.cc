@@ -1,0 +1,100 @@
+#include "server/weights/safetensors.h"
+
+#include <cstring>
+#include <iterator>
+#include <limits>
+
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+#include "server/weights/json.h"
+
+namespace lanewise {
+namespace {
+
+constexpr int64_t kLengthBytes = 8;
+
+// In the order of DType.
+constexpr const char* kDTypeNames[] = {"F32", "F16", "BF16", "F64", "I8",  "I16", "I32",
+                                       "I64", "U8",  "U16",  "U32", "U64", "BOOL"};
+static_assert(std::size(kDTypeNames) == kDTypeCount);
+
+absl::StatusOr<Shape> ReadSizes(const Json& entry, const char* key) {
+  const auto refuse = [&] {
+    return Invalid("expected \"", key, "\" to be a list of non-negative integers");
+  };
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array()) return refuse();
+  Shape sizes;
+  for (const Json& size : *list) {
+    if (!size.is_number_unsigned() ||
+        size.get<uint64_t>() > std::numeric_limits<int64_t>::max() / 2) {
+      return refuse();
+    }
+    sizes.push_back(size.get<int64_t>());
+  }
+  return sizes;
+}
+
+absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, const std::shared_ptr<const File>& file,
+                                       int64_t data_start) {
+  const auto dtype = entry.find("dtype");
+  if (dtype == entry.end() || !dtype->is_string()) return Invalid("expected a \"dtype\"");
+  StoredTensor tensor;
+  tensor.dtype_name = Quote(dtype->get<std::string>());
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (*dtype != kDTypeNames[i]) continue;
+    tensor.dtype = static_cast<DType>(i);
+    tensor.dtype_name = DTypeName(*tensor.dtype);
+  }
+  LANEWISE_ASSIGN_OR_RETURN(tensor.shape, ReadSizes(entry, "shape"));
+  LANEWISE_ASSIGN_OR_RETURN(const Shape range, ReadSizes(entry, "data_offsets"));
+  if (range.size() != 2 || range[0] > range[1]) {
+    return Invalid("got data_offsets ", ShapeString(range), ", expected [begin, end]");
+  }
+  if (tensor.shape.size() > kMaxRank) tensor.dtype = std::nullopt;  // Legal, but no op reads it.
+  if (tensor.dtype) {
+    LANEWISE_ASSIGN_OR_RETURN(const int64_t size, ByteSize(*tensor.dtype, tensor.shape));
+    if (range[1] - range[0] != size) {
+      return Invalid("data_offsets span ", range[1] - range[0], " bytes, expected ", size, " for ",
+                     tensor.dtype_name, " ", ShapeString(tensor.shape));
+    }
+  }
+  LANEWISE_RETURN_IF_ERROR(file->CheckHolds(data_start + range[1]));
+  tensor.read = [file, start = data_start + range[0]](int64_t offset, int64_t size, void* out) {
+    return file->Read(start + offset, size, out);
+  };
+  return tensor;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<StoredTensor>> OpenSafetensors(const std::shared_ptr<const File>& file) {
+  LANEWISE_RETURN_IF_ERROR(file->CheckHolds(kLengthBytes + 2));
+  LANEWISE_ASSIGN_OR_RETURN(const std::string start, file->ReadStart(kLengthBytes + 1));
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), kLengthBytes);
+  if (start.back() != '{') {
+    return Invalid("is neither a safetensors file nor an npy file: it starts with ", Quote(start));
+  }
+  if (length > kMaxJsonBytes) {
+    return Invalid("the header claims ", length, " bytes, expected at most ", kMaxJsonBytes);
+  }
+  const int64_t data_start = kLengthBytes + static_cast<int64_t>(length);
+  LANEWISE_RETURN_IF_ERROR(file->CheckHolds(data_start));
+  LANEWISE_ASSIGN_OR_RETURN(const std::string text, file->ReadStart(data_start));
+  LANEWISE_ASSIGN_OR_RETURN(
+      const Json header,
+      InContext("header", ParseJson(absl::string_view(text).substr(kLengthBytes))));
+
+  std::vector<StoredTensor> tensors;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    LANEWISE_ASSIGN_OR_RETURN(StoredTensor tensor, InContext("tensor " + Quote(name),
+                                                             ReadEntry(entry, file, data_start)));
+    tensor.name = name;
+    tensors.push_back(std::move(tensor));
+  }
+  return tensors;
+}
+
+}  // namespace lanewise

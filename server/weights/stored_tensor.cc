@@ -1,0 +1,46 @@
+#include "server/weights/stored_tensor.h"
+
+#include <numeric>
+#include <vector>
+
+#include "kernels/base/floats.h"
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+
+namespace lanewise {
+
+std::string StoredTensor::Describe() const {
+  return absl::StrCat(Quote(name), " (", dtype_name, " ", ShapeString(shape), ")");
+}
+
+absl::StatusOr<DType> StoredTensor::FloatType() const {
+  if (dtype == DType::kF64) return DType::kF32;
+  if (dtype && WidensToF32(*dtype)) return *dtype;
+  return Invalid("got tensor ", Describe(), ", expected f32, f16, bf16 or f64");
+}
+
+absl::Status StoredTensor::ReadFloats(int64_t first, int64_t count, void* out) const {
+  LANEWISE_ASSIGN_OR_RETURN(const DType type, FloatType());
+  if (dtype != DType::kF64) return read(first * DTypeSize(type), count * DTypeSize(type), out);
+  std::vector<double> wide(count);
+  LANEWISE_RETURN_IF_ERROR(read(first * 8, count * 8, wide.data()));
+  if (const auto at = NarrowToF32(wide.data(), count, static_cast<float*>(out))) {
+    return Invalid("the value ", wide[*at], " at ", PositionString(shape, first + *at),
+                   " of tensor ", Describe(), " overflows f32");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StoredTensor::ReadAsF32(float* out) const {
+  LANEWISE_ASSIGN_OR_RETURN(const DType type, FloatType());
+  std::vector<float> stored(elements());
+  LANEWISE_RETURN_IF_ERROR(ReadFloats(0, elements(), stored.data()));
+  WidenToF32(type, stored.data(), elements(), out);
+  return absl::OkStatus();
+}
+
+int64_t StoredTensor::elements() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+}  // namespace lanewise

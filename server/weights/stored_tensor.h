@@ -1,0 +1,36 @@
+// A tensor in a weight file, read in pieces when it is wanted.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/base/tensor.h"
+
+namespace lanewise {
+
+struct StoredTensor {
+  std::string name;
+  std::optional<DType> dtype;  // Nothing for a type that no op reads, such as an 8-bit float.
+  std::string dtype_name;
+  Shape shape;
+  // Reads a range of its little-endian, row-major bytes.
+  std::function<absl::Status(int64_t offset, int64_t size, void* out)> read;
+
+  // `"fc.weight" (f32 [8, 4])`
+  std::string Describe() const;
+
+  // The type that ReadFloats gives: f32, f16 or bf16 as stored, and f32 for f64.
+  absl::StatusOr<DType> FloatType() const;
+  // Reads `count` elements from element `first`. An f64 value too large for f32 is an error.
+  absl::Status ReadFloats(int64_t first, int64_t count, void* out) const;
+  // Reads all elements, as f32.
+  absl::Status ReadAsF32(float* out) const;
+
+  int64_t elements() const;
+};
+
+}  // namespace lanewise
