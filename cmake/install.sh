@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# What ./dev installs. Sourced from the project's root.
+
+# Needed for each architecture that is built.
+LIBRARY_PACKAGES=(libabsl-dev libcli11-dev libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev
+  libspdlog-dev libssl-dev nlohmann-json3-dev protobuf-compiler-grpc)
+# shellcheck disable=SC2034  # ./dev reads it.
+BUILD_PACKAGES=("${LIBRARY_PACKAGES[@]}" ccache cmake g++ libsimde-dev ninja-build pkgconf
+  protobuf-compiler)
+
+is_debian_12() {
+  grep -qx 'ID=debian' /etc/os-release && grep -qx 'VERSION_ID="12"' /etc/os-release
+} 2>/dev/null
+
+# Installs the missing ones on Debian 12. Elsewhere it names them, and the build goes on.
+need_packages() {
+  local package missing=() sudo=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  if ((${#missing[@]} == 0)); then return; fi
+  if ! is_debian_12; then
+    echo "dev: this is not Debian 12, so nothing is installed for you. Make sure that you have" \
+      "your system's equivalents of: ${missing[*]}" >&2
+    return
+  fi
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "dev: sudo is not available. As root, run: apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+    sudo=(sudo)
+  fi
+  echo "dev: installing ${missing[*]}" >&2
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_venv NAME REQUIREMENTS makes build/venv-NAME, again whenever the requirements change.
+need_venv() {
+  local venv=build/venv-$1 python=python3
+  if cmp -s "$2" "$venv/requirements.txt"; then return; fi
+  need_packages ca-certificates python3-venv
+  if is_debian_12; then python=/usr/bin/python3; fi
+  echo "dev: installing $2 into $venv" >&2
+  "$python" -m venv --clear "$venv"
+  "$venv/bin/pip" install --quiet --requirement "$2"
+  cp "$2" "$venv/requirements.txt"
+}
+
+# Unpacks Debian's ARM64 libraries into build/sysroot-arm64, from this machine's own apt sources.
+need_arm64_sysroot() {
+  local sysroot=build/sysroot-arm64 packages="${LIBRARY_PACKAGES[*]} libstdc++-12-dev" link sources
+  need_packages mmdebstrap qemu-user
+  if [[ $(uname -m) != aarch64 ]]; then need_packages g++-aarch64-linux-gnu; fi
+  if [[ -f $sysroot/packages && $(<"$sysroot/packages") == "$packages" ]]; then return; fi
+  echo "dev: unpacking ARM64 libraries into $sysroot" >&2
+  rm -rf "$sysroot"
+  mkdir -p "$sysroot"
+  mapfile -t sources < <(find /etc/apt -maxdepth 2 -size +0 \
+    \( -name sources.list -o -name debian.sources \))
+  if ! is_debian_12; then sources=(); fi
+  # Nothing is run from the packages, so this needs neither root nor binfmt.
+  mmdebstrap --quiet --mode=chrootless --variant=extract --arch=arm64 --include="$packages" \
+    bookworm "$sysroot" "${sources[@]}"
+  # An absolute link would lead out of the sysroot.
+  find "$sysroot" -type l -lname '/*' | while read -r link; do
+    ln -sfnr "$sysroot$(readlink "$link")" "$link"
+  done
+  echo "$packages" >"$sysroot/packages"
+}

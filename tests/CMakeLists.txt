@@ -1,0 +1,48 @@
+find_package(GTest CONFIG REQUIRED)
+
+# lanewise_test(<name> <sources and then, after LINK, libraries>)
+function(lanewise_test name)
+  cmake_parse_arguments(arg "" "" "LINK" ${ARGN})
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE ${arg_LINK} GTest::gmock_main)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+if(LANEWISE_SERVICE)
+  add_subdirectory(bench)
+endif()
+
+# The tests' own code needs no more than this, and compiles twice as fast.
+add_compile_options(-O1)
+
+add_library(kernel_tests OBJECT
+  kernels/heads/bounds_test.cc
+  kernels/heads/input_test.cc
+  kernels/heads/kernels_test.cc
+  kernels/heads/picks_test.cc
+  kernels/heads/problems.cc
+  kernels/isa_test.cc)
+target_link_libraries(kernel_tests PUBLIC lanewise_base GTest::gmock)
+
+lanewise_test(kernels_test LINK kernel_tests lanewise_kernels)
+lanewise_test(runtime_test
+  kernels/base_test.cc kernels/cpu_budget_test.cc kernels/runtime_test.cc server/turns_test.cc
+  LINK lanewise_kernels)
+lanewise_test(weights_test server/weights_test.cc LINK lanewise_weights)
+
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  include(EveryIsa.cmake)
+endif()
+
+if(LANEWISE_SERVICE)
+  lanewise_test(client_test server/client_test.cc LINK lanewise_client lanewise_server)
+
+  add_test(NAME end_to_end WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e
+    COMMAND ${PROJECT_SOURCE_DIR}/build/venv-test/bin/pytest -q -p no:cacheprovider)
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+  set_property(TEST end_to_end PROPERTY ENVIRONMENT
+    "LANEWISE_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
+    "LANEWISE_ARCH=${CMAKE_SYSTEM_PROCESSOR}"
+    "LANEWISE_EMULATOR=${emulator}")
+endif()

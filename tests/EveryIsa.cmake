@@ -1,0 +1,48 @@
+# Tests of the instruction sets that this machine may lack, and of the objects compiled for them.
+
+# Unoptimised, because inlining hides a shared symbol.
+set(objects "")
+foreach(isa IN LISTS LANEWISE_ISAS)
+  lanewise_isa_objects(unoptimised_${isa} ${isa} SOURCES ${LANEWISE_KERNEL_BODIES})
+  target_compile_options(unoptimised_${isa} PRIVATE -O0)
+  set_target_properties(unoptimised_${isa} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  list(APPEND objects $<TARGET_OBJECTS:lanewise_${isa}> $<TARGET_OBJECTS:unoptimised_${isa}>)
+endforeach()
+add_test(NAME isa_objects_export_only_tables COMMAND_EXPAND_LISTS
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/check_exports.sh ${CMAKE_NM} ${objects})
+
+function(lanewise_expect_isa test isa)
+  set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT LANEWISE_EXPECTED_ISA=${isa})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # The same tests, with the AVX-512 headers compiled down to AVX2.
+  lanewise_isa_objects(emulated_avx512 avx512 SOURCES ${LANEWISE_KERNEL_BODIES}
+    FLAGS ${LANEWISE_avx2_FLAGS} -DLANEWISE_EMULATE_AVX512 -Wno-psabi)
+  lanewise_isa_objects(emulated_avx512vnni avx512vnni SOURCES ${LANEWISE_KERNEL_BODIES}
+    FLAGS ${LANEWISE_avx2_FLAGS} -DLANEWISE_EMULATE_AVX512 -Wno-psabi -DLANEWISE_SIMD_VNNI)
+  lanewise_test(emulated_avx512_test ${PROJECT_SOURCE_DIR}/kernels/isa/detect.cc
+    LINK kernel_tests lanewise_kernels_common lanewise_scalar lanewise_avx2 emulated_avx512
+         emulated_avx512vnni)
+  target_compile_definitions(emulated_avx512_test PRIVATE LANEWISE_EMULATE_AVX512)
+  set_property(TEST emulated_avx512_test PROPERTY ENVIRONMENT GTEST_FILTER=IsaTest.*:*/avx512*)
+  lanewise_expect_isa(emulated_avx512_test avx512vnni)
+elseif(CMAKE_CROSSCOMPILING)
+  # qemu's default CPU has every extension. The older ones show that no set uses a newer one's.
+  lanewise_expect_isa(kernels_test neoni8mm)
+  set(cpus cortex-a53 neoverse-n1)
+  set(isas neon neondot)
+  foreach(cpu isa IN ZIP_LISTS cpus isas)
+    add_test(NAME kernels_on_${cpu} COMMAND kernels_test --gtest_brief=1 --gtest_filter=IsaTest.*:*/${isa})
+    set_property(TEST kernels_on_${cpu} PROPERTY ENVIRONMENT QEMU_CPU=${cpu})
+    lanewise_expect_isa(kernels_on_${cpu} ${isa})
+  endforeach()
+
+  set(neon_objects "")
+  foreach(isa IN ITEMS neon neondot neoni8mm)
+    list(APPEND neon_objects $<TARGET_OBJECTS:lanewise_${isa}>)
+  endforeach()
+  add_test(NAME neon_hot_loops_do_not_spill COMMAND_EXPAND_LISTS
+    COMMAND ${PROJECT_SOURCE_DIR}/build/venv-test/bin/python
+            ${CMAKE_CURRENT_SOURCE_DIR}/bench/hot_loops.py --max-spills 0 ${CMAKE_OBJDUMP} ${neon_objects})
+endif()

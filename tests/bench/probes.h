@@ -1,0 +1,16 @@
+// Loops that do nothing but read or multiply: the rooflines.
+#pragma once
+
+#include <cstdint>
+
+namespace lanewise {
+
+struct ProbeKernels {
+  // Reads `size` bytes in several streams. The result only keeps the reads alive.
+  int32_t (*read)(const char* bytes, int64_t size);
+  // Each returns how many multiply-adds it did.
+  int64_t (*multiply_floats)(int64_t rounds);
+  int64_t (*multiply_bytes)(int64_t rounds);
+};
+
+}  // namespace lanewise

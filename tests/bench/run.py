@@ -1,0 +1,66 @@
+"""Measures Lanewise beside its peers and writes build/bench.json; see docs/performance.md."""
+
+import argparse
+import importlib
+import importlib.metadata
+import json
+import multiprocessing
+import os
+import re
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from native import BUILD, Bench
+from timing import Row, Timer
+
+SUITES = ["heads", "rpc"]
+PEERS = ["onnxruntime", "torch", "numpy"]
+
+
+def run_suites(args: argparse.Namespace, threads: int) -> list[Row]:
+    importlib.import_module("torch").set_grad_enabled(False)
+    bench = Bench(args.isa, threads)
+    timer = Timer(bench)
+    cpu = re.search(r"(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    setting = {"cpu": cpu[1] if cpu else "unknown", "isa": bench.isa}
+    setting["versions"] = ", ".join(f"{peer} {importlib.metadata.version(peer)}" for peer in PEERS)
+    print(f"\n{threads} thread(s); " + "; ".join(setting.values()))
+    print(f"{'case':66} {'ours us':>9} {'peer us':>9} {'ratio':>6} {'limit us':>9}  peer")
+    rows = []
+    for suite in [args.suite] if args.suite else SUITES:
+        for case in importlib.import_module(f"{suite}_suite").cases(bench):
+            if not re.search(args.only, case.name):
+                continue
+            row = timer.measure(suite, case)
+            print(
+                f"{suite + ': ' + case.name:66} {row['ours_us']:9.1f} {row['peer_us']:9.1f} "
+                f"{row['peer_us'] / row['ours_us']:5.2f}x {row['limit_us']:9.1f}  {row['peer']}",
+                *(f"[{name} {value}]" for name, value in case.notes().items()),
+                flush=True,
+            )
+            rows.append(row | setting)
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("suite", nargs="?", choices=SUITES, help="by default, all")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run")
+    parser.add_argument("--threads", type=int, action="append", help="by default, 1 and then 2")
+    parser.add_argument("--isa", default="auto", help="ours alone: the peers choose their own")
+    args = parser.parse_args()
+    for name in ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"]:
+        os.environ.pop(name, None)
+    rows: list[Row] = []
+    for threads in args.threads or [1, 2]:
+        # The peers read these when they load, so each count gets a process of its own.
+        for name in ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]:
+            os.environ[name] = str(threads)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            rows += process.submit(run_suites, args, threads).result()
+    (BUILD / "bench.json").write_text(json.dumps(rows, indent=1) + "\n")
+    print(f"\nWrote {BUILD / 'bench.json'}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Times contenders in turns, so that they all meet the same machine."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from native import Bench, Handle, bind
+
+# Runs the job on the input with the given number.
+Contender = Callable[[int], Any]
+Row = dict[str, Any]
+
+ROUNDS = 7
+TURN_SECONDS = 0.08
+# Peers' idle threads spin for this long, and would take a core from the next contender.
+SETTLE_SECONDS = 0.22
+
+
+@dataclass
+class Work:
+    """The least that our algorithm must do."""
+
+    bytes_read: int
+    multiply_adds: int
+    in_bytes: bool = False  # Whether the multiplies are 8-bit.
+
+
+@dataclass
+class Case:
+    name: str
+    ours: Contender
+    # Named "library: set-up". The fastest set-up of each library goes on to the timed rounds.
+    peers: Mapping[str, Contender]
+    # Raises unless a result, ours or a peer's, is right for the input with the given number.
+    check: Callable[[int, Any], None]
+    work: Work
+    before_each: Callable[[], object] | None = None
+    notes: Callable[[], Row] = field(default=dict)
+
+
+class Timer:
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self.calls = 0
+
+    def turn(self, contender: Contender, case: Case) -> list[float]:
+        """Microseconds for each call of one turn, after a warm-up that refills the caches."""
+        if self.bench.threads > 1:
+            time.sleep(SETTLE_SECONDS)
+        times: list[float] = []
+        start = time.perf_counter()
+        while len(times) < 6 or time.perf_counter() - start < TURN_SECONDS:
+            if case.before_each:
+                case.before_each()
+            self.calls += 1
+            before = time.perf_counter()
+            contender(self.calls)
+            times.append((time.perf_counter() - before) * 1e6)
+        return times[len(times) // 3 :]
+
+    def finalists(self, case: Case) -> dict[str, Contender]:
+        trials = {
+            name: statistics.median(self.turn(peer, case)) for name, peer in case.peers.items()
+        }
+        fastest_last = sorted(trials, key=lambda name: -trials[name])
+        best = {name.split(":")[0]: name for name in fastest_last}
+        return {name: case.peers[name] for name in best.values()}
+
+    def measure(self, suite: str, case: Case) -> Row:
+        for contender in [case.ours, *case.peers.values()]:
+            for number in range(2):
+                case.check(number, contender(number))
+        peers = self.finalists(case)
+        read = bind("ReadBuffer", self.bench, Handle("Buffer", case.work.bytes_read))
+        multiply = bind("Multiply", self.bench, int(case.work.in_bytes), case.work.multiply_adds)
+        contenders = {"ours": case.ours, **peers}
+        contenders |= {"read": lambda _: read(), "multiply": lambda _: multiply()}
+        samples: dict[str, list[float]] = {name: [] for name in contenders}
+        for _ in range(ROUNDS):
+            for name, contender in contenders.items():
+                samples[name] += self.turn(contender, case)
+        us = {name: round(statistics.median(times), 1) for name, times in samples.items()}
+        peer = min(peers, key=lambda name: us[name])
+        return {
+            "suite": suite,
+            "case": case.name,
+            "threads": self.bench.threads,
+            "ours_us": us["ours"],
+            "peer": peer,
+            "peer_us": us[peer],
+            "limit_us": max(us["read"], us["multiply"]),
+            "read_us": us["read"],
+            "multiply_us": us["multiply"],
+            "peers_us": {name: us[name] for name in peers},
+            **case.notes(),
+        }

@@ -1,0 +1,90 @@
+"""Starts the real programs, and calls them as outside clients do."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import tritonclient.grpc as triton
+from tritonclient.utils import np_to_triton_dtype
+
+NATIVE_BIN = Path(__file__).parents[2] / "build" / "bin"
+BIN = Path(os.environ.get("LANEWISE_BIN", NATIVE_BIN))
+ARCH = os.environ.get("LANEWISE_ARCH", os.uname().machine)
+EMULATOR = shlex.split(os.environ.get("LANEWISE_EMULATOR", ""))
+SERVER = [*EMULATOR, BIN / "lanewise-server"]
+
+
+def write_manifest(folder, *models):
+    path = folder / "models.json"
+    path.write_text(json.dumps({"models": models}))
+    return path
+
+
+class Server:
+    def __init__(self, process, log):
+        self.process = process
+        self.log = log
+        self.address = re.search(r"listening on (\S+)", log)[1]
+        self.client = triton.InferenceServerClient(self.address)
+
+    def infer(self, model, parameters=None, outputs=None, **tensors):
+        inputs = []
+        for name, array in tensors.items():
+            inputs.append(triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)))
+            inputs[-1].set_data_from_numpy(array)
+        return self.client.infer(model, inputs, outputs=outputs, parameters=parameters)
+
+
+@contextlib.contextmanager
+def serve(manifest, *flags, command=SERVER):
+    with tempfile.NamedTemporaryFile() as log:
+        arguments = [*command, "--models", manifest, "--listen", "127.0.0.1:0", *flags]
+        process = subprocess.Popen(arguments, stderr=log)
+        try:
+            deadline = time.monotonic() + 300
+            while "listening on" not in (text := Path(log.name).read_text()):
+                assert process.poll() is None, text
+                assert time.monotonic() < deadline, text
+                time.sleep(0.02)
+            server = Server(process, text)
+            with server.client:
+                yield server
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+            process.wait()
+
+
+def run(*arguments, **options):
+    return subprocess.run(
+        arguments, capture_output=True, text=True, timeout=300, check=False, **options
+    )
+
+
+def startup_error(manifest, *flags, command=SERVER):
+    result = run(*command, "--models", manifest, "--listen", "127.0.0.1:0", *flags)
+    assert result.returncode == 1, result.stderr
+    return result.stderr
+
+
+def gaussian(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+
+
+def head_scores(weights, x):
+    """[B, H, V] in f64, from weights [H, V, D] and x [B, D] or [B, H, D]."""
+    spec = "hvd,bd->bhv" if x.ndim == 2 else "hvd,bhd->bhv"
+    return np.einsum(spec, weights.astype(np.float64), x.astype(np.float64))
+
+
+def assert_picks(result, scores):
+    np.testing.assert_array_equal(result.as_numpy("index"), scores.argmax(-1))
+    np.testing.assert_allclose(result.as_numpy("score"), scores.max(-1), rtol=1e-5)

@@ -1,0 +1,86 @@
+"""The server as a process: flags, older CPUs, idleness and memory."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from harness import (
+    ARCH,
+    BIN,
+    EMULATOR,
+    NATIVE_BIN,
+    SERVER,
+    gaussian,
+    serve,
+    startup_error,
+    write_manifest,
+)
+
+# A CPU for qemu, its best instruction set, and one that it lacks.
+CPUS = {
+    "x86_64": [("Nehalem", "scalar", "avx2"), ("Haswell", "avx2", "avx512")],
+    "aarch64": [
+        ("cortex-a53", "neon", "neondot"),
+        ("neoverse-n1", "neondot", "neoni8mm"),
+        ("max", "neoni8mm", "avx2"),
+    ],
+}
+NATIVE_SERVER = [NATIVE_BIN / "lanewise-server"]
+
+
+def answer_bits(server):
+    result = server.infer("codes", {"top_k": 3}, x=gaussian(7, 5, 72))
+    return list(result.get_response().raw_output_contents)
+
+
+@pytest.mark.parametrize(("cpu", "best", "absent"), CPUS[ARCH])
+def test_every_cpu_gives_the_native_bits(manifest, cpu, best, absent):
+    with serve(manifest, command=NATIVE_SERVER) as native:
+        expected = answer_bits(native)
+    command = [*(EMULATOR or [f"qemu-{ARCH}"]), "-cpu", cpu, BIN / "lanewise-server"]
+    with serve(manifest, command=command) as emulated:
+        assert f"(isa {best}," in emulated.log
+        assert answer_bits(emulated) == expected
+    assert f"cannot run {absent}" in startup_error(manifest, "--isa", absent, command=command)
+
+
+def test_flags(manifest, server):
+    with serve(manifest, "--isa", "scalar", "--threads", "3", "--backend", "cpu") as forced:
+        assert "(isa scalar, threads 3)" in forced.log
+        assert answer_bits(forced) == answer_bits(server)
+    one_cpu = str(min(os.sched_getaffinity(0)))
+    with serve(manifest, command=["taskset", "-c", one_cpu, *SERVER]) as pinned:
+        assert "threads 1)" in pinned.log
+    assert "only the cpu back end" in startup_error(manifest, "--backend", "opencl")
+
+
+# An emulator's own time and memory would count, so these two measure the native server.
+def test_an_idle_server_sleeps(manifest):
+    def cpu_seconds(server):
+        fields = Path(f"/proc/{server.process.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+    with serve(manifest, "--threads", "4", command=NATIVE_SERVER) as server:
+        server.infer("codes", x=gaussian(8, 1000, 72))
+        before = cpu_seconds(server)
+        time.sleep(5)
+        assert cpu_seconds(server) - before < 0.05
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(np.float32, 1.4), (ml_dtypes.bfloat16, 1.7)])
+def test_peak_memory_on_the_headline_shape(tmp_path, dtype, factor):
+    weights = gaussian(9, 15, 2048, 1024).astype(dtype)
+    save_file({"w": weights}, tmp_path / "w.safetensors")
+    entry = {"name": "codes", "file": "w.safetensors", "heads": {"weight": "w"}}
+    with serve(write_manifest(tmp_path, entry), "--threads", "2", command=NATIVE_SERVER) as server:
+        (tmp_path / "w.safetensors").unlink()
+        for batch in [1, 16] * 5:
+            server.infer("codes", x=gaussian(batch, batch, 15, 1024))
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 <= factor * weights.nbytes + 40e6

@@ -1,0 +1,28 @@
+#include "kernels/isa/isa.h"
+
+#include <cstdlib>
+
+#include "tests/support/testing.h"
+
+namespace lanewise {
+namespace {
+
+// Each emulated run names the set that it exists to cover, so that none passes on a lesser one.
+TEST(IsaTest, FindsTheExpectedSets) {
+  EXPECT_EQ(SupportedIsas().front(), Isa::kScalar);
+  if (const char* expected = std::getenv("LANEWISE_EXPECTED_ISA")) {
+    EXPECT_STREQ(IsaName(BestIsa()), expected);
+  }
+}
+
+TEST(IsaTest, ChoosesByName) {
+  EXPECT_EQ(ChooseIsa("auto").value(), BestIsa());
+  for (const Isa isa : SupportedIsas()) EXPECT_EQ(ChooseIsa(IsaName(isa)).value(), isa);
+  EXPECT_INVALID(ChooseIsa("sse9"), "unknown instruction set \"sse9\"; this CPU supports scalar");
+  const char* foreign = BestIsa() >= Isa::kNeon ? "avx2" : "neon";
+  EXPECT_TRUE(
+      Fails(ChooseIsa(foreign), absl::StatusCode::kFailedPrecondition, "this CPU cannot run"));
+}
+
+}  // namespace
+}  // namespace lanewise

@@ -1,0 +1,147 @@
+// The C++ client against a server in the same process.
+#include "client/client.h"
+
+#include <thread>
+
+#include "kernels/ops/heads/heads.h"
+#include "proto/wire.h"
+#include "server/rpc/server.h"
+#include "server/weights/npy.h"
+#include "tests/support/reference.h"
+#include "tests/support/testing.h"
+
+namespace lanewise {
+namespace {
+
+class ClientTest : public testing::Test {
+ protected:
+  Catalog Load() {
+    EXPECT_TRUE(WriteNpy(folder_.path() / "w.npy", weights_).ok());
+    const char* manifest = R"({"models": [{"name": "codes", "file": "w.npy", "heads": {}}]})";
+    return Catalog::Load(folder_.Write("models.json", manifest), engine_).value();
+  }
+
+  Random random_{6};
+  const std::vector<float> values_ = random_.Gaussians(3 * 100 * 64);
+  const TensorView weights_ = TensorView::Of<float>(values_, {3, 100, 64});
+  const std::vector<float> hidden_ = random_.Gaussians(4 * 64);
+  const TensorView x_ = TensorView::Of<float>(hidden_, {4, 64});
+  TempFolder folder_;
+  ThreadPool pool_{2};
+  const Engine engine_ = {.isa = BestIsa(), .pool = pool_};
+  Runner runner_{Load(), engine_};
+  std::unique_ptr<Server> server_ = Server::Start("127.0.0.1:0", runner_).value();
+  const Client client_{server_->address()};
+};
+
+TEST_F(ClientTest, TypedAndGenericCallsGiveTheKernelsBits) {
+  const std::vector<int32_t> heads = {2, 0};
+  const std::vector<int32_t> banned = {1, 50, 99};
+  const HeadsInput input = {.x = TensorView::Of<float>(hidden_, {2, 2, 64}),
+                            .heads = TensorView::Of<int32_t>(heads, {2}),
+                            .banned = TensorView::Of<int32_t>(banned, {3}),
+                            .top_k = 97};
+  const Heads local = Heads::Pack(HeadWeights::FromTensor(weights_).value(), pool_).value();
+  const HeadsOutput expected = local.Argmax(input, pool_).value();
+
+  const HeadArgmaxResult typed =
+      client_.HeadArgmax("codes", {.x = input.x, .heads = heads, .banned = banned, .top_k = 97})
+          .value();
+  EXPECT_EQ(typed.index.shape, Shape({2, 2, 97}));
+  EXPECT_EQ(typed.index.bytes, expected.index.bytes);
+  EXPECT_EQ(typed.score.bytes, expected.score.bytes);
+  EXPECT_GT(typed.timing.compute_us, 0);
+
+  const RunResult generic =
+      client_
+          .Run("codes", {{{"x", input.x}, {"heads", *input.heads}, {"banned", *input.banned}},
+                         {{"top_k", 97}}})
+          .value();
+  ASSERT_EQ(generic.outputs.size(), 2);
+  EXPECT_EQ(generic.outputs[0].name, "index");
+  EXPECT_EQ(generic.outputs[0].tensor.bytes, expected.index.bytes);
+  EXPECT_EQ(generic.outputs[1].tensor.bytes, expected.score.bytes);
+}
+
+TEST_F(ClientTest, ListsModels) {
+  const v1::ListModelsResponse listing = client_.ListModels().value();
+  EXPECT_EQ(listing.isa(), IsaName(BestIsa()));
+  EXPECT_EQ(listing.threads(), 2);
+  ASSERT_EQ(listing.models_size(), 1);
+  const v1::ModelInfo& model = listing.models(0);
+  EXPECT_EQ(model.name(), "codes");
+  EXPECT_EQ(model.op(), "heads");
+  EXPECT_THAT(model.inputs(0).shape(), testing::ElementsAre(-1, 64));
+  EXPECT_EQ(model.properties().at("vocab"), "100");
+  EXPECT_GT(model.weight_bytes(), weights_.bytes.size());
+}
+
+TEST_F(ClientTest, BadCallsFailAloneAmongGoodOnes) {
+  const std::string expected = client_.HeadArgmax("codes", {x_}).value().score.bytes;
+  std::vector<std::jthread> others(4);
+  for (std::jthread& other : others) {
+    other = std::jthread([&] {
+      for (int i = 0; i < 20; ++i)
+        EXPECT_EQ(client_.HeadArgmax("codes", {x_}).value().score.bytes, expected);
+    });
+  }
+  const auto with_shape = [&](const Shape& shape) {
+    return client_.HeadArgmax("codes", {{DType::kF32, shape, ""}});
+  };
+  EXPECT_INVALID(with_shape({int64_t{1} << 32, int64_t{1} << 32}), "overflows");
+  EXPECT_INVALID(with_shape({-1, 4}), "x: shape [-1, 4] has a negative axis");
+  EXPECT_INVALID(with_shape({65536, 16384}), "x: got 0 bytes");
+  EXPECT_INVALID(with_shape(Shape(100000, 1)), "100000 axes");
+  EXPECT_INVALID(client_.HeadArgmax("codes", {.x = x_, .top_k = 0}), "top_k: got 0");
+  EXPECT_NOT_FOUND(client_.HeadArgmax("code", {x_}),
+                   R"(unknown model "code"; this server has "codes")");
+  EXPECT_NOT_FOUND(client_.HeadArgmax(std::string(100000, '\n'), {x_}), R"(\n\n"...)");
+  EXPECT_INVALID(client_.Run("codes", {}), "x: missing");
+  EXPECT_INVALID(client_.Run("codes", {{{"x", x_}, {"y", x_}}}),
+                 "unknown input \"y\", expected x, heads");
+  EXPECT_INVALID(client_.Run("codes", {{{"x", x_}}, {{"topk", 1}}}),
+                 "unknown parameter \"topk\", expected top_k");
+  EXPECT_INVALID(client_.Run("codes", {{{"x", x_}}, {{"top_k", 1.5}}}),
+                 "top_k: got a float, expected an integer");
+}
+
+TEST_F(ClientTest, MessagesMayExceedGrpcsDefaultButNotTheLimit) {
+  const std::vector<float> many = random_.Gaussians(2200 * 64);
+  const HeadArgmaxInput large_reply = {.x = TensorView::Of<float>(many, {2200, 64}), .top_k = 100};
+  EXPECT_EQ(client_.HeadArgmax("codes", large_reply).value().index.bytes.size() * 2, 5'280'000);
+
+  const std::vector<int32_t> banned(2 << 20, 7);
+  EXPECT_TRUE(
+      client_.Run("codes", {{{"x", x_}, {"banned", TensorView::Of<int32_t>(banned, {2 << 20})}}})
+          .ok());
+
+  const std::string too_many(kMaxMessageBytes, '\0');
+  EXPECT_EXHAUSTED(
+      client_.HeadArgmax("codes", {{DType::kF32, {kMaxMessageBytes / 256, 64}, too_many}}),
+      "larger than max");
+  EXPECT_EXHAUSTED(
+      client_.HeadArgmax("codes",
+                         {.x = large_reply.x, .heads = std::vector<int32_t>(200), .top_k = 100}),
+      "bytes of output");
+  EXPECT_TRUE(client_.HeadArgmax("codes", {x_}).ok());
+}
+
+TEST_F(ClientTest, ABusyAddressIsAnErrorAndAStoppedServerIsUnavailable) {
+  constexpr absl::StatusCode kUnavailable = absl::StatusCode::kUnavailable;
+  const std::string address = server_->address();
+  EXPECT_TRUE(Fails(Server::Start(address, runner_), kUnavailable, "cannot listen on " + address));
+  server_.reset();
+  EXPECT_TRUE(Fails(client_.ListModels(), kUnavailable, "cannot reach " + address));
+}
+
+TEST(ListenAddressTest, StaysOnLoopbackUnlessToldOtherwise) {
+  EXPECT_EQ(CheckListenAddress("8000").value(), "127.0.0.1:8000");
+  EXPECT_EQ(CheckListenAddress(":8000").value(), "127.0.0.1:8000");
+  EXPECT_EQ(CheckListenAddress("[::1]:8000").value(), "[::1]:8000");
+  for (const char* bad : {"localhost", "localhost:65536", "::1", ""}) {
+    EXPECT_INVALID(CheckListenAddress(bad), "expected HOST:PORT");
+  }
+}
+
+}  // namespace
+}  // namespace lanewise
