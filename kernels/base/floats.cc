@@ -54,7 +54,9 @@ void ZeroWhereExponentIsZero(void* values, int64_t count, Bits exponent) {
 }  // namespace
 
 void WidenToF32(DType dtype, const void* values, int64_t count, float* out) {
-  if (dtype == DType::kF32) WidenAll<float>(values, count, out);
+  if (dtype == DType::kF32)
+    std::copy_n(static_cast<const char*>(values), count * sizeof(float),
+                reinterpret_cast<char*>(out));
   if (dtype == DType::kF16) WidenAll<F16>(values, count, out);
   if (dtype == DType::kBF16) WidenAll<BF16>(values, count, out);
 }

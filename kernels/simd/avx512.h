@@ -72,6 +72,9 @@ LANEWISE_INLINE void Unpack4(Bytes packed, Bytes (&codes)[2]) {
   codes[1] = KeepBits(_mm512_srli_epi32(packed, 4), 15);
 }
 LANEWISE_INLINE void Unpack6(Bytes a, Bytes b, Bytes c, Bytes (&codes)[4]) {
+#if !defined(LANEWISE_EMULATE_AVX512)
+  asm("" : "+v"(a), "+v"(b), "+v"(c));  // Or g++ loads each twice.
+#endif
   codes[0] = KeepBits(a, 63);
   codes[1] = KeepBits(b, 63);
   codes[2] = KeepBits(c, 63);

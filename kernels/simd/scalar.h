@@ -32,7 +32,7 @@ LANEWISE_INLINE Vector EachLane(const Function& function) {
   return result;
 }
 
-// Floats. Max takes no NaN, and may return either zero.
+// Floats. Max may return either zero, and anything if it meets a NaN.
 
 LANEWISE_INLINE F32 Splat(float value) {
   return EachLane<F32>([&](int) { return value; });

@@ -1,8 +1,8 @@
 """The `heads` suite: the kernel in process."""
 
 import ctypes
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +11,7 @@ from heads_job import HeadsJob, gaussian_inputs, gaussian_weights
 from heads_peers import heads_peers
 from native import Bench, Handle, Tensor, bind
 from real_heads import MODELS, real_job
-from timing import Case, Contender, Row
+from timing import Case, Cases, Contender, Row
 
 
 def shim_contender(job: HeadsJob, function: str, *leading: object) -> Contender:
@@ -36,7 +36,7 @@ def shim_contender(job: HeadsJob, function: str, *leading: object) -> Contender:
     return run
 
 
-def case(bench: Bench, name: str, job: HeadsJob, screen: bool = True) -> Case:
+def case(bench: Bench, job: HeadsJob, screen: bool = True) -> Case:
     totals = (ctypes.c_int64 * 4)()  # A lanewise::HeadStats.
 
     def notes() -> Row:
@@ -47,9 +47,7 @@ def case(bench: Bench, name: str, job: HeadsJob, screen: bool = True) -> Case:
     ours = shim_contender(
         job, "RunHeads", bench, Handle("Heads", bench, job.weights, screen), totals
     )
-    return Case(
-        name, ours, heads_peers(job, bench.threads), job.check, job.work(screen), notes=notes
-    )
+    return Case(ours, heads_peers(job, bench.threads), job.check, job.work(screen), notes=notes)
 
 
 def headline_jobs() -> dict[str, HeadsJob]:
@@ -61,32 +59,36 @@ def headline_jobs() -> dict[str, HeadsJob]:
     }
 
 
-def cases(bench: Bench) -> Iterator[Case]:
+def cold_case(bench: Bench, job: HeadsJob) -> Case:
+    return replace(
+        case(bench, job), before_each=bind("ReadBuffer", bench, Handle("Buffer", 512 << 20))
+    )
+
+
+def gaussian_case(bench: Bench, heads: int, vocab: int, width: int, shared: bool) -> Case:
+    inputs = gaussian_inputs(1, width) if shared else gaussian_inputs(1, heads, width)
+    return case(bench, HeadsJob(gaussian_weights(heads, vocab, width), inputs))
+
+
+def real_case(bench: Bench, model: str) -> Case:
+    return case(bench, real_job(model))
+
+
+def cases(bench: Bench) -> Cases:
     jobs = headline_jobs()
     for name, job in jobs.items():
-        yield case(bench, name, job)
+        yield name, partial(case, bench, job)
     for name, job in jobs.items():
         if not job.in_turn:
-            yield case(bench, name + ", full scan", job, screen=False)
+            yield name + ", full scan", partial(case, bench, job, screen=False)
             bf16 = replace(job, weights=job.weights.astype(ml_dtypes.bfloat16))
-            yield case(bench, name.replace("f32", "bf16"), bf16)
+            yield name.replace("f32", "bf16"), partial(case, bench, bf16)
     name, job = next(iter(jobs.items()))
-    yield case(bench, name + ", top 50", replace(job, top_k=50))
-    evict = bind("ReadBuffer", bench, Handle("Buffer", 512 << 20))
-    yield replace(case(bench, name + ", cold caches", job), before_each=evict)
-    yield case(
-        bench,
-        "31x2051x1024 f32, 1 query",
-        HeadsJob(gaussian_weights(31, 2051, 1024), gaussian_inputs(1, 31, 1024)),
-    )
-    for heads, vocab, width in [
-        (15, 2048, 1024),
-        (4, 2048, 1536),
-        (9, 1028, 2048),
-        (9, 1088, 1024),
-    ]:
-        job = HeadsJob(gaussian_weights(heads, vocab, width), gaussian_inputs(1, width))
-        yield case(bench, f"{heads}x{vocab}x{width} f32, 1 shared query", job)
+    yield name + ", top 50", partial(case, bench, replace(job, top_k=50))
+    yield name + ", cold caches", partial(cold_case, bench, job)
+    yield "31x2051x1024 f32, 1 query", partial(gaussian_case, bench, 31, 2051, 1024, shared=False)
+    for shape in [(15, 2048, 1024), (4, 2048, 1536), (9, 1028, 2048), (9, 1088, 1024)]:
+        name = "{}x{}x{} f32, 1 shared query".format(*shape)
+        yield name, partial(gaussian_case, bench, *shape, shared=True)
     for model in MODELS:
-        job = real_job(model)
-        yield case(bench, "{} {}x{} f32, 1 real query".format(model, *job.weights.shape[1:]), job)
+        yield f"{model} f32, 1 real query", partial(real_case, bench, model)

@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from heads_job import HeadsJob
 from heads_peers import heads_peers
 from heads_suite import headline_jobs, shim_contender
 from native import BUILD, Bench, Handle, Tensor
-from timing import Case, Contender, Row
+from timing import Case, Cases, Contender, Row
 
 
 @contextlib.contextmanager
@@ -57,22 +58,24 @@ def triton_contender(job: HeadsJob, address: str) -> Contender:
     return run
 
 
-def cases(bench: Bench) -> Iterator[Case]:
+def cases(bench: Bench) -> Cases:
     jobs = headline_jobs()
-    headline = next(iter(jobs.values()))
+    headline_name, headline = next(iter(jobs.items()))
     with serve(bench, headline.weights) as (address, pid):
 
         def memory() -> Row:
             peak_kib = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
             return {"server_peak_mb": round(int(peak_kib) * 1024 / 1e6, 1)}
 
+        def case(job: HeadsJob, ours: Contender) -> Case:
+            return Case(
+                ours, heads_peers(job, bench.threads), job.check, job.work(True), notes=memory
+            )
+
         client = Handle("Client", address)
         for name, job in jobs.items():
-            peers = heads_peers(job, bench.threads)
-            callers = {"C++ client": shim_contender(job, "CallHeads", client, "codes")}
-            if job is headline:
-                callers["tritonclient"] = triton_contender(job, address)
-            for caller, ours in callers.items():
-                yield Case(
-                    f"{name}, {caller}", ours, peers, job.check, job.work(True), notes=memory
-                )
+            yield name, partial(case, job, shim_contender(job, "CallHeads", client, "codes"))
+        yield (
+            headline_name + ", from tritonclient",
+            partial(case, headline, triton_contender(headline, address)),
+        )

@@ -28,14 +28,15 @@ def run_suites(args: argparse.Namespace, threads: int) -> list[Row]:
     print(f"{'case':66} {'ours us':>9} {'peer us':>9} {'ratio':>6} {'limit us':>9}  peer")
     rows = []
     for suite in [args.suite] if args.suite else SUITES:
-        for case in importlib.import_module(f"{suite}_suite").cases(bench):
-            if not re.search(args.only, case.name):
+        for name, build in importlib.import_module(f"{suite}_suite").cases(bench):
+            if not re.search(args.only, name):
                 continue
-            row = timer.measure(suite, case)
+            case = build()
+            row = {"suite": suite, "case": name} | timer.measure(case)
             print(
-                f"{suite + ': ' + case.name:66} {row['ours_us']:9.1f} {row['peer_us']:9.1f} "
+                f"{suite + ': ' + name:66} {row['ours_us']:9.1f} {row['peer_us']:9.1f} "
                 f"{row['peer_us'] / row['ours_us']:5.2f}x {row['limit_us']:9.1f}  {row['peer']}",
-                *(f"[{name} {value}]" for name, value in case.notes().items()),
+                *(f"[{key} {value}]" for key, value in case.notes().items()),
                 flush=True,
             )
             rows.append(row | setting)

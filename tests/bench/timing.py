@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +29,6 @@ class Work:
 
 @dataclass
 class Case:
-    name: str
     ours: Contender
     # Named "library: set-up". The fastest set-up of each library goes on to the timed rounds.
     peers: Mapping[str, Contender]
@@ -38,6 +37,10 @@ class Case:
     work: Work
     before_each: Callable[[], object] | None = None
     notes: Callable[[], Row] = field(default=dict)
+
+
+# A suite gives each case's name with a way to build it, since setting up peers is slow.
+Cases = Iterator[tuple[str, Callable[[], Case]]]
 
 
 class Timer:
@@ -68,7 +71,7 @@ class Timer:
         best = {name.split(":")[0]: name for name in fastest_last}
         return {name: case.peers[name] for name in best.values()}
 
-    def measure(self, suite: str, case: Case) -> Row:
+    def measure(self, case: Case) -> Row:
         for contender in [case.ours, *case.peers.values()]:
             for number in range(2):
                 case.check(number, contender(number))
@@ -84,8 +87,6 @@ class Timer:
         us = {name: round(statistics.median(times), 1) for name, times in samples.items()}
         peer = min(peers, key=lambda name: us[name])
         return {
-            "suite": suite,
-            "case": case.name,
             "threads": self.bench.threads,
             "ours_us": us["ours"],
             "peer": peer,

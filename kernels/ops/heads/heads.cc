@@ -53,7 +53,6 @@ absl::StatusOr<HeadsOutput> Heads::Argmax(const HeadsInput& input, ThreadPool& p
       .multiply_adds =
           SaturatingProduct({batch, heads, shape().padded_vocab(), shape().padded_width()}),
   }));
-  LANEWISE_RETURN_IF_ERROR(InContext("x", CheckFinite(input.x)));
 
   HeadsOutput output = {.index = Tensor::Zeros(DType::kI32, request.output_shape),
                         .score = Tensor::Zeros(DType::kF32, request.output_shape),
@@ -87,11 +86,16 @@ absl::StatusOr<HeadsOutput> Heads::Argmax(const HeadsInput& input, ThreadPool& p
     return absl::OkStatus();
   };
   const int64_t grain = CeilDiv(kWeightsPerRange, shape().vocab * shape().width);
-  LANEWISE_RETURN_IF_ERROR(
+  const absl::Status status =
       pool.TryForRanges(heads * blocks, grain, [&](int64_t begin, int64_t end) {
         for (int64_t job = begin; job < end; ++job) LANEWISE_RETURN_IF_ERROR(run_job(job));
         return absl::OkStatus();
-      }));
+      });
+  if (!status.ok()) {
+    // A NaN or infinity in x spoils every score, so x needs no pass of its own until a job fails.
+    LANEWISE_RETURN_IF_ERROR(InContext("x", CheckFinite(input.x)));
+    return status;
+  }
   return output;
 }
 

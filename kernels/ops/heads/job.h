@@ -35,7 +35,7 @@ int MaxJobQueries(const HeadShape& shape);
 // The scratch that one thread holds while it runs a job of `queries` queries.
 int64_t JobScratchBytes(const HeadSearch& search, int queries);
 
-// Shares the job with the pool's idle threads. Fails if a score overflows or memory runs out.
+// Shares the job with the pool's idle threads. Fails if a score is not finite or memory runs out.
 absl::StatusOr<HeadStats> RunJob(const HeadJob& job, ThreadPool& pool);
 
 }  // namespace lanewise

@@ -19,8 +19,8 @@ float ScreenQuery::ThresholdFor(float score) const { return FloatBelow(score - o
 std::optional<ScreenQuery> PrepareQuery(const HeadKernels& kernels, const ScreenView& screen,
                                         const float* x, float* work, int8_t* digits) {
   const ScaledSums scaled = kernels.scale_query(screen, x, work);
-  if (scaled.max_abs < kSmallestScale || scaled.max_abs > kLargestScale ||
-      scaled.mean_abs > kLargestOffset) {
+  if (!std::isfinite(scaled.square_sum) || scaled.max_abs < kSmallestScale ||
+      scaled.max_abs > kLargestScale || scaled.mean_abs > kLargestOffset) {
     return std::nullopt;
   }
   const double allowance = RoundingAllowance(screen.width);

@@ -32,8 +32,8 @@ struct ScreenQuery {
   float ThresholdFor(float score) const;
 };
 
-// Nothing, if `x` is zero or so large or small that the bounds cannot be trusted. `x` and `work`
-// have screen.width floats. `digits` has room for two rows of screen.fine_width.
+// Nothing, if `x` is zero, not finite, or so large or small that the bounds cannot be trusted. `x`
+// and `work` have screen.width floats. `digits` has room for two rows of screen.fine_width.
 std::optional<ScreenQuery> PrepareQuery(const HeadKernels& kernels, const ScreenView& screen,
                                         const float* x, float* work, int8_t* digits);
 

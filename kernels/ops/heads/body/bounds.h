@@ -32,46 +32,60 @@ inline void CoarseBounds(const ScreenView& screen, const QueryDigits& query, con
                    : CoarseBoundsWith<2>(screen, query, dots, estimates, bounds);
 }
 
-LANEWISE_INLINE int32_t FineDot(const uint8_t* codes, const int8_t* digits, int64_t width) {
+// Rows are refined a few at a time, to share the loads of the digits.
+inline constexpr int kFineRows = 4;
+
+// Also requests the rows that come `next`, which are scattered.
+LANEWISE_INLINE void FineDots(const uint8_t* const (&rows)[kFineRows],
+                              const uint8_t* const (&next)[kFineRows], const int8_t* digits,
+                              int64_t width, int32_t (&dots)[kFineRows]) {
   constexpr int64_t kHalf = kFineBlock / 2;
-  I32 sums[kParts][2] = {};
-  for (int64_t k = 0; k < width; k += kFineBlock) {
+  I32 sums[kFineRows][2] = {};
+  for (int64_t k = 0; k < width / 2; k += kHalf) {
+    Unroll<kFineRows>([&](auto r) { PrefetchToL1(next[r], k); });
     Unroll<kParts>([&](auto part) {
-      Bytes halves[2];
-      Unpack4(LoadBytes(codes + k / 2 + part * kVectorBytes), halves);
-      Unroll<2>([&](auto half) {
-        sums[part][half] = DotLanes(sums[part][half], halves[half],
-                                    LoadBytes(digits + k + half * kHalf + part * kVectorBytes));
+      const int8_t* values = digits + 2 * k + part * kVectorBytes;
+      const Bytes low = LoadBytes(values);
+      const Bytes high = LoadBytes(values + kHalf);
+      Unroll<kFineRows>([&](auto r) {
+        Bytes codes[2];
+        Unpack4(LoadBytes(rows[r] + k + part * kVectorBytes), codes);
+        sums[r][0] = DotLanes(sums[r][0], codes[0], low);
+        sums[r][1] = DotLanes(sums[r][1], codes[1], high);
       });
     });
   }
-  I32 total = ZeroI32();
-  Unroll<kParts>([&](auto part) { total = Add(total, Add(sums[part][0], sums[part][1])); });
-  return ReduceAdd(total);
+  Unroll<kFineRows>([&](auto r) { dots[r] = ReduceAdd(Add(sums[r][0], sums[r][1])); });
 }
 
 // A fine code r stands for r - 7.5 steps more, which is (2r - 15) / 2.
 LANEWISE_HOT_LOOP void FineBounds(const ScreenView& screen, const QueryDigits& query,
                                   const float* estimates, const int32_t* ids, int64_t count,
                                   float* bounds) {
-  // The rows are scattered, so each is requested a few rows before its turn.
-  constexpr int64_t kAhead = 4;
   const int64_t width = screen.fine_width;
-  for (int64_t i = -kAhead; i < count; ++i) {
-    if (i + kAhead < count) {
-      const int64_t next = ids[i + kAhead];
-      for (int64_t k = 0; k < width / 2; k += 64) PrefetchToL1(screen.fine + next * width / 2, k);
-      PrefetchToL1(screen.fine_error + next, 0);
-    }
-    if (i < 0) continue;
-    const int64_t row = ids[i];
-    float steps = 0;
+  const auto codes_at = [&](int64_t i) {
+    return screen.fine + ids[Least(i, count - 1)] * width / 2;
+  };
+  for (int64_t first = 0; first < count; first += kFineRows) {
+    const uint8_t* rows[kFineRows];
+    const uint8_t* next[kFineRows];
+    Unroll<kFineRows>([&](auto r) {
+      rows[r] = codes_at(first + r);
+      next[r] = codes_at(first + kFineRows + r);
+    });
+    float steps[kFineRows] = {};
     for (int d = 0; d < query.count; ++d) {
-      const int32_t dot = FineDot(screen.fine + row * width / 2, query.values + d * width, width);
-      steps += static_cast<float>(2 * dot - 15 * query.sum[d]) * (query.step[d] / 2);
+      int32_t dots[kFineRows];
+      FineDots(rows, next, query.values + d * width, width, dots);
+      Unroll<kFineRows>([&](auto r) {
+        steps[r] += static_cast<float>(2 * dots[r] - 15 * query.sum[d]) * (query.step[d] / 2);
+      });
     }
-    const float margin = screen.fine_error[row] * query.norm + screen.norm[row] * query.remainder;
-    bounds[i] = estimates[row] + (steps * screen.step[row] + margin);
+    for (int64_t r = 0; r < Least(kFineRows, count - first); ++r) {
+      const int64_t row = ids[first + r];
+      const float margin = screen.fine_error[row] * query.norm + screen.norm[row] * query.remainder;
+      bounds[first + r] = estimates[row] + (steps[r] * screen.step[row] + margin);
+    }
   }
 }
 

@@ -46,19 +46,20 @@ LANEWISE_HOT_LOOP void CoarseTile(const CoarseArgs& args, int64_t vector, const 
   constexpr bool kNear = kUnits <= 4 && kSweepsPerPass == 1;
   const int64_t sweeps = pass.count * kSweepsPerPass;
   const int64_t sweep = vector % kSweepsPerPass * pass.count + pass.index;
-  const int64_t advance = kNear ? kCoarseGroupBytes : kCoarseGroupBytes / sweeps;
-  int64_t ahead = kNear ? 4 * kCoarseGroupBytes : kTiles * tile_bytes + sweep * tile_bytes / sweeps;
+  const int64_t lines = (3 * kTiles + sweeps - 1) / sweeps;
+  int64_t ahead = kTiles * (tile_bytes + sweep * tile_bytes / sweeps);
 
   typename Dot::Sums sums[kVectors][kUnits];
   Unroll<kVectors>([&](auto v) { Unroll<kUnits>([&](auto u) { sums[v][u] = Dot::Zero(); }); });
   for (int64_t offset = 0; offset < tile_bytes; offset += kCoarseGroupBytes) {
-    Unroll<kTiles>([&](auto tile) {
-      Unroll<3>([&](auto line) {
-        const int64_t at = ahead + tile * tile_bytes + line * kCoarseLineBytes;
-        kNear ? PrefetchToL1(codes, at) : PrefetchToL2(codes, at);
-      });
+    Unroll<3 * kTiles>([&](auto i) {
+      if constexpr (kNear) {
+        PrefetchToL1(codes + offset + i / 3 * tile_bytes, (12 + i % 3) * kCoarseLineBytes);
+      } else if (i < lines) {
+        PrefetchToL2(codes, ahead + i * kCoarseLineBytes);
+      }
     });
-    ahead += advance;
+    ahead += kTiles * kCoarseGroupBytes / sweeps;
     Unroll<kVectors / kTogether>([&](auto set) {
       Bytes rows[kTogether][4];
       Unroll<kTogether>([&](auto i) {

@@ -16,14 +16,20 @@ inline void FoldMax(const float* values, int64_t count, int64_t period, float* m
   }
 }
 
-inline int64_t Collect(const float* values, int64_t count, float threshold, int32_t* ids) {
+LANEWISE_HOT_LOOP int64_t Collect(const float* values, int64_t count, float threshold,
+                                  int32_t* ids) {
   const F32 least = Splat(threshold);
   int64_t found = 0;
   // One mask for 64 values, so that there are few branches to mispredict.
   for (int64_t begin = 0; begin < count; begin += 64) {
     uint64_t mask = 0;
-    for (int64_t j = 0, end = Least(64, count - begin); j < end; j += kLanes) {
+    const auto test = [&](int64_t j) {
       mask |= uint64_t{MaskAtLeast(Load(values + begin + j), least)} << j;
+    };
+    if (begin + 64 <= count) {
+      Unroll<64 / kLanes>([&](auto i) { test(i * kLanes); });
+    } else {
+      for (int64_t j = 0; begin + j < count; j += kLanes) test(j);
     }
     for (; mask != 0; mask &= mask - 1) {
       ids[found++] = static_cast<int32_t>(begin + __builtin_ctzll(mask));
