@@ -1,5 +1,6 @@
 #include "client/client.h"
 
+#include "absl/strings/match.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "kernels/base/status_macros.h"
@@ -15,6 +16,10 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& target) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetMaxSendMessageSize(kMaxMessageBytes);
+  // gRPC would send even these to $http_proxy, whose loopback is another machine's.
+  for (const char* loopback : {"127.", "localhost:", "[::1]:"}) {
+    if (absl::StartsWith(target, loopback)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  }
   return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
 }
 

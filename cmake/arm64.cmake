@@ -1,4 +1,4 @@
-# Cross-compiles for ARM64 against a Debian sysroot (cmake/sysroot.sh), and runs tests under qemu.
+# Cross-compiles for ARM64 against a Debian sysroot (cmake/install.sh), and runs tests under qemu.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)

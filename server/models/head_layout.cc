@@ -41,6 +41,10 @@ absl::StatusOr<Layout> LayoutOf(absl::Span<const StoredTensor> tensors, const st
                      ", expected one shape and dtype for all heads");
     }
   }
+  if (first.number != 0 && !count) {
+    return Invalid("the numbers start at ", Quote(first.name),
+                   ", expected 0; if no head is missing, say so by giving \"count\"");
+  }
   LANEWISE_ASSIGN_OR_RETURN(const std::string order, AxisOrder(first, layout));
   const auto size_of = [&](char axis) { return first.shape[order.find(axis)]; };
   const auto stride_of = [&](char axis) {

@@ -56,6 +56,10 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::HeadsConfig& config,
                             InContext(context, ReadHeadWeights(tensors, config.layout(), count)));
   if (!config.bias().empty()) {
     LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Find("heads.bias", config.bias()));
+    if (bias.size() > 1 && bias[0].number != tensors[0].number) {
+      return Invalid("heads.bias: starts at ", Quote(bias[0].name), ", expected number ",
+                     tensors[0].number);
+    }
     LANEWISE_RETURN_IF_ERROR(
         InContext(finder.Context("heads.bias", config.bias()), ReadHeadBias(bias, weights)));
   }

@@ -24,7 +24,8 @@ using google::protobuf::FieldDescriptor;
 constexpr size_t kMaxNameBytes = 128;
 
 // Protocol Buffers parses the JSON, but its errors name neither the path nor what would fit, and it
-// lets a lone value stand for a list. So the keys and types are checked here first.
+// lets a lone value stand for a list and null for a default. So the keys and types are checked here
+// first.
 absl::Status CheckMessage(const Json& json, const Descriptor& type, const std::string& path);
 
 absl::Status Mismatch(const std::string& path, const Json& json, const char* expected) {
@@ -75,7 +76,6 @@ absl::Status CheckMessage(const Json& json, const Descriptor& type, const std::s
     if (field == nullptr) {
       return Invalid(prefix, "unknown key ", Quote(key), ", expected one of ", FieldNames(type));
     }
-    if (value.is_null()) continue;  // The same as leaving it out.
     const auto* choice = field->real_containing_oneof();
     if (!given.insert(choice != nullptr ? static_cast<const void*>(choice) : field).second) {
       return Invalid(prefix, "expected only one of ",

@@ -1,10 +1,15 @@
 #include "server/rpc/server.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <mutex>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/security/server_credentials.h"
@@ -19,6 +24,16 @@ namespace {
 constexpr std::chrono::seconds kDrainTime(8);  // `docker stop` kills after ten.
 
 bool IsUnixSocket(const std::string& address) { return absl::StartsWith(address, "unix:"); }
+
+// gRPC unlinks whatever socket is at the path, even one that another server is listening on.
+bool IsLiveUnixSocket(const std::string& address) {
+  sockaddr_un name = {.sun_family = AF_UNIX};
+  absl::StripPrefix(address, "unix:").copy(name.sun_path, sizeof(name.sun_path) - 1);
+  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  const bool live = connect(probe, reinterpret_cast<const sockaddr*>(&name), sizeof(name)) == 0;
+  close(probe);
+  return live;
+}
 
 }  // namespace
 
@@ -55,7 +70,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 * runner.engine().pool.threads());
   builder.RegisterService(&server->lanewise_);
   builder.RegisterService(&server->open_inference_);
-  server->server_ = builder.BuildAndStart();
+  if (!IsUnixSocket(checked) || !IsLiveUnixSocket(checked))
+    server->server_ = builder.BuildAndStart();
   if (server->server_ == nullptr) {
     return absl::UnavailableError(absl::StrCat(
         "cannot listen on ", checked, ": the address is in use, or is not one of this machine's"));

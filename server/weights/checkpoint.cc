@@ -131,7 +131,7 @@ absl::StatusOr<std::vector<StoredTensor>> Checkpoint::FindNumbered(
                      "; expected consecutive numbers");
     }
     tensors.push_back(*tensor);
-    ++expected;
+    tensors.back().number = expected++;
   }
   return tensors;
 }

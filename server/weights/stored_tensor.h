@@ -17,6 +17,7 @@ struct StoredTensor {
   std::optional<DType> dtype;  // Nothing for a type that no op reads, such as an 8-bit float.
   std::string dtype_name;
   Shape shape;
+  int64_t number = 0;  // What the "*" stood for, if a pattern found it.
   // Reads a range of its little-endian, row-major bytes.
   std::function<absl::Status(int64_t offset, int64_t size, void* out)> read;
 

@@ -40,26 +40,21 @@ def onnx_peers(job: HeadsJob, threads: int) -> dict[str, Contender]:
         return rotating(inputs, lambda x: session.run(None, {"x": x})[0])
 
     def head_graphs(weights_first: bool) -> Contender:
-        """One product for each head: in a session each if they run in turn, and else all in one."""
-        sessions = []
-        for group in [[h] for h in range(heads)] if job.in_turn else [list(range(heads))]:
-            nodes, weights = [], dict(k)
-            for h in group:
-                x, w, s = f"x{h}", f"w{h}", f"s{h}"
-                if weights_first:
-                    weights[w] = job.weights[h]
-                    nodes += [
-                        make_node("Gemm", [w, x], [s + "t"], transB=1),
-                        make_node("Transpose", [s + "t"], [s]),
-                    ]
-                else:
-                    weights[w] = job.weights[h].T
-                    nodes.append(make_node("MatMul", [x, w], [s]))
-                nodes.append(pick(s, f"y{h}"))
-            feeds = [{f"x{h}": x[h] for h in group} for x in xs]
-            session = open_session(nodes, weights, feeds[0], [f"y{h}" for h in group], threads)
-            sessions.append((session, feeds))
-        return lambda n: [y for each, feeds in sessions for y in each.run(None, feeds[n % len(xs)])]
+        """One product for each head. A single session runs them in turn, at no cost per call."""
+        nodes, weights = [], dict(k)
+        for h in range(heads):
+            x, w, s = f"x{h}", f"w{h}", f"s{h}"
+            if weights_first:
+                weights[w] = job.weights[h]
+                nodes.append(make_node("Gemm", [w, x], [s + "t"], transB=1))
+                nodes.append(make_node("Transpose", [s + "t"], [s]))
+            else:
+                weights[w] = job.weights[h].T
+                nodes.append(make_node("MatMul", [x, w], [s]))
+            nodes.append(pick(s, f"y{h}"))
+        feeds = [{f"x{h}": x[h] for h in range(heads)} for x in xs]
+        session = open_session(nodes, weights, feeds[0], [f"y{h}" for h in range(heads)], threads)
+        return rotating(feeds, lambda feed: session.run(None, feed))
 
     peers = {
         "onnxruntime: prepacked MatMul for each head": head_graphs(False),

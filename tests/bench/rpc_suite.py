@@ -34,7 +34,7 @@ def serve(bench: Bench, weights: Tensor) -> Iterator[tuple[str, int]]:
             f"--isa={bench.isa}",
         ]
         command += ["--listen=127.0.0.1:0", f"--threads={bench.threads}"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        with subprocess.Popen(command, env={}, stderr=subprocess.PIPE, text=True) as server:
             try:
                 log = ""
                 for line in server.stderr or ():

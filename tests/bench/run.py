@@ -14,10 +14,18 @@ from native import BUILD, Bench
 from timing import Row, Timer
 
 SUITES = ["heads", "rpc"]
+RESULTS = BUILD / "bench.json"
 PEERS = ["onnxruntime", "torch", "numpy"]
 
 
-def run_suites(args: argparse.Namespace, threads: int) -> list[Row]:
+def record(row: Row) -> None:
+    """Puts `row` in the results at once, in place of any earlier one for its case."""
+    rows = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
+    by_case = {(each["suite"], each["case"], each["threads"]): each for each in [*rows, row]}
+    RESULTS.write_text(json.dumps(list(by_case.values()), indent=1) + "\n")
+
+
+def run_suites(args: argparse.Namespace, threads: int) -> None:
     importlib.import_module("torch").set_grad_enabled(False)
     bench = Bench(args.isa, threads)
     timer = Timer(bench)
@@ -26,7 +34,6 @@ def run_suites(args: argparse.Namespace, threads: int) -> list[Row]:
     setting["versions"] = ", ".join(f"{peer} {importlib.metadata.version(peer)}" for peer in PEERS)
     print(f"\n{threads} thread(s); " + "; ".join(setting.values()))
     print(f"{'case':66} {'ours us':>9} {'peer us':>9} {'ratio':>6} {'limit us':>9}  peer")
-    rows = []
     for suite in [args.suite] if args.suite else SUITES:
         for name, build in importlib.import_module(f"{suite}_suite").cases(bench):
             if not re.search(args.only, name):
@@ -39,8 +46,7 @@ def run_suites(args: argparse.Namespace, threads: int) -> list[Row]:
                 *(f"[{key} {value}]" for key, value in case.notes().items()),
                 flush=True,
             )
-            rows.append(row | setting)
-    return rows
+            record(row | setting)
 
 
 def main() -> None:
@@ -52,15 +58,16 @@ def main() -> None:
     args = parser.parse_args()
     for name in ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"]:
         os.environ.pop(name, None)
-    rows: list[Row] = []
+    # Our weights ask for huge pages, so the peers' get them too.
+    os.environ.update(GLIBC_TUNABLES="glibc.malloc.hugetlb=1", THP_MEM_ALLOC_ENABLE="1")
+    os.environ["no_grpc_proxy"] = "127.0.0.1"
     for threads in args.threads or [1, 2]:
         # The peers read these when they load, so each count gets a process of its own.
         for name in ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]:
             os.environ[name] = str(threads)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rows += process.submit(run_suites, args, threads).result()
-    (BUILD / "bench.json").write_text(json.dumps(rows, indent=1) + "\n")
-    print(f"\nWrote {BUILD / 'bench.json'}")
+            process.submit(run_suites, args, threads).result()
+    print(f"\nWrote {RESULTS}")
 
 
 if __name__ == "__main__":

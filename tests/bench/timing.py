@@ -1,5 +1,6 @@
 """Times contenders in turns, so that they all meet the same machine."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ from native import Bench, Handle, bind
 Contender = Callable[[int], Any]
 Row = dict[str, Any]
 
-ROUNDS = 7
+ROUNDS = 5
 TURN_SECONDS = 0.08
 # Peers' idle threads spin for this long, and would take a core from the next contender.
 SETTLE_SECONDS = 0.22
@@ -47,11 +48,13 @@ class Timer:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
         self.calls = 0
+        self.peer_ran_last = True
 
     def turn(self, contender: Contender, case: Case) -> list[float]:
         """Microseconds for each call of one turn, after a warm-up that refills the caches."""
-        if self.bench.threads > 1:
+        if self.bench.threads > 1 and self.peer_ran_last:
             time.sleep(SETTLE_SECONDS)
+        self.peer_ran_last = contender in case.peers.values()
         times: list[float] = []
         start = time.perf_counter()
         while len(times) < 6 or time.perf_counter() - start < TURN_SECONDS:
@@ -64,9 +67,9 @@ class Timer:
         return times[len(times) // 3 :]
 
     def finalists(self, case: Case) -> dict[str, Contender]:
-        trials = {
-            name: statistics.median(self.turn(peer, case)) for name, peer in case.peers.items()
-        }
+        trials = dict.fromkeys(case.peers, math.inf)
+        for name in [*case.peers] * 2:
+            trials[name] = min(trials[name], *self.turn(case.peers[name], case))
         fastest_last = sorted(trials, key=lambda name: -trials[name])
         best = {name.split(":")[0]: name for name in fastest_last}
         return {name: case.peers[name] for name in best.values()}
@@ -75,6 +78,7 @@ class Timer:
         for contender in [case.ours, *case.peers.values()]:
             for number in range(2):
                 case.check(number, contender(number))
+        self.peer_ran_last = True
         peers = self.finalists(case)
         read = bind("ReadBuffer", self.bench, Handle("Buffer", case.work.bytes_read))
         multiply = bind("Multiply", self.bench, int(case.work.in_bytes), case.work.multiply_adds)

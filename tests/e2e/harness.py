@@ -19,6 +19,7 @@ BIN = Path(os.environ.get("LANEWISE_BIN", NATIVE_BIN))
 ARCH = os.environ.get("LANEWISE_ARCH", os.uname().machine)
 EMULATOR = shlex.split(os.environ.get("LANEWISE_EMULATOR", ""))
 SERVER = [*EMULATOR, BIN / "lanewise-server"]
+os.environ["no_grpc_proxy"] = "127.0.0.1"
 
 
 def write_manifest(folder, *models):

@@ -76,3 +76,12 @@ def test_an_absent_or_silent_server_does_not_hang(cli):
         assert f"cannot reach {target}" in cli("models", target).stderr
         held.listen()
         assert "DEADLINE_EXCEEDED" in cli("models --timeout 0.3", target).stderr
+
+
+def test_loopback_calls_skip_the_http_proxy(cli, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        for name in ["no_grpc_proxy", "no_proxy"]:
+            monkeypatch.delenv(name, raising=False)
+        assert cli("models").returncode == 0

@@ -74,9 +74,10 @@ def test_every_layout_gives_the_same_bits(tmp_path, dtype):
 def folder(tmp_path):
     broken = W[0].copy()
     broken[5, 6] = np.nan
+    late = {"late.1": W[1], "late.2": W[2], "b.0": BIAS[0], "b.1": BIAS[1]}
     tensors = {"model.embed_tokens.weight": W.reshape(-1, 70), "w": W, "b": BIAS[0], "nan": broken}
     tensors |= {"none": W[:, :0], "ints": np.ones((4, 4), np.int32), "huge": np.full((2, 2), 1e300)}
-    save(tmp_path / "w.safetensors", tensors | {"h.0": W[0], "h.1": W[1, :5]})
+    save(tmp_path / "w.safetensors", tensors | {"h.0": W[0], "h.1": W[1, :5]} | late)
     (tmp_path / "cut.safetensors").write_bytes((tmp_path / "w.safetensors").read_bytes()[:-9])
     np.save(tmp_path / "w.npy", W)
     return tmp_path
@@ -99,6 +100,8 @@ def folder(tmp_path):
         (model(weight="w", layout="VD"), ["HVD, HDV or DHV"]),
         (model(weight="w", count=5), ["found 12 heads"]),
         (model(weight="h.0", count=5), ["divisor"]),
+        (model(weight="late.*"), ['start at "late.1"']),
+        (model(weight="late.*", count=2, bias="b.*"), ["expected number 1"]),
         (model(), ["heads.weight: missing"]),
         (model(file="w.npy", bias="b"), ["another npy file"]),
         (model(file="cut.safetensors", weight="w"), ["cut.safetensors", "cut off"]),
@@ -106,6 +109,7 @@ def folder(tmp_path):
         (model(wieght="w"), ['models[0].heads: unknown key "wieght", expected one of weight,']),
         (model(weight=["w"]), ["models[0].heads.weight: got an array, expected a string"]),
         (model(weight="w", count=1.5), ["count: got 1.5"]),
+        (model(weight="w", count=None), ["count: got null"]),
         (model("", weight="w"), ["models[0]: name"]),
         (model("lanewise.m", weight="w"), ["reserved"]),
         ({"name": "m", "file": "w.npy"}, ["no op", "heads"]),

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
@@ -60,12 +61,33 @@ def test_flags(manifest, server):
     assert "only the cpu back end" in startup_error(manifest, "--backend", "opencl")
 
 
+def cpu_seconds(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
+def test_sigterm_lets_a_running_call_finish(tmp_path):
+    np.save(tmp_path / "w.npy", gaussian(10, 2048, 1024))
+    manifest = write_manifest(
+        tmp_path, {"name": "slow", "file": "w.npy", "heads": {"screen": False}}
+    )
+    with (
+        serve(manifest, "--isa", "scalar", command=NATIVE_SERVER) as server,
+        ThreadPoolExecutor() as caller,
+    ):
+        before = cpu_seconds(server)
+        call = caller.submit(
+            server.infer, "slow", x=gaussian(11, 1, 1024), heads=np.int32([0] * 200)
+        )
+        while cpu_seconds(server) < before + 0.05 and not call.done():
+            time.sleep(0.005)
+        server.process.terminate()
+        assert call.result().as_numpy("index").shape == (1, 200)
+        assert server.process.wait(60) == 0
+
+
 # An emulator's own time and memory would count, so these two measure the native server.
 def test_an_idle_server_sleeps(manifest):
-    def cpu_seconds(server):
-        fields = Path(f"/proc/{server.process.pid}/stat").read_text().split()
-        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
     with serve(manifest, "--threads", "4", command=NATIVE_SERVER) as server:
         server.infer("codes", x=gaussian(8, 1000, 72))
         before = cpu_seconds(server)

@@ -81,6 +81,32 @@ TEST(ThreadPoolTest, ReportsTheLowestFailure) {
                  "at 5");
 }
 
+void FlushSubnormals() {
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#else
+  asm volatile("msr fpcr, %0" : : "r"(uint64_t{1} << 24));
+#endif
+}
+
+TEST(ThreadPoolTest, KeepsSubnormalsThatTheCallerFlushes) {
+  const std::jthread caller([] {
+    const auto survives = [] {
+      volatile float tiny = 0x1p-126F;
+      tiny = tiny / 4;
+      return tiny * 4 == 0x1p-126F;
+    };
+    FlushSubnormals();
+    ThreadPool pool(2);
+    std::latch both(2);
+    pool.ParallelFor(2, [&](int64_t) {
+      both.arrive_and_wait();
+      EXPECT_TRUE(survives());
+    });
+    EXPECT_FALSE(survives());
+  });
+}
+
 TEST(ThreadPoolTest, SleepsWhenIdle) {
   ThreadPool pool(4);
   pool.ParallelFor(100, [](int64_t) {});

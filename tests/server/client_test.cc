@@ -134,6 +134,13 @@ TEST_F(ClientTest, ABusyAddressIsAnErrorAndAStoppedServerIsUnavailable) {
   EXPECT_TRUE(Fails(client_.ListModels(), kUnavailable, "cannot reach " + address));
 }
 
+TEST_F(ClientTest, AUnixSocketIsServedAndNotTakenOver) {
+  const std::string address = "unix:" + (folder_.path() / "socket").string();
+  const auto first = Server::Start(address, runner_);
+  EXPECT_TRUE(Fails(Server::Start(address, runner_), absl::StatusCode::kUnavailable, "in use"));
+  EXPECT_TRUE(Client(address).HeadArgmax("codes", {x_}).ok());
+}
+
 TEST(ListenAddressTest, StaysOnLoopbackUnlessToldOtherwise) {
   EXPECT_EQ(CheckListenAddress("8000").value(), "127.0.0.1:8000");
   EXPECT_EQ(CheckListenAddress(":8000").value(), "127.0.0.1:8000");

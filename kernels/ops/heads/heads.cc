@@ -18,9 +18,9 @@ LANEWISE_DEFINE_DISPATCH(HeadKernels)
 namespace {
 
 // The screen rescores a few rows for each pick, one query at a time, while the scan shares each
-// row between a job's queries.
+// row between a job's queries. The factors come from the measured crossovers.
 bool ScreenPays(const HeadShape& shape, int64_t top_k, int64_t job_queries) {
-  return top_k * (job_queries > 4 ? 32 : 8) <= shape.vocab;
+  return top_k * (6 + 5 * job_queries / 2) <= shape.vocab;
 }
 
 }  // namespace

@@ -99,9 +99,12 @@ class JobRun {
                             .dots = dots + begin,
                             .dots_stride = screen.rows});
     });
+    // The scan shares each row between the queries, so the more there are, the sooner it wins.
+    const int64_t most_rescored = screen.rows / (3 + job_.queries / 2);
     return PickEach(job_.queries, [&](int q, Picker& picker) {
       if (const auto& query = prepared[q]) {
-        screened_[q] = picker.FromScreen(screen, *query, x(q), dots + first_row[q] * screen.rows);
+        screened_[q] = picker.FromScreen(screen, *query, x(q), dots + first_row[q] * screen.rows,
+                                         most_rescored);
       }
       if (screened_[q].settled) Write(q, picker);
       return absl::OkStatus();

@@ -31,7 +31,7 @@ Picker::Picker(const HeadSearch& search, Carver& memory)
       picks_(memory.Take<Pick>(rows_)) {}
 
 Picker::Screened Picker::FromScreen(const ScreenView& screen, const ScreenQuery& query,
-                                    const float* x, const int32_t* dots) {
+                                    const float* x, const int32_t* dots, int64_t most_rescored) {
   const HeadKernels& kernels = search_.kernels;
   const int64_t k = search_.top_k;
   kernels.coarse_bounds(screen, query.digits, dots, estimates_, bounds_);
@@ -54,7 +54,7 @@ Picker::Screened Picker::FromScreen(const ScreenView& screen, const ScreenQuery&
     ids_[finalists] = ids_[i];
     finalists += values_[i] >= threshold ? 1 : 0;
   }
-  if (finalists > screen.rows / 3) {
+  if (finalists > most_rescored) {
     return {.settled = false, .survivors = k + survivors, .rescored = k};
   }
   Rescore(x, finalists, picks_ + k);

@@ -35,9 +35,10 @@ class Picker {
 
   Picker(const HeadSearch& search, Carver& memory);
 
-  // `x` is the padded query and `dots` its coarse dot products.
+  // `x` is the padded query and `dots` its coarse dot products. Gives up if more than
+  // `most_rescored` rows need their exact scores.
   Screened FromScreen(const ScreenView& screen, const ScreenQuery& query, const float* x,
-                      const int32_t* dots);
+                      const int32_t* dots, int64_t most_rescored);
 
   // `scores` has room for the padded rows, and is overwritten. False if a score overflowed.
   bool FromScan(float* scores);

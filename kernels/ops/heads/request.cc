@@ -85,6 +85,9 @@ absl::StatusOr<HeadsRequest> CheckHeadsInput(const HeadsInput& input, const Head
     }
     request.output_shape.push_back(request.top_k);
   }
+  // An empty x can claim any batch size.
+  LANEWISE_RETURN_IF_ERROR(
+      InContext("index", ByteSize(DType::kI32, request.output_shape).status()));
   return request;
 }
 

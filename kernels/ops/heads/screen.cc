@@ -13,7 +13,8 @@
 namespace lanewise {
 namespace {
 
-// Below these, preparing a query and weighing each row's bound cost as much as the full scan.
+// With fewer rows, preparing the query costs as much as the full scan. With fewer columns, the
+// screen would be about as large as the weights.
 constexpr int64_t kLeastVocab = 64;
 constexpr int64_t kLeastWidth = 64;
 
@@ -147,7 +148,13 @@ void BuildHead(const HeadWeights& weights, int64_t head, const Arrays& out, Thre
 
 bool Screen::Suits(const HeadWeights& weights) {
   const HeadShape& shape = weights.shape();
-  return shape.vocab >= kLeastVocab && shape.width >= kLeastWidth &&
+  Carver size(nullptr);
+  const Arrays measured(shape, size, size);
+  // Padding makes the screen of narrow rows costly, which matters only if there are very many.
+  const int64_t tenths = weights.dtype() == DType::kF32 ? 4 : 7;
+  const int64_t budget = weights.bytes() / 10 * tenths + (int64_t{8} << 20);
+  return shape.heads * size.used() <= budget && shape.vocab >= kLeastVocab &&
+         shape.width >= kLeastWidth &&
          std::all_of(weights.bias(0), weights.bias(shape.heads),
                      [](float bias) { return std::abs(bias) <= kLargestOffset; });
 }

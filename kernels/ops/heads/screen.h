@@ -25,7 +25,7 @@ namespace lanewise {
 // Immutable, so thread-safe.
 class Screen {
  public:
-  // Whether a screen can be trusted for `weights`, and they are large enough for it to pay.
+  // Whether a screen can be trusted for `weights`, and is worth its time and memory.
   static bool Suits(const HeadWeights& weights);
 
   // `weights` must be sealed.

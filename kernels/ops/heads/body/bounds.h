@@ -43,17 +43,17 @@ LANEWISE_INLINE void FineDots(const uint8_t* const (&rows)[kFineRows],
   I32 sums[kFineRows][2] = {};
   for (int64_t k = 0; k < width / 2; k += kHalf) {
     Unroll<kFineRows>([&](auto r) { PrefetchToL1(next[r], k); });
-    Unroll<kParts>([&](auto part) {
-      const int8_t* values = digits + 2 * k + part * kVectorBytes;
-      const Bytes low = LoadBytes(values);
-      const Bytes high = LoadBytes(values + kHalf);
+#pragma GCC unroll 1  // Unrolled, plain NEON runs out of registers.
+    for (int64_t j = 0; j < kHalf; j += kVectorBytes) {
+      const Bytes low = LoadBytes(digits + 2 * k + j);
+      const Bytes high = LoadBytes(digits + 2 * k + j + kHalf);
       Unroll<kFineRows>([&](auto r) {
         Bytes codes[2];
-        Unpack4(LoadBytes(rows[r] + k + part * kVectorBytes), codes);
+        Unpack4(LoadBytes(rows[r] + k + j), codes);
         sums[r][0] = DotLanes(sums[r][0], codes[0], low);
         sums[r][1] = DotLanes(sums[r][1], codes[1], high);
       });
-    });
+    }
   }
   Unroll<kFineRows>([&](auto r) { dots[r] = ReduceAdd(Add(sums[r][0], sums[r][1])); });
 }

@@ -46,20 +46,20 @@ LANEWISE_HOT_LOOP void CoarseTile(const CoarseArgs& args, int64_t vector, const 
   constexpr bool kNear = kUnits <= 4 && kSweepsPerPass == 1;
   const int64_t sweeps = pass.count * kSweepsPerPass;
   const int64_t sweep = vector % kSweepsPerPass * pass.count + pass.index;
-  const int64_t lines = (3 * kTiles + sweeps - 1) / sweeps;
+  const int64_t third = kTiles * kCoarseLineBytes / sweeps;
   int64_t ahead = kTiles * (tile_bytes + sweep * tile_bytes / sweeps);
 
   typename Dot::Sums sums[kVectors][kUnits];
   Unroll<kVectors>([&](auto v) { Unroll<kUnits>([&](auto u) { sums[v][u] = Dot::Zero(); }); });
   for (int64_t offset = 0; offset < tile_bytes; offset += kCoarseGroupBytes) {
-    Unroll<3 * kTiles>([&](auto i) {
-      if constexpr (kNear) {
+    if constexpr (kNear) {
+      Unroll<3 * kTiles>([&](auto i) {
         PrefetchToL1(codes + offset + i / 3 * tile_bytes, (12 + i % 3) * kCoarseLineBytes);
-      } else if (i < lines) {
-        PrefetchToL2(codes, ahead + i * kCoarseLineBytes);
-      }
-    });
-    ahead += kTiles * kCoarseGroupBytes / sweeps;
+      });
+    } else {
+      Unroll<3>([&](auto i) { PrefetchToL2(codes, ahead + i * third); });
+      ahead += 3 * third;
+    }
     Unroll<kVectors / kTogether>([&](auto set) {
       Bytes rows[kTogether][4];
       Unroll<kTogether>([&](auto i) {
