@@ -66,7 +66,7 @@ Client::Client(const std::string& target, const ClientOptions& options)
     : connection_(std::make_shared<Connection>(target, options)) {}
 
 absl::StatusOr<HeadArgmaxResult> Client::HeadArgmax(absl::string_view model,
-                                                    const HeadArgmaxInput& input) const {
+                                                    const HeadArgmaxCall& input) const {
   v1::HeadArgmaxRequest request;
   request.set_model(std::string(model));
   CopyToWire(input.x, *request.mutable_x());
@@ -80,7 +80,35 @@ absl::StatusOr<HeadArgmaxResult> Client::HeadArgmax(absl::string_view model,
   return result;
 }
 
-absl::StatusOr<RunResult> Client::Run(absl::string_view model, const RunInput& input) const {
+absl::StatusOr<DenseResult> Client::Dense(absl::string_view model, const DenseCall& input) const {
+  v1::DenseRequest request;
+  request.set_model(std::string(model));
+  CopyToWire(input.x, *request.mutable_x());
+  if (input.residual) CopyToWire(*input.residual, *request.mutable_residual());
+  if (input.output_dtype) request.set_output_dtype(ToWire(*input.output_dtype));
+  LANEWISE_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::Dense, request));
+  DenseResult result = {.timing = TimingOf(response)};
+  LANEWISE_ASSIGN_OR_RETURN(result.y, TakeOutput(*response.mutable_y()));
+  return result;
+}
+
+absl::StatusOr<DepthwiseConvResult> Client::DepthwiseConv(absl::string_view model,
+                                                          const DepthwiseConvCall& input) const {
+  v1::DepthwiseConvRequest request;
+  request.set_model(std::string(model));
+  CopyToWire(input.x, *request.mutable_x());
+  request.set_stream(input.stream);
+  request.set_state(std::string(input.state));
+  request.set_final(input.final);
+  if (input.output_dtype) request.set_output_dtype(ToWire(*input.output_dtype));
+  LANEWISE_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::DepthwiseConv, request));
+  DepthwiseConvResult result = {.state = std::move(*response.mutable_state()),
+                                .timing = TimingOf(response)};
+  LANEWISE_ASSIGN_OR_RETURN(result.y, TakeOutput(*response.mutable_y()));
+  return result;
+}
+
+absl::StatusOr<RunResult> Client::Run(absl::string_view model, const RunCall& input) const {
   v1::RunRequest request;
   request.set_model(std::string(model));
   for (const auto& [name, tensor] : input.inputs) {

@@ -32,7 +32,7 @@ struct Timing {
   int64_t compute_us = 0;
 };
 
-struct HeadArgmaxInput {
+struct HeadArgmaxCall {
   // f32, f16 or bf16: [B, D], shared by the heads, or [B, H, D], where H counts the chosen heads.
   TensorView x;
   std::vector<int32_t> heads = {};   // In the order of the output. Empty means all.
@@ -47,7 +47,34 @@ struct HeadArgmaxResult {
   Timing timing;
 };
 
-struct RunInput {
+// Tensors are f32, f16 or bf16.
+struct DenseCall {
+  TensorView x;                                       // [..., K]
+  std::optional<TensorView> residual = std::nullopt;  // [..., N]
+  std::optional<DType> output_dtype = std::nullopt;   // By default, that of x.
+};
+
+struct DenseResult {
+  Tensor y;  // [..., N]
+  Timing timing;
+};
+
+// With none of stream, state and final, x is a whole signal.
+struct DepthwiseConvCall {
+  TensorView x;                  // f32, f16 or bf16, in the model's layout.
+  bool stream = false;           // x is a chunk of a 1-D signal. Implied by a state.
+  absl::string_view state = {};  // From the result for the chunk before. Empty for the first.
+  bool final = false;            // x is the last chunk: apply the end padding, and flush.
+  std::optional<DType> output_dtype = std::nullopt;  // By default, that of x.
+};
+
+struct DepthwiseConvResult {
+  Tensor y;           // A chunk may give no steps yet.
+  std::string state;  // Empty unless another chunk is to follow.
+  Timing timing;
+};
+
+struct RunCall {
   std::map<std::string, TensorView> inputs;
   std::map<std::string, Parameter> parameters = {};
 };
@@ -65,10 +92,15 @@ class Client {
   explicit Client(const std::string& target, const ClientOptions& options = {});
 
   absl::StatusOr<HeadArgmaxResult> HeadArgmax(absl::string_view model,
-                                              const HeadArgmaxInput& input) const;
+                                              const HeadArgmaxCall& input) const;
+
+  absl::StatusOr<DenseResult> Dense(absl::string_view model, const DenseCall& input) const;
+
+  absl::StatusOr<DepthwiseConvResult> DepthwiseConv(absl::string_view model,
+                                                    const DepthwiseConvCall& input) const;
 
   // Any model, by the names that ListModels gives.
-  absl::StatusOr<RunResult> Run(absl::string_view model, const RunInput& input) const;
+  absl::StatusOr<RunResult> Run(absl::string_view model, const RunCall& input) const;
 
   absl::StatusOr<v1::ListModelsResponse> ListModels() const;
 

@@ -6,7 +6,9 @@ add_library(lanewise_base STATIC
   base/dtype.cc
   base/floats.cc
   base/limits.cc
-  base/tensor.cc)
+  base/tensor.cc
+  base/unfilled_string.cc)
+set_source_files_properties(base/unfilled_string.cc PROPERTIES COMPILE_OPTIONS -std=c++2b)
 target_include_directories(lanewise_base PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(lanewise_base PUBLIC
   absl::inlined_vector absl::span absl::status absl::statusor absl::strings)
@@ -14,6 +16,15 @@ target_link_libraries(lanewise_base PUBLIC
 # The rest of what runs on the architecture's oldest CPU, except its detection, which tests replace.
 add_library(lanewise_kernels_common OBJECT
   isa/isa.cc
+  ops/dense/dense.cc
+  ops/dense/float_product.cc
+  ops/dense/int8_product.cc
+  ops/dense/packing.cc
+  ops/depthwise/depthwise.cc
+  ops/depthwise/filter.cc
+  ops/depthwise/geometry.cc
+  ops/depthwise/state.cc
+  ops/depthwise/tiles.cc
   ops/heads/head_weights.cc
   ops/heads/heads.cc
   ops/heads/job.cc
@@ -22,11 +33,15 @@ add_library(lanewise_kernels_common OBJECT
   ops/heads/screen.cc
   ops/heads/screen_query.cc
   ops/heads/top_k.cc
+  ops/values/values.cc
   runtime/cpu_budget.cc
   runtime/scratch.cc
   runtime/thread_pool.cc)
 target_link_libraries(lanewise_kernels_common PUBLIC
   lanewise_base absl::function_ref Threads::Threads)
+# Compiled into the one file that uses it.
+find_path(LANEWISE_XXHASH_DIR xxhash.h REQUIRED)
+target_include_directories(lanewise_kernels_common SYSTEM PRIVATE ${LANEWISE_XXHASH_DIR})
 
 file(GLOB bodies CONFIGURE_DEPENDS ops/*/body/*.cc)
 set(LANEWISE_KERNEL_BODIES ${bodies} CACHE INTERNAL "")

@@ -11,13 +11,16 @@ static_assert(v1::DataType_MAX == kDTypeCount);
 
 v1::DataType ToWire(DType dtype) { return static_cast<v1::DataType>(static_cast<int>(dtype) + 1); }
 
-absl::StatusOr<TensorView> ViewOf(const v1::Tensor& message) {
-  const int dtype = message.dtype();
+absl::StatusOr<DType> FromWire(v1::DataType dtype) {
   if (dtype == v1::DATA_TYPE_UNSPECIFIED) return Invalid("dtype is not set");
-  if (!v1::DataType_IsValid(dtype)) return Invalid("got unknown dtype ", dtype);
+  if (!v1::DataType_IsValid(dtype)) return Invalid("got unknown dtype ", static_cast<int>(dtype));
+  return static_cast<DType>(dtype - 1);
+}
+
+absl::StatusOr<TensorView> ViewOf(const v1::Tensor& message) {
+  LANEWISE_ASSIGN_OR_RETURN(const DType dtype, FromWire(message.dtype()));
   LANEWISE_RETURN_IF_ERROR(CheckRank(message.shape_size()));
-  TensorView view = {static_cast<DType>(dtype - 1),
-                     Shape(message.shape().begin(), message.shape().end()), message.data()};
+  TensorView view = {dtype, Shape(message.shape().begin(), message.shape().end()), message.data()};
   LANEWISE_RETURN_IF_ERROR(view.Validate());
   return view;
 }

@@ -17,6 +17,7 @@ inline constexpr int kMaxMessageBytes = 256 << 20;
 inline constexpr char kDefaultAddress[] = "127.0.0.1:50051";
 
 v1::DataType ToWire(DType dtype);
+absl::StatusOr<DType> FromWire(v1::DataType dtype);
 
 // The view borrows the message's bytes, and has passed Validate.
 absl::StatusOr<TensorView> ViewOf(const v1::Tensor& message);

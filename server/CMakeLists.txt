@@ -4,6 +4,8 @@ find_package(spdlog CONFIG REQUIRED)
 add_library(lanewise_server STATIC
   models/call.cc
   models/catalog.cc
+  models/dense_model.cc
+  models/depthwise_model.cc
   models/head_layout.cc
   models/heads_model.cc
   models/manifest.cc

@@ -17,12 +17,16 @@ endif()
 add_compile_options(-O1)
 
 add_library(kernel_tests OBJECT
+  kernels/dense_test.cc
+  kernels/depthwise/convolution_test.cc
+  kernels/depthwise/input_test.cc
   kernels/heads/bounds_test.cc
   kernels/heads/input_test.cc
   kernels/heads/kernels_test.cc
   kernels/heads/picks_test.cc
   kernels/heads/problems.cc
-  kernels/isa_test.cc)
+  kernels/isa_test.cc
+  kernels/values_test.cc)
 target_link_libraries(kernel_tests PUBLIC lanewise_base GTest::gmock)
 
 lanewise_test(kernels_test LINK kernel_tests lanewise_kernels)
@@ -32,6 +36,8 @@ lanewise_test(runtime_test
 lanewise_test(weights_test server/weights_test.cc LINK lanewise_weights)
 
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  # It replaces malloc, as the sanitizers do.
+  lanewise_test(allocation_test kernels/allocation_test.cc LINK lanewise_kernels)
   include(EveryIsa.cmake)
 endif()
 

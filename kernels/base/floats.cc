@@ -76,6 +76,26 @@ absl::Status CheckFinite(const TensorView& tensor) {
                  PositionString(tensor.shape, *at), ", expected finite values");
 }
 
+absl::Status CheckFloats(const TensorView& tensor) {
+  LANEWISE_RETURN_IF_ERROR(tensor.Validate());
+  if (!WidensToF32(tensor.dtype))
+    return Invalid("got ", DTypeName(tensor.dtype), ", expected f32, f16 or bf16");
+  if (!tensor.bytes.empty() &&
+      reinterpret_cast<uintptr_t>(tensor.bytes.data()) % DTypeSize(tensor.dtype) != 0) {
+    return Invalid("the bytes are not aligned to their ", DTypeName(tensor.dtype), " elements");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<float>> WeightValues(const TensorView& tensor) {
+  LANEWISE_RETURN_IF_ERROR(CheckFloats(tensor));
+  LANEWISE_RETURN_IF_ERROR(CheckFinite(tensor));
+  std::vector<float> values(tensor.elements());
+  WidenToF32(tensor.dtype, tensor.bytes.data(), tensor.elements(), values.data());
+  ZeroSubnormals(DType::kF32, values.data(), tensor.elements());
+  return values;
+}
+
 void ZeroSubnormals(DType dtype, void* values, int64_t count) {
   if (dtype == DType::kF32) ZeroWhereExponentIsZero(values, count, kF32Exponent);
   if (dtype == DType::kBF16) ZeroWhereExponentIsZero(values, count, kBF16Exponent);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -11,7 +12,7 @@
 
 namespace lanewise {
 
-// The first four take f32, f16 or bf16.
+// A `dtype` here is f32, f16 or bf16.
 
 void WidenToF32(DType dtype, const void* values, int64_t count, float* out);
 
@@ -20,6 +21,12 @@ std::optional<int64_t> FindNonFinite(DType dtype, const void* values, int64_t co
 
 // Refuses a tensor that holds a NaN or an infinity, naming its position.
 absl::Status CheckFinite(const TensorView& tensor);
+
+// Refuses a tensor that is malformed, is not f32, f16 or bf16, or is not aligned to its elements.
+absl::Status CheckFloats(const TensorView& tensor);
+
+// A finite f32, f16 or bf16 tensor's values as f32, with subnormals zeroed: how weights are read.
+absl::StatusOr<std::vector<float>> WeightValues(const TensorView& tensor);
 
 // Zeroes the values that would be subnormal as f32, which many CPUs multiply very slowly.
 void ZeroSubnormals(DType dtype, void* values, int64_t count);

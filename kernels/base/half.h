@@ -33,4 +33,24 @@ struct BF16 {
   return __builtin_bit_cast(float, sign | bits);
 }
 
+// These round to nearest, ties to even. Too large gives infinity, and NaN stays NaN.
+
+[[gnu::always_inline]] inline void Narrow(float value, float& to) { to = value; }
+
+[[gnu::always_inline]] inline void Narrow(float value, BF16& to) {
+  const auto bits = __builtin_bit_cast(uint32_t, value);
+  const bool nan = (bits & 0x7FFFFFFF) > 0x7F800000;
+  to.bits = (nan ? bits | 0x00400000 : bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+}
+
+[[gnu::always_inline]] inline void Narrow(float value, F16& to) {
+  const auto bits = __builtin_bit_cast(uint32_t, value);
+  const uint32_t size = bits & 0x7FFFFFFF;
+  uint32_t half = (size - ((127 - 15) << 23) + 0xFFF + ((size >> 13) & 1)) >> 13;
+  if (size >= 0x47800000) half = size > 0x7F800000 ? 0x7E00 : 0x7C00;
+  // Adding 0.5 rounds to a multiple of 2^-24, the spacing of f16 subnormals.
+  if (size < 0x38800000) half = __builtin_bit_cast(uint32_t, __builtin_fabsf(value) + 0.5F) & 0x7FF;
+  to.bits = ((bits >> 16) & 0x8000) | half;
+}
+
 }  // namespace lanewise

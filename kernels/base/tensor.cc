@@ -4,7 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
+#include "kernels/base/unfilled_string.h"
 
 namespace lanewise {
 
@@ -20,6 +22,13 @@ std::string PositionString(absl::Span<const int64_t> shape, int64_t element) {
     element /= shape[axis];
   }
   return ShapeString(position);
+}
+
+absl::StatusOr<DType> DTypeNamed(absl::string_view name) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (name == DTypeName(static_cast<DType>(i))) return static_cast<DType>(i);
+  }
+  return Invalid("got ", Quote(name), ", expected a dtype such as f32, f16 or bf16");
 }
 
 absl::Status CheckRank(int64_t rank) {
@@ -47,6 +56,11 @@ absl::Status TensorView::Validate() const {
                    " ", ShapeString(shape));
   }
   return absl::OkStatus();
+}
+
+Tensor Tensor::Unfilled(DType dtype, Shape shape) {
+  const int64_t size = ByteSize(dtype, shape).value();
+  return {dtype, std::move(shape), UnfilledString(size)};
 }
 
 Tensor Tensor::Zeros(DType dtype, Shape shape) {

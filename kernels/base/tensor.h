@@ -18,15 +18,18 @@ namespace lanewise {
 
 static_assert(std::endian::native == std::endian::little, "tensor bytes are used in place");
 
-using Shape = absl::InlinedVector<int64_t, 4>;
-
 inline constexpr int kMaxRank = 8;
+
+using Shape = absl::InlinedVector<int64_t, kMaxRank>;
 
 // "[2, 3]". Axes beyond kMaxRank are elided.
 std::string ShapeString(absl::Span<const int64_t> shape);
 
 // "[1, 2]" for element 5 of shape [2, 3].
 std::string PositionString(absl::Span<const int64_t> shape, int64_t element);
+
+// The dtype that DTypeName calls `name`.
+absl::StatusOr<DType> DTypeNamed(absl::string_view name);
 
 absl::Status CheckRank(int64_t rank);
 
@@ -40,11 +43,12 @@ template <> constexpr DType DTypeOf<float>() { return DType::kF32; }
 template <> constexpr DType DTypeOf<F16>() { return DType::kF16; }
 template <> constexpr DType DTypeOf<BF16>() { return DType::kBF16; }
 template <> constexpr DType DTypeOf<double>() { return DType::kF64; }
+template <> constexpr DType DTypeOf<uint8_t>() { return DType::kU8; }
 template <> constexpr DType DTypeOf<int32_t>() { return DType::kI32; }
 template <> constexpr DType DTypeOf<int64_t>() { return DType::kI64; }
 // clang-format on
 
-// Borrows its bytes, which need no alignment.
+// Borrows its bytes.
 struct TensorView {
   DType dtype = DType::kF32;
   Shape shape;
@@ -71,6 +75,8 @@ struct Tensor {
 
   // `shape` must have passed ByteSize.
   static Tensor Zeros(DType dtype, Shape shape);
+  // The same with arbitrary bytes, all of which the caller must write.
+  static Tensor Unfilled(DType dtype, Shape shape);
 
   TensorView view() const { return {dtype, shape, bytes}; }
 

@@ -32,6 +32,17 @@ LANEWISE_INLINE F32 Load(const BF16* from) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(LoadHalf(from)), 16));
 }
 LANEWISE_INLINE void Store(F32 v, float* to) { _mm256_storeu_ps(to, v); }
+template <int kHalf>
+LANEWISE_INLINE F32 LoadFromPairs(const BF16* from) {
+  const I32 pairs = LoadBytes(from);
+  return _mm256_castsi256_ps(kHalf == 0 ? _mm256_slli_epi32(pairs, 16)
+                                        : _mm256_and_si256(pairs, _mm256_set1_epi32(~0xFFFF)));
+}
+LANEWISE_INLINE F32 Sub(F32 a, F32 b) { return _mm256_sub_ps(a, b); }
+LANEWISE_INLINE F32 Div(F32 a, F32 b) { return _mm256_div_ps(a, b); }
+LANEWISE_INLINE F32 IfLess(F32 a, F32 b, F32 then, F32 otherwise) {
+  return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
 LANEWISE_INLINE F32 Add(F32 a, F32 b) { return _mm256_add_ps(a, b); }
 LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return _mm256_mul_ps(a, b); }
 LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
@@ -53,7 +64,33 @@ LANEWISE_INLINE void Store(I32 v, int8_t* to) {
 }
 LANEWISE_INLINE I32 Add(I32 a, I32 b) { return _mm256_add_epi32(a, b); }
 LANEWISE_INLINE F32 ToF32(I32 v) { return _mm256_cvtepi32_ps(v); }
+LANEWISE_INLINE F32 Pow2(I32 n) {
+  return _mm256_castsi256_ps(_mm256_slli_epi32(Add(n, Splat(127)), 23));
+}
 LANEWISE_INLINE I32 RoundToI32(F32 v) { return _mm256_cvtps_epi32(v); }
+
+LANEWISE_INLINE void Store(F32 v, F16* to) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+LANEWISE_INLINE void Store(F32 v, BF16* to) {
+  const I32 bits = _mm256_castps_si256(v);
+  const I32 rounded = Add(Add(bits, Splat(0x7FFF)), _mm256_srli_epi32(bits, 16) & Splat(1));
+  const I32 nan = _mm256_castps_si256(_mm256_cmp_ps(v, v, _CMP_UNORD_Q));
+  const I32 words = _mm256_srli_epi32(rounded | nan, 16);
+  _mm_storeu_si128(
+      reinterpret_cast<__m128i*>(to),
+      _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+}
+LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
+  const auto floats = []<int kOrder>(F32 a, F32 b) { return _mm256_shuffle_ps(a, b, kOrder); };
+  TransposeQuads(rows, floats);
+  TransposeQuads(rows + 4, floats);
+  for (int i = 0; i < 4; ++i) {
+    const F32 low = _mm256_permute2f128_ps(rows[i], rows[i + 4], 0x20);
+    rows[i + 4] = _mm256_permute2f128_ps(rows[i], rows[i + 4], 0x31);
+    rows[i] = low;
+  }
+}
 
 LANEWISE_INLINE void Unpack4(Bytes packed, Bytes (&codes)[2]) {
   const Bytes low = _mm256_set1_epi8(15);
@@ -81,6 +118,16 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
     const __m256i odd =
         _mm256_maddubs_epi16(codes[quad + 1], Splat(LoadQuad(values + 4 * quad + 4)));
     sums = AddWordPairs(sums, _mm256_add_epi16(even, odd));
+  }
+  return sums;
+}
+
+// Moving each value's sign to its weight keeps two products within 16 bits.
+inline constexpr int kWeightOffset = 0;
+LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
+  for (int64_t quad = 0; quad < 4; ++quad) {
+    const Bytes x = Splat(LoadQuad(values + 4 * quad));
+    sums = DotLanes(sums, _mm256_abs_epi8(x), _mm256_sign_epi8(weights[quad], x));
   }
   return sums;
 }

@@ -33,6 +33,17 @@ LANEWISE_INLINE F32 Load(const BF16* from) {
   return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(LoadHalf(from)), 16));
 }
 LANEWISE_INLINE void Store(F32 v, float* to) { _mm512_storeu_ps(to, v); }
+template <int kHalf>
+LANEWISE_INLINE F32 LoadFromPairs(const BF16* from) {
+  const I32 pairs = LoadBytes(from);
+  return _mm512_castsi512_ps(kHalf == 0 ? _mm512_slli_epi32(pairs, 16)
+                                        : _mm512_and_si512(pairs, _mm512_set1_epi32(~0xFFFF)));
+}
+LANEWISE_INLINE F32 Sub(F32 a, F32 b) { return _mm512_sub_ps(a, b); }
+LANEWISE_INLINE F32 Div(F32 a, F32 b) { return _mm512_div_ps(a, b); }
+LANEWISE_INLINE F32 IfLess(F32 a, F32 b, F32 then, F32 otherwise) {
+  return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+}
 LANEWISE_INLINE F32 Add(F32 a, F32 b) { return _mm512_add_ps(a, b); }
 LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return _mm512_mul_ps(a, b); }
 LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
@@ -58,7 +69,34 @@ LANEWISE_INLINE int32_t ReduceAdd(I32 v) {
   return ReduceAdd(_mm256_add_epi32(_mm512_castsi512_si256(v), _mm512_extracti64x4_epi64(v, 1)));
 }
 LANEWISE_INLINE F32 ToF32(I32 v) { return _mm512_cvtepi32_ps(v); }
+LANEWISE_INLINE F32 Pow2(I32 n) {
+  return _mm512_castsi512_ps(_mm512_slli_epi32(Add(n, Splat(127)), 23));
+}
 LANEWISE_INLINE I32 RoundToI32(F32 v) { return _mm512_cvtps_epi32(v); }
+
+LANEWISE_INLINE void Store(F32 v, F16* to) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+LANEWISE_INLINE void Store(F32 v, BF16* to) {
+  const I32 bits = _mm512_castps_si512(v);
+  const I32 rounded =
+      Add(Add(bits, Splat(0x7FFF)), _mm512_and_si512(_mm512_srli_epi32(bits, 16), Splat(1)));
+  const I32 kept =
+      _mm512_mask_blend_epi32(_mm512_cmp_ps_mask(v, v, _CMP_EQ_OQ), Splat(-1), rounded);
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm512_cvtsepi32_epi16(_mm512_srai_epi32(kept, 16)));
+}
+LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
+  const auto floats = []<int kOrder>(F32 a, F32 b) { return _mm512_shuffle_ps(a, b, kOrder); };
+  const auto blocks = []<int kOrder>(F32 a, F32 b) { return _mm512_shuffle_f32x4(a, b, kOrder); };
+  for (int i = 0; i < kLanes; i += 4) TransposeQuads(rows + i, floats);
+  for (int i = 0; i < 4; ++i) {
+    F32 four[4] = {rows[i], rows[i + 4], rows[i + 8], rows[i + 12]};
+    TransposeQuads(four, blocks);
+    for (int j = 0; j < 4; ++j) rows[i + 4 * j] = four[j];
+  }
+}
 
 LANEWISE_INLINE Bytes KeepBits(Bytes v, char mask) {
   return _mm512_and_si512(v, _mm512_set1_epi8(mask));
@@ -99,6 +137,10 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
   }
   return sums;
 }
+inline constexpr int kWeightOffset = 128;
+LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
+  return DotQuads(sums, weights, values);
+}
 
 #else
 
@@ -114,6 +156,17 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
     const __m512i odd =
         _mm512_maddubs_epi16(codes[quad + 1], Splat(LoadQuad(values + 4 * quad + 4)));
     sums = AddWordPairs(sums, _mm512_add_epi16(even, odd));
+  }
+  return sums;
+}
+// Moving each value's sign to its weight keeps two products within 16 bits.
+inline constexpr int kWeightOffset = 0;
+LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
+  for (int64_t quad = 0; quad < 4; ++quad) {
+    const Bytes x = Splat(LoadQuad(values + 4 * quad));
+    const Bytes flipped =
+        _mm512_mask_sub_epi8(weights[quad], _mm512_movepi8_mask(x), ZeroI32(), weights[quad]);
+    sums = DotLanes(sums, _mm512_abs_epi8(x), flipped);
   }
   return sums;
 }

@@ -29,6 +29,33 @@ LANEWISE_INLINE F32 Load(const BF16* from) {
   return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(&from->bits), 16));
 }
 LANEWISE_INLINE void Store(F32 v, float* to) { vst1q_f32(to, v); }
+LANEWISE_INLINE void Store(F32 v, F16* to) {
+  vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(v)));
+}
+LANEWISE_INLINE void Store(F32 v, BF16* to) {
+  const uint32x4_t bits = vreinterpretq_u32_f32(v);
+  const uint32x4_t rounded = bits + 0x7FFF + ((bits >> 16) & 1);
+  vst1_u16(&to->bits, vshrn_n_u32(vornq_u32(rounded, vceqq_f32(v, v)), 16));
+}
+template <int kHalf>
+LANEWISE_INLINE F32 LoadFromPairs(const BF16* from) {
+  // These permutes run on every vector pipe; shifts run on only half of them.
+  const uint16x8_t pairs = vld1q_u16(&from->bits);
+  const uint16x8_t zero = vdupq_n_u16(0);
+  return vreinterpretq_f32_u16(kHalf == 0 ? vtrn1q_u16(zero, pairs) : vtrn2q_u16(zero, pairs));
+}
+LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
+  for (int round = 0; round < 2; ++round) {
+    const F32 zipped[kLanes] = {vzip1q_f32(rows[0], rows[2]), vzip2q_f32(rows[0], rows[2]),
+                                vzip1q_f32(rows[1], rows[3]), vzip2q_f32(rows[1], rows[3])};
+    for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+  }
+}
+LANEWISE_INLINE F32 Sub(F32 a, F32 b) { return vsubq_f32(a, b); }
+LANEWISE_INLINE F32 Div(F32 a, F32 b) { return vdivq_f32(a, b); }
+LANEWISE_INLINE F32 IfLess(F32 a, F32 b, F32 then, F32 otherwise) {
+  return vbslq_f32(vcltq_f32(a, b), then, otherwise);
+}
 LANEWISE_INLINE F32 Add(F32 a, F32 b) { return vaddq_f32(a, b); }
 LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return vmulq_f32(a, b); }
 LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
@@ -54,6 +81,9 @@ LANEWISE_INLINE void Store(I32 v, int8_t* to) {
 LANEWISE_INLINE I32 Add(I32 a, I32 b) { return vaddq_s32(a, b); }
 LANEWISE_INLINE int32_t ReduceAdd(I32 v) { return vaddvq_s32(v); }
 LANEWISE_INLINE F32 ToF32(I32 v) { return vcvtq_f32_s32(v); }
+LANEWISE_INLINE F32 Pow2(I32 n) {
+  return vreinterpretq_f32_s32(vshlq_n_s32(Add(n, Splat(127)), 23));
+}
 LANEWISE_INLINE I32 RoundToI32(F32 v) { return vcvtnq_s32_f32(v); }
 
 LANEWISE_INLINE Bytes LoadBytes(const void* from) {
@@ -75,6 +105,8 @@ LANEWISE_INLINE void Unpack6(Bytes a, Bytes b, Bytes c, Bytes (&codes)[4]) {
   codes[3] = ShiftRight<2>(vsriq_n_s8(vsriq_n_s8(a, b, 2), c, 4));
 }
 
+inline constexpr int kWeightOffset = 0;
+
 #if defined(__ARM_FEATURE_DOTPROD)
 
 LANEWISE_INLINE I32 DotLanes(I32 sums, Bytes codes, Bytes values) {
@@ -87,6 +119,9 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
   sums = vdotq_laneq_s32(sums, codes[2], quads, 2);
   return vdotq_laneq_s32(sums, codes[3], quads, 3);
 }
+LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
+  return DotQuads(sums, weights, values);
+}
 
 #else
 
@@ -98,10 +133,12 @@ LANEWISE_INLINE I32 DotLanes(I32 sums, Bytes codes, Bytes values) {
   return AddWordQuads(sums, vmull_s8(vget_low_s8(codes), vget_low_s8(values)),
                       vmull_high_s8(codes, values));
 }
-LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* values) {
+// The products of kQuads quads must fit in 16 bits.
+template <int kQuads>
+LANEWISE_INLINE I32 DotSomeQuads(I32 sums, const Bytes* codes, const int8_t* values) {
   int16x8_t low;
   int16x8_t high;
-  for (int64_t quad = 0; quad < 4; ++quad) {
+  for (int64_t quad = 0; quad < kQuads; ++quad) {
     int32_t four = 0;
     __builtin_memcpy(&four, values + 4 * quad, sizeof(four));
     const Bytes repeated = vreinterpretq_s8_s32(vdupq_n_s32(four));
@@ -111,6 +148,12 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
                      : vmlal_high_s8(high, codes[quad], repeated);
   }
   return AddWordQuads(sums, low, high);
+}
+LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* values) {
+  return DotSomeQuads<4>(sums, codes, values);
+}
+LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
+  return DotSomeQuads<2>(DotSomeQuads<2>(sums, weights, values), weights + 2, values + 8);
 }
 
 #endif
@@ -140,6 +183,7 @@ struct BatchDot {
       rows[quad + 1] = vreinterpretq_s8_s32(vzip2q_s32(first, second));
     }
   }
+  template <bool kWeights>
   static LANEWISE_INLINE Sums Step(Sums sums, const Bytes (&rows)[4], const int8_t* queries) {
     const Bytes first = LoadBytes(queries);
     const Bytes second = LoadBytes(queries + 16);

@@ -41,7 +41,35 @@ template <typename T>  // float, F16 or BF16.
 LANEWISE_INLINE F32 Load(const T* from) {
   return EachLane<F32>([&](int i) { return Widen(from[i]); });
 }
-LANEWISE_INLINE void Store(F32 v, float* to) { __builtin_memcpy(to, &v, sizeof(v)); }
+template <typename T>  // float, F16 or BF16.
+LANEWISE_INLINE void Store(F32 v, T* to) {
+  for (int i = 0; i < kLanes; ++i) Narrow(v.lane[i], to[i]);
+}
+// Half 0 or 1 of each of kLanes pairs.
+template <int kHalf>
+LANEWISE_INLINE F32 LoadFromPairs(const BF16* from) {
+  return EachLane<F32>([&](int i) { return Widen(from[2 * i + kHalf]); });
+}
+LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
+  for (int i = 0; i < kLanes; ++i) {
+    for (int j = 0; j < i; ++j) {
+      const float kept = rows[i].lane[j];
+      rows[i].lane[j] = rows[j].lane[i];
+      rows[j].lane[i] = kept;
+    }
+  }
+}
+LANEWISE_INLINE F32 Sub(F32 a, F32 b) {
+  return EachLane<F32>([&](int i) { return a.lane[i] - b.lane[i]; });
+}
+LANEWISE_INLINE F32 Div(F32 a, F32 b) {
+  return EachLane<F32>([&](int i) { return a.lane[i] / b.lane[i]; });
+}
+// a < b ? then : otherwise, so NaN takes `otherwise`.
+LANEWISE_INLINE F32 IfLess(F32 a, F32 b, F32 then, F32 otherwise) {
+  return EachLane<F32>(
+      [&](int i) { return a.lane[i] < b.lane[i] ? then.lane[i] : otherwise.lane[i]; });
+}
 LANEWISE_INLINE F32 Add(F32 a, F32 b) {
   return EachLane<F32>([&](int i) { return a.lane[i] + b.lane[i]; });
 }
@@ -93,6 +121,10 @@ LANEWISE_INLINE int32_t ReduceAdd(I32 v) { return v.lane[0] + v.lane[1] + v.lane
 LANEWISE_INLINE F32 ToF32(I32 v) {
   return EachLane<F32>([&](int i) { return static_cast<float>(v.lane[i]); });
 }
+// 2^n, for n from -126 to 127, and 0 for -127.
+LANEWISE_INLINE F32 Pow2(I32 n) {
+  return EachLane<F32>([&](int i) { return __builtin_bit_cast(float, (n.lane[i] + 127) << 23); });
+}
 // To nearest, ties to even.
 LANEWISE_INLINE I32 RoundToI32(F32 v) {
   return EachLane<I32>([&](int i) { return static_cast<int32_t>(__builtin_rintf(v.lane[i])); });
@@ -140,6 +172,18 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
     }
   }
   for (int i = 0; i < 4 * kLanes; ++i) sums.lane[i / 4] += products[i];
+  return sums;
+}
+
+// DotQuads for weights within +-127, which are stored with kWeightOffset added. The sums then hold
+// kWeightOffset times the sum of the values too much.
+inline constexpr int kWeightOffset = 0;
+LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
+  for (int quad = 0; quad < 4; ++quad) {
+    for (int i = 0; i < 4 * kLanes; ++i) {
+      sums.lane[i / 4] += static_cast<int8_t>(weights[quad].byte[i]) * values[4 * quad + i % 4];
+    }
+  }
   return sums;
 }
 

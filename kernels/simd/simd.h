@@ -46,6 +46,22 @@ LANEWISE_INLINE void WithConstant(int64_t count, const Body& body) {
 
 constexpr int64_t Least(int64_t a, int64_t b) { return a < b ? a : b; }
 
+// These touch only `count` elements, at most kLanes. The other lanes load as zero.
+template <typename T>
+LANEWISE_INLINE F32 LoadSome(const T* from, int64_t count) {
+  if (count == kLanes) return Load(from);
+  T some[kLanes] = {};
+  __builtin_memcpy(some, from, count * sizeof(T));
+  return Load(some);
+}
+template <typename T>
+LANEWISE_INLINE void StoreSome(F32 v, T* to, int64_t count) {
+  if (count == kLanes) return Store(v, to);
+  T all[kLanes];
+  Store(v, all);
+  __builtin_memcpy(to, all, count * sizeof(T));
+}
+
 // The fixed tree: logical lane i takes lane i + 8, then i + 4, then i + 2, then i + 1.
 template <int kCount>
 LANEWISE_INLINE float ReduceAddParts(const F32 (&parts)[kCount]) {
@@ -71,8 +87,9 @@ struct SingleDot {
   }
   // Reorders the rows from DotQuads' layout into the one that Step takes.
   static LANEWISE_INLINE void Arrange(Bytes (&/*rows*/)[4]) {}
+  template <bool kWeights>  // The rows are full-range weights, not 6-bit codes.
   static LANEWISE_INLINE Sums Step(Sums sums, const Bytes (&rows)[4], const int8_t* queries) {
-    return DotQuads(sums, rows, queries);
+    return kWeights ? DotWeightQuads(sums, rows, queries) : DotQuads(sums, rows, queries);
   }
   // Writes kLanes sums for each query, `stride` apart.
   static LANEWISE_INLINE void Write(Sums sums, int32_t* out, int64_t /*stride*/) {

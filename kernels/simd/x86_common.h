@@ -1,4 +1,4 @@
-// What avx2.h and avx512.h share: the reductions that end in 256-bit registers.
+// What avx2.h and avx512.h share: reductions that end in 256-bit registers, and shuffles.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,20 @@ LANEWISE_INLINE int32_t ReduceAdd(__m256i v) {
   const __m128i four = _mm_add_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
   const __m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
   return _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_shuffle_epi32(two, 1)));
+}
+
+// A 4 x 4 transpose of four vectors, of whatever units `shuffle` moves: it takes two units from
+// each operand, as SHUFPS does.
+template <typename Vector, typename Shuffle>
+LANEWISE_INLINE void TransposeQuads(Vector* rows, const Shuffle& shuffle) {
+  const Vector low01 = shuffle.template operator()<0x44>(rows[0], rows[1]);
+  const Vector high01 = shuffle.template operator()<0xEE>(rows[0], rows[1]);
+  const Vector low23 = shuffle.template operator()<0x44>(rows[2], rows[3]);
+  const Vector high23 = shuffle.template operator()<0xEE>(rows[2], rows[3]);
+  rows[0] = shuffle.template operator()<0x88>(low01, low23);
+  rows[1] = shuffle.template operator()<0xDD>(low01, low23);
+  rows[2] = shuffle.template operator()<0x88>(high01, high23);
+  rows[3] = shuffle.template operator()<0xDD>(high01, high23);
 }
 
 LANEWISE_INLINE int32_t LoadQuad(const int8_t* from) {

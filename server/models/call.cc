@@ -32,6 +32,17 @@ absl::StatusOr<std::optional<int64_t>> Call::IntParameter(absl::string_view name
   return FindParameter<int64_t>(*this, name);
 }
 
+absl::StatusOr<std::optional<DType>> Call::DTypeParameter(absl::string_view name) const {
+  LANEWISE_ASSIGN_OR_RETURN(const auto text, FindParameter<std::string>(*this, name));
+  if (!text) return std::nullopt;
+  return InContext(name, DTypeNamed(*text));
+}
+
+absl::StatusOr<bool> Call::Flag(absl::string_view name) const {
+  LANEWISE_ASSIGN_OR_RETURN(const auto flag, FindParameter<bool>(*this, name));
+  return flag.value_or(false);
+}
+
 absl::Status CheckArgumentCounts(int64_t inputs, int64_t parameters) {
   if (inputs <= Call::kMaxArguments && parameters <= Call::kMaxArguments) return absl::OkStatus();
   return Invalid("got ", inputs, " inputs and ", parameters, " parameters, expected at most ",

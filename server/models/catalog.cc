@@ -2,6 +2,8 @@
 
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
+#include "server/models/dense_model.h"
+#include "server/models/depthwise_model.h"
 #include "server/models/heads_model.h"
 #include "server/models/manifest.h"
 #include "server/models/tensor_finder.h"
@@ -15,6 +17,10 @@ absl::StatusOr<std::unique_ptr<Model>> LoadAnyModel(const v1::ModelConfig& confi
   switch (config.op_case()) {
     case v1::ModelConfig::kHeads:
       return LoadModel(config.heads(), finder, engine);
+    case v1::ModelConfig::kDense:
+      return LoadModel(config.dense(), finder, engine);
+    case v1::ModelConfig::kDepthwise:
+      return LoadModel(config.depthwise(), finder, engine);
     case v1::ModelConfig::OP_NOT_SET:
       break;
   }

@@ -66,9 +66,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::HeadsConfig& config,
   const HeadsOptions options = {.isa = engine.isa,
                                 .screen = !config.has_screen() || config.screen()};
   LANEWISE_ASSIGN_OR_RETURN(
-      Heads heads,
-      InContext(config.weight().empty() ? context : context + ": tensor " + Quote(config.weight()),
-                Heads::Pack(std::move(weights), engine.pool, options)));
+      Heads heads, InContext(context, Heads::Pack(std::move(weights), engine.pool, options)));
   return std::make_unique<HeadsModel>(std::move(heads));
 }
 

@@ -29,9 +29,33 @@ absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Find(const std::string& 
   return InContext(key, Resolve(reference));
 }
 
+absl::StatusOr<Tensor> TensorFinder::ReadWeight(const std::string& key,
+                                                const std::string& reference) const {
+  LANEWISE_ASSIGN_OR_RETURN(const auto found, FindWeight(key, reference));
+  return ReadOne(found, key, reference);
+}
+
+absl::StatusOr<std::optional<Tensor>> TensorFinder::Read(const std::string& key,
+                                                         const std::string& reference) const {
+  if (reference.empty()) return std::nullopt;
+  LANEWISE_ASSIGN_OR_RETURN(const auto found, Find(key, reference));
+  return ReadOne(found, key, reference);
+}
+
+absl::StatusOr<Tensor> TensorFinder::ReadOne(const std::vector<StoredTensor>& found,
+                                             const std::string& key,
+                                             const std::string& reference) const {
+  if (found.size() != 1)
+    return Invalid(key, ": ", Quote(reference), " matches ", found.size(),
+                   " tensors, expected one");
+  return InContext(Context(key, reference), found[0].ReadAll());
+}
+
 std::string TensorFinder::Context(const std::string& key, const std::string& reference) const {
   const bool own_file = !checkpoint_ || absl::EndsWith(reference, ".npy");
-  return absl::StrCat(key, ": ", (own_file ? folder_ / reference : checkpoint_->path()).string());
+  const std::string file = own_file ? folder_ / reference : checkpoint_->path();
+  return absl::StrCat(key, ": ", file,
+                      own_file || reference.empty() ? "" : ": " + Quote(reference));
 }
 
 absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Resolve(

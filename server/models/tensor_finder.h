@@ -31,15 +31,26 @@ class TensorFinder {
   absl::StatusOr<std::vector<StoredTensor>> Find(const std::string& key,
                                                  const std::string& reference) const;
 
-  // "key: file", to put before an error about what was found.
+  // The same two for one float tensor, read whole. Read gives nothing for an empty reference.
+  absl::StatusOr<Tensor> ReadWeight(const std::string& key, const std::string& reference) const;
+  absl::StatusOr<std::optional<Tensor>> Read(const std::string& key,
+                                             const std::string& reference) const;
+
+  // "key: file: name", to put before an error about what was found.
   std::string Context(const std::string& key, const std::string& reference) const;
 
  private:
+  absl::StatusOr<Tensor> ReadOne(const std::vector<StoredTensor>& found, const std::string& key,
+                                 const std::string& reference) const;
   absl::StatusOr<std::vector<StoredTensor>> Resolve(const std::string& reference) const;
 
   std::filesystem::path folder_;
   std::string file_;
   std::optional<Checkpoint> checkpoint_;
 };
+
+inline std::optional<TensorView> ViewOf(const std::optional<Tensor>& tensor) {
+  return tensor ? std::optional(tensor->view()) : std::nullopt;
+}
 
 }  // namespace lanewise

@@ -19,6 +19,13 @@ void AddList(absl::string_view name, absl::Span<const int32_t> ids, Call& call) 
   if (!ids.empty()) call.inputs.emplace_back(name, TensorView::Of(ids, {std::ssize(ids)}));
 }
 
+absl::Status AddOutputType(v1::DataType wanted, Call& call) {
+  if (wanted == v1::DATA_TYPE_UNSPECIFIED) return absl::OkStatus();
+  LANEWISE_ASSIGN_OR_RETURN(const DType dtype, InContext("output_dtype", FromWire(wanted)));
+  call.parameters.emplace_back("output_dtype", std::string(DTypeName(dtype)));
+  return absl::OkStatus();
+}
+
 template <typename Response>
 absl::StatusOr<std::vector<NamedTensor>> RunTimed(Runner& runner, const Call& call,
                                                   Response& response) {
@@ -49,6 +56,37 @@ grpc::Status LanewiseService::HeadArgmax(grpc::ServerContext* /*context*/,
     LANEWISE_ASSIGN_OR_RETURN(auto outputs, RunTimed(runner_, call, *response));
     MoveToWire(std::move(outputs[0].tensor), *response->mutable_index());
     MoveToWire(std::move(outputs[1].tensor), *response->mutable_score());
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status LanewiseService::Dense(grpc::ServerContext* /*context*/,
+                                    const v1::DenseRequest* request, v1::DenseResponse* response) {
+  return Guarded([&] {
+    Call call = {.model = request->model(), .op = "dense"};
+    if (request->has_x()) LANEWISE_RETURN_IF_ERROR(AddInput("x", request->x(), call));
+    if (request->has_residual())
+      LANEWISE_RETURN_IF_ERROR(AddInput("residual", request->residual(), call));
+    LANEWISE_RETURN_IF_ERROR(AddOutputType(request->output_dtype(), call));
+    LANEWISE_ASSIGN_OR_RETURN(auto outputs, RunTimed(runner_, call, *response));
+    MoveToWire(std::move(outputs[0].tensor), *response->mutable_y());
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status LanewiseService::DepthwiseConv(grpc::ServerContext* /*context*/,
+                                            const v1::DepthwiseConvRequest* request,
+                                            v1::DepthwiseConvResponse* response) {
+  return Guarded([&] {
+    Call call = {.model = request->model(), .op = "depthwise"};
+    if (request->has_x()) LANEWISE_RETURN_IF_ERROR(AddInput("x", request->x(), call));
+    call.inputs.emplace_back(
+        "state", TensorView{DType::kU8, {std::ssize(request->state())}, request->state()});
+    call.parameters = {{"stream", request->stream()}, {"final", request->final()}};
+    LANEWISE_RETURN_IF_ERROR(AddOutputType(request->output_dtype(), call));
+    LANEWISE_ASSIGN_OR_RETURN(auto outputs, RunTimed(runner_, call, *response));
+    MoveToWire(std::move(outputs[0].tensor), *response->mutable_y());
+    response->set_state(std::move(outputs[1].tensor.bytes));
     return absl::OkStatus();
   });
 }

@@ -12,6 +12,10 @@ class LanewiseService final : public v1::Lanewise::Service {
 
   grpc::Status HeadArgmax(grpc::ServerContext* context, const v1::HeadArgmaxRequest* request,
                           v1::HeadArgmaxResponse* response) override;
+  grpc::Status Dense(grpc::ServerContext* context, const v1::DenseRequest* request,
+                     v1::DenseResponse* response) override;
+  grpc::Status DepthwiseConv(grpc::ServerContext* context, const v1::DepthwiseConvRequest* request,
+                             v1::DepthwiseConvResponse* response) override;
   grpc::Status Run(grpc::ServerContext* context, const v1::RunRequest* request,
                    v1::RunResponse* response) override;
   grpc::Status ListModels(grpc::ServerContext* context, const v1::ListModelsRequest* request,

@@ -24,7 +24,7 @@ constexpr const char* kNames[] = {"FP32",  "FP16",  "BF16",   "FP64",   "INT8", 
                                   "INT64", "UINT8", "UINT16", "UINT32", "UINT64", "BOOL"};
 static_assert(std::size(kNames) == kDTypeCount);
 
-absl::StatusOr<DType> DTypeNamed(const std::string& name) {
+absl::StatusOr<DType> ParseDatatype(const std::string& name) {
   for (int i = 0; i < kDTypeCount; ++i) {
     if (name == kNames[i]) return static_cast<DType>(i);
   }
@@ -103,7 +103,7 @@ absl::StatusOr<TensorView> DecodeInput(const ModelInferRequest& request, int ind
   LANEWISE_RETURN_IF_ERROR(CheckNoExtension(input.parameters()));
   LANEWISE_RETURN_IF_ERROR(CheckRank(input.shape_size()));
   TensorView view = {.shape = Shape(input.shape().begin(), input.shape().end())};
-  LANEWISE_ASSIGN_OR_RETURN(view.dtype, DTypeNamed(input.datatype()));
+  LANEWISE_ASSIGN_OR_RETURN(view.dtype, ParseDatatype(input.datatype()));
   if (request.raw_input_contents().empty()) {
     LANEWISE_ASSIGN_OR_RETURN(view.bytes, TypedBytes(input.contents(), view.dtype, storage));
   } else if (input.contents().ByteSizeLong() > 0) {

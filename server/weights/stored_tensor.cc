@@ -31,11 +31,16 @@ absl::Status StoredTensor::ReadFloats(int64_t first, int64_t count, void* out) c
   return absl::OkStatus();
 }
 
-absl::Status StoredTensor::ReadAsF32(float* out) const {
+absl::StatusOr<Tensor> StoredTensor::ReadAll() const {
   LANEWISE_ASSIGN_OR_RETURN(const DType type, FloatType());
-  std::vector<float> stored(elements());
-  LANEWISE_RETURN_IF_ERROR(ReadFloats(0, elements(), stored.data()));
-  WidenToF32(type, stored.data(), elements(), out);
+  Tensor tensor = Tensor::Unfilled(type, shape);
+  LANEWISE_RETURN_IF_ERROR(ReadFloats(0, elements(), tensor.bytes.data()));
+  return tensor;
+}
+
+absl::Status StoredTensor::ReadAsF32(float* out) const {
+  LANEWISE_ASSIGN_OR_RETURN(const Tensor tensor, ReadAll());
+  WidenToF32(tensor.dtype, tensor.bytes.data(), elements(), out);
   return absl::OkStatus();
 }
 

@@ -28,7 +28,8 @@ struct StoredTensor {
   absl::StatusOr<DType> FloatType() const;
   // Reads `count` elements from element `first`. An f64 value too large for f32 is an error.
   absl::Status ReadFloats(int64_t first, int64_t count, void* out) const;
-  // Reads all elements, as f32.
+  // Reads all elements, as FloatType() or as f32.
+  absl::StatusOr<Tensor> ReadAll() const;
   absl::Status ReadAsF32(float* out) const;
 
   int64_t elements() const;

@@ -13,11 +13,7 @@ from onnx.helper import make_node
 from heads_job import HeadsJob
 from native import Tensor
 from onnx_session import open_session
-from timing import Contender
-
-
-def rotating(inputs: Sequence[Any], run: Callable[[Any], Any]) -> Contender:
-    return lambda number: run(inputs[number % len(inputs)])
+from timing import Contender, rotating
 
 
 def onnx_peers(job: HeadsJob, threads: int) -> dict[str, Contender]:

@@ -9,11 +9,12 @@ import os
 import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import geometric_mean
 
 from native import BUILD, Bench
 from timing import Row, Timer
 
-SUITES = ["heads", "rpc"]
+SUITES = ["heads", "dense", "depthwise", "rpc"]
 RESULTS = BUILD / "bench.json"
 PEERS = ["onnxruntime", "torch", "numpy"]
 
@@ -35,6 +36,7 @@ def run_suites(args: argparse.Namespace, threads: int) -> None:
     print(f"\n{threads} thread(s); " + "; ".join(setting.values()))
     print(f"{'case':66} {'ours us':>9} {'peer us':>9} {'ratio':>6} {'limit us':>9}  peer")
     for suite in [args.suite] if args.suite else SUITES:
+        ratios = []
         for name, build in importlib.import_module(f"{suite}_suite").cases(bench):
             if not re.search(args.only, name):
                 continue
@@ -43,10 +45,18 @@ def run_suites(args: argparse.Namespace, threads: int) -> None:
             print(
                 f"{suite + ': ' + name:66} {row['ours_us']:9.1f} {row['peer_us']:9.1f} "
                 f"{row['peer_us'] / row['ours_us']:5.2f}x {row['limit_us']:9.1f}  {row['peer']}",
-                *(f"[{key} {value}]" for key, value in case.notes().items()),
+                *(
+                    f"[{key} {value}]"
+                    for key, value in (row["references_us"] | case.notes()).items()
+                ),
                 flush=True,
             )
             record(row | setting)
+            ratios.append(row["peer_us"] / row["ours_us"])
+        if ratios:
+            print(
+                f"{suite}: geometric mean {geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
+            )
 
 
 def main() -> None:
@@ -60,7 +70,7 @@ def main() -> None:
         os.environ.pop(name, None)
     # Our weights ask for huge pages, so the peers' get them too.
     os.environ.update(GLIBC_TUNABLES="glibc.malloc.hugetlb=1", THP_MEM_ALLOC_ENABLE="1")
-    os.environ["no_grpc_proxy"] = "127.0.0.1"
+    os.environ.update(no_grpc_proxy="127.0.0.1")
     for threads in args.threads or [1, 2]:
         # The peers read these when they load, so each count gets a process of its own.
         for name in ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]:

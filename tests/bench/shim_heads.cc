@@ -25,7 +25,7 @@ void RunHeads(Bench* bench, const Heads* heads, HeadStats* totals, const Array* 
 
 void CallHeads(const Client* client, const char* model, const Array* x, int64_t head, int64_t top_k,
                const Array* index) {
-  HeadArgmaxInput input = {.x = x->view()};
+  HeadArgmaxCall input = {.x = x->view()};
   if (head >= 0) input.heads = {static_cast<int32_t>(head)};
   if (top_k > 0) input.top_k = top_k;
   index->Fill(OrDie(client->HeadArgmax(model, input)).index);

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,9 +14,9 @@ Contender = Callable[[int], Any]
 Row = dict[str, Any]
 
 ROUNDS = 5
-TURN_SECONDS = 0.08
+TURN_SECONDS = 0.05
 # Peers' idle threads spin for this long, and would take a core from the next contender.
-SETTLE_SECONDS = 0.22
+SETTLE_SECONDS = 0.15
 
 
 @dataclass
@@ -26,22 +26,29 @@ class Work:
     bytes_read: int
     multiply_adds: int
     in_bytes: bool = False  # Whether the multiplies are 8-bit.
+    rotation: int = 1  # Calls rotate through this many times the bytes.
 
 
 @dataclass
 class Case:
     ours: Contender
-    # Named "library: set-up". The fastest set-up of each library goes on to the timed rounds.
+    # Named "library: set-up". Each library's fastest goes on to the timed rounds, if it is close.
     peers: Mapping[str, Contender]
     # Raises unless a result, ours or a peer's, is right for the input with the given number.
     check: Callable[[int, Any], None]
     work: Work
+    # Timed in the same rounds and reported beside the peers, but not counted among them.
+    references: Mapping[str, Contender] = field(default_factory=dict)
     before_each: Callable[[], object] | None = None
     notes: Callable[[], Row] = field(default=dict)
 
 
 # A suite gives each case's name with a way to build it, since setting up peers is slow.
 Cases = Iterator[tuple[str, Callable[[], Case]]]
+
+
+def rotating(inputs: Sequence[Any], run: Callable[[Any], Any]) -> Contender:
+    return lambda number: run(inputs[number % len(inputs)])
 
 
 class Timer:
@@ -54,7 +61,7 @@ class Timer:
         """Microseconds for each call of one turn, after a warm-up that refills the caches."""
         if self.bench.threads > 1 and self.peer_ran_last:
             time.sleep(SETTLE_SECONDS)
-        self.peer_ran_last = contender in case.peers.values()
+        self.peer_ran_last = contender in [*case.peers.values(), *case.references.values()]
         times: list[float] = []
         start = time.perf_counter()
         while len(times) < 6 or time.perf_counter() - start < TURN_SECONDS:
@@ -69,9 +76,15 @@ class Timer:
     def finalists(self, case: Case) -> dict[str, Contender]:
         trials = dict.fromkeys(case.peers, math.inf)
         for name in [*case.peers] * 2:
+            if trials[name] < math.inf and trials[name] > 2 * min(trials.values()):
+                continue  # No noise is that large.
             trials[name] = min(trials[name], *self.turn(case.peers[name], case))
         fastest_last = sorted(trials, key=lambda name: -trials[name])
-        best = {name.split(":")[0]: name for name in fastest_last}
+        best = {
+            name.split(":")[0]: name
+            for name in fastest_last
+            if trials[name] < 2 * min(trials.values())
+        }
         return {name: case.peers[name] for name in best.values()}
 
     def measure(self, case: Case) -> Row:
@@ -80,15 +93,18 @@ class Timer:
                 case.check(number, contender(number))
         self.peer_ran_last = True
         peers = self.finalists(case)
-        read = bind("ReadBuffer", self.bench, Handle("Buffer", case.work.bytes_read))
+        read = bind(
+            "ReadBuffer", self.bench, Handle("Buffer", case.work.bytes_read * case.work.rotation)
+        )
         multiply = bind("Multiply", self.bench, int(case.work.in_bytes), case.work.multiply_adds)
-        contenders = {"ours": case.ours, **peers}
+        contenders = {"ours": case.ours, **case.references, **peers}
         contenders |= {"read": lambda _: read(), "multiply": lambda _: multiply()}
         samples: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(ROUNDS):
             for name, contender in contenders.items():
                 samples[name] += self.turn(contender, case)
         us = {name: round(statistics.median(times), 1) for name, times in samples.items()}
+        us["read"] = round(us["read"] / case.work.rotation, 1)
         peer = min(peers, key=lambda name: us[name])
         return {
             "threads": self.bench.threads,
@@ -99,5 +115,6 @@ class Timer:
             "read_us": us["read"],
             "multiply_us": us["multiply"],
             "peers_us": {name: us[name] for name in peers},
+            "references_us": {name: us[name] for name in case.references},
             **case.notes(),
         }

@@ -19,7 +19,8 @@ BIN = Path(os.environ.get("LANEWISE_BIN", NATIVE_BIN))
 ARCH = os.environ.get("LANEWISE_ARCH", os.uname().machine)
 EMULATOR = shlex.split(os.environ.get("LANEWISE_EMULATOR", ""))
 SERVER = [*EMULATOR, BIN / "lanewise-server"]
-os.environ["no_grpc_proxy"] = "127.0.0.1"
+NATIVE_SERVER = [NATIVE_BIN / "lanewise-server"]
+os.environ.update(no_grpc_proxy="127.0.0.1")
 
 
 def write_manifest(folder, *models):

@@ -15,7 +15,7 @@ from harness import (
     ARCH,
     BIN,
     EMULATOR,
-    NATIVE_BIN,
+    NATIVE_SERVER,
     SERVER,
     gaussian,
     serve,
@@ -32,7 +32,6 @@ CPUS = {
         ("max", "neoni8mm", "avx2"),
     ],
 }
-NATIVE_SERVER = [NATIVE_BIN / "lanewise-server"]
 
 
 def answer_bits(server):

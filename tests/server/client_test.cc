@@ -17,7 +17,13 @@ class ClientTest : public testing::Test {
  protected:
   Catalog Load() {
     EXPECT_TRUE(WriteNpy(folder_.path() / "w.npy", weights_).ok());
-    const char* manifest = R"({"models": [{"name": "codes", "file": "w.npy", "heads": {}}]})";
+    EXPECT_TRUE(WriteNpy(folder_.path() / "fc.npy", x_).ok());
+    EXPECT_TRUE(
+        WriteNpy(folder_.path() / "dw.npy", TensorView::Of<float>({1, 10, 100}, {1, 1, 3})).ok());
+    const char* manifest = R"({"models": [
+        {"name": "codes", "file": "w.npy", "heads": {}},
+        {"name": "fc", "file": "fc.npy", "dense": {}},
+        {"name": "dw", "file": "dw.npy", "depthwise": {"stride": [2], "pads": [0, 1]}}]})";
     return Catalog::Load(folder_.Write("models.json", manifest), engine_).value();
   }
 
@@ -63,11 +69,41 @@ TEST_F(ClientTest, TypedAndGenericCallsGiveTheKernelsBits) {
   EXPECT_EQ(generic.outputs[1].tensor.bytes, expected.score.bytes);
 }
 
+TEST_F(ClientTest, CallsDense) {
+  std::vector<float> one_hot(64);
+  one_hot[5] = 1;
+  const Tensor x = RoundTo(DType::kF16, one_hot, {1, 1, 64});
+  const std::vector<float> residual = {0, 0, 0, 2};
+  const DenseCall call = {x.view(), TensorView::Of<float>(residual, {1, 1, 4}), DType::kF32};
+  const DenseResult result = client_.Dense("fc", call).value();
+  EXPECT_EQ(result.y.shape, Shape({1, 1, 4}));
+  EXPECT_THAT(result.y.values<float>(),
+              testing::ElementsAre(hidden_[5], hidden_[69], hidden_[133], hidden_[197] + 2));
+  EXPECT_INVALID(client_.Dense("codes", call), "is a heads model, expected a dense one");
+}
+
+TEST_F(ClientTest, StreamsADepthwiseConvolution) {
+  const std::vector<float> steps = {1, 2, 3, 4, 5, 6};
+  const auto chunk = [&](int first, int64_t count) {
+    return TensorView::Of(absl::MakeConstSpan(steps).subspan(first, count), {1, 1, count});
+  };
+  EXPECT_THAT(client_.DepthwiseConv("dw", {chunk(0, 6)}).value().y.values<float>(),
+              testing::ElementsAre(321, 543, 65));
+  const auto first = client_.DepthwiseConv("dw", {.x = chunk(0, 2), .stream = true}).value();
+  EXPECT_EQ(first.y.shape, Shape({1, 1, 0}));
+  const auto last =
+      client_.DepthwiseConv("dw", {.x = chunk(2, 4), .state = first.state, .final = true}).value();
+  EXPECT_THAT(last.y.values<float>(), testing::ElementsAre(321, 543, 65));
+  EXPECT_EQ(last.state, "");
+  EXPECT_INVALID(client_.DepthwiseConv("dw", {.x = chunk(2, 4), .state = "junk"}),
+                 "state: is damaged");
+}
+
 TEST_F(ClientTest, ListsModels) {
   const v1::ListModelsResponse listing = client_.ListModels().value();
   EXPECT_EQ(listing.isa(), IsaName(BestIsa()));
   EXPECT_EQ(listing.threads(), 2);
-  ASSERT_EQ(listing.models_size(), 1);
+  ASSERT_EQ(listing.models_size(), 3);
   const v1::ModelInfo& model = listing.models(0);
   EXPECT_EQ(model.name(), "codes");
   EXPECT_EQ(model.op(), "heads");
@@ -107,7 +143,7 @@ TEST_F(ClientTest, BadCallsFailAloneAmongGoodOnes) {
 
 TEST_F(ClientTest, MessagesMayExceedGrpcsDefaultButNotTheLimit) {
   const std::vector<float> many = random_.Gaussians(2200 * 64);
-  const HeadArgmaxInput large_reply = {.x = TensorView::Of<float>(many, {2200, 64}), .top_k = 100};
+  const HeadArgmaxCall large_reply = {.x = TensorView::Of<float>(many, {2200, 64}), .top_k = 100};
   EXPECT_EQ(client_.HeadArgmax("codes", large_reply).value().index.bytes.size() * 2, 5'280'000);
 
   const std::vector<int32_t> banned(2 << 20, 7);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/base/sizes.h"
+#include "kernels/base/tensor.h"
 
 namespace lanewise {
 
@@ -48,6 +49,19 @@ class GuardedArray {
   int64_t length_;
   char* mapping_;
   T* data_;
+};
+
+class GuardedTensor {
+ public:
+  GuardedTensor(const Tensor& tensor, Guard guard)
+      : bytes_(tensor.bytes.data(), std::ssize(tensor.bytes), guard),
+        view_{tensor.dtype, tensor.shape, {bytes_.data(), tensor.bytes.size()}} {}
+
+  const TensorView& view() const { return view_; }
+
+ private:
+  GuardedArray<char> bytes_;
+  TensorView view_;
 };
 
 }  // namespace lanewise

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/base/tensor.h"
+#include "kernels/ops/values/kernel_table.h"
 
 namespace lanewise {
 
@@ -70,6 +71,44 @@ inline Tensor RoundTo(DType dtype, std::vector<float>& values, const Shape& shap
   }
   return tensor;
 }
+
+inline std::vector<float> ValuesOf(const Tensor& tensor) {
+  if (tensor.dtype == DType::kF32)
+    return {tensor.values<float>().begin(), tensor.values<float>().end()};
+  std::vector<float> values;
+  for (const uint16_t bits : tensor.values<uint16_t>())
+    values.push_back(Decode16(tensor.dtype, bits));
+  return values;
+}
+
+// The most that rounding `value` to `dtype` can change it by.
+inline double RoundingOf(DType dtype, double value) {
+  if (dtype == DType::kF16) return std::abs(value) * 0x1p-11 + 0x1p-25;
+  return std::abs(value) * (dtype == DType::kF32 ? 0x1p-24 : 0x1p-8);
+}
+
+inline constexpr int kActivationCount = 6;
+
+inline double Activated(Activation activation, double x) {
+  switch (activation) {
+    case Activation::kNone:
+      return x;
+    case Activation::kRelu:
+      return std::max(x, 0.0);
+    case Activation::kGelu:
+      return x * std::erfc(-x / std::sqrt(2.0)) / 2;
+    case Activation::kGeluTanh:
+      return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kTanh:
+      return std::tanh(x);
+  }
+  return NAN;
+}
+
+// How far an activation may be from Activated, as the docs promise.
+inline double ActivationError(double x) { return 3e-7 * std::min(std::abs(x), 1e38); }
 
 // For comparing floats bit for bit.
 template <typename Floats>

@@ -5,13 +5,14 @@
 #include <cstdint>
 
 #include "kernels/base/dtype.h"
+#include "kernels/ops/shared/byte_dot_args.h"
 
 namespace lanewise {
 
 enum class Isa : uint8_t;
 
 // Rows and columns are padded to multiples of this.
-inline constexpr int64_t kHeadTile = 16;
+inline constexpr int64_t kHeadTile = kByteTile;
 
 // The screen stores each weight as a 10-bit code, in two places.
 //
@@ -25,9 +26,6 @@ inline constexpr int64_t kCoarseGroupBytes = 3 * kCoarseLineBytes;
 // 128 columns, byte j holds column j in its low half and column 64 + j in its high half.
 inline constexpr int64_t kFineBlock = 128;
 
-// The most rows of query digits that one coarse_dots call takes.
-inline constexpr int kMaxDigitRows = 32;
-
 struct ScanArgs {
   DType dtype;          // f32, f16 or bf16.
   const void* weights;  // [rows][width]
@@ -39,16 +37,6 @@ struct ScanArgs {
   int64_t query_count;
   float* scores;  // [query_count][scores_stride]
   int64_t scores_stride;
-};
-
-struct CoarseArgs {
-  const uint8_t* codes;  // The first tile.
-  int64_t tiles;
-  int64_t width;        // Padded.
-  const int8_t* panel;  // From `interleave`.
-  int digit_rows;
-  int32_t* dots;  // [digit_rows, rounded up to even][dots_stride]
-  int64_t dots_stride;
 };
 
 // One head's screen. The arrays of floats have an entry for each padded row. screen.h explains
@@ -103,7 +91,7 @@ struct HeadKernels {
   // Lays rows of digits out for coarse_dots. Both arrays have `rows` rounded up to even.
   void (*interleave)(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel);
   // The exact dot product of every row's coarse codes with every row of digits.
-  void (*coarse_dots)(const CoarseArgs& args);
+  void (*coarse_dots)(const ByteDotArgs& args);
   // Turns one query's dots, [query.count][screen.rows], into each row's estimate and upper bound.
   void (*coarse_bounds)(const ScreenView& screen, const QueryDigits& query, const int32_t* dots,
                         float* estimates, float* bounds);

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "kernels/base/floats.h"
 #include "kernels/base/status_macros.h"
 
 namespace lanewise {
@@ -34,9 +35,7 @@ absl::StatusOr<std::vector<int32_t>> ReadIds(const TensorView& list, int64_t lim
 }
 
 absl::Status CheckHidden(const TensorView& x, int64_t heads, int64_t width) {
-  LANEWISE_RETURN_IF_ERROR(x.Validate());
-  if (!WidensToF32(x.dtype))
-    return Invalid("got ", DTypeName(x.dtype), ", expected f32, f16 or bf16");
+  LANEWISE_RETURN_IF_ERROR(CheckFloats(x));
   const Shape& shape = x.shape;
   if ((shape.size() == 2 || (shape.size() == 3 && shape[1] == heads)) && shape.back() == width) {
     return absl::OkStatus();

@@ -27,7 +27,7 @@ TEST_F(HeadInputTest, RefusesBadHiddenStates) {
   EXPECT_INVALID(Run({X({128})}), "got shape [128]");
   EXPECT_INVALID(Run({X({3, 64})}), "x: got 512 bytes, expected 768");
   EXPECT_INVALID(Run({{DType::kI32, {2, 64}, X().bytes}}), "x: got int32, expected f32");
-  EXPECT_INVALID(Run({{DType::kF32, {}, "1234"}}), "got shape []");
+  EXPECT_INVALID(Run({{DType::kF32, {}, X().bytes.substr(0, 4)}}), "got shape []");
 }
 
 TEST_F(HeadInputTest, NamesThePositionOfANonFiniteValue) {

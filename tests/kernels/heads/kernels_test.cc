@@ -1,6 +1,5 @@
 // Each kernel alone, against plain loops, with every array ending or starting at a guard page.
 #include <algorithm>
-#include <numeric>
 
 #include "kernels/ops/heads/kernel_table.h"
 #include "tests/kernels/heads/problems.h"

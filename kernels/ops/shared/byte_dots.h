@@ -1,11 +1,11 @@
-// The pass that reads every row: 6-bit codes times int8 digits. Rows lie across lanes, so no sum
-// needs reducing.
+// Exact products of byte rows with int8 digits: the heads' 6-bit codes, or dense int8 weights. Rows
+// lie across lanes, so no sum needs reducing. kLines is the lines in a group: 3 or 4.
 //
 // The panel is [group of 16 columns][unit][16 * Dot::kQueries bytes]; a unit is the Dot::kQueries
 // digit rows that one Dot::Step handles.
 #pragma once
 
-#include "kernels/ops/heads/kernel_table.h"
+#include "kernels/ops/shared/byte_dot_args.h"
 #include "kernels/simd/simd.h"
 
 namespace lanewise::simd {
@@ -30,12 +30,14 @@ struct Pass {
 };
 
 // `vector` counts vectors of kLanes rows from the first tile.
-template <typename Dot, int kVectors, int kUnits>
-LANEWISE_HOT_LOOP void CoarseTile(const CoarseArgs& args, int64_t vector, const Pass& pass) {
-  constexpr int64_t kUnitBytes = kHeadTile * Dot::kQueries;
+template <int kLines, typename Dot, int kVectors, int kUnits>
+LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const Pass& pass) {
+  constexpr int64_t kLineBytes = 64;
+  constexpr int64_t kGroupBytes = kLines * kLineBytes;
+  constexpr int64_t kUnitBytes = kByteTile * Dot::kQueries;
   constexpr int kTiles = (kVectors + kParts - 1) / kParts;
   constexpr int kTogether = Least(kVectors, kVectorsPerBroadcast);
-  const int64_t tile_bytes = args.width / kHeadTile * kCoarseGroupBytes;
+  const int64_t tile_bytes = args.width / kByteTile * kGroupBytes;
   const int64_t panel_stride = (args.digit_rows + Dot::kQueries - 1) / Dot::kQueries * kUnitBytes;
   const int8_t* panel = args.panel + pass.first_unit * kUnitBytes;
   const uint8_t* codes = args.codes + vector / kParts * tile_bytes + vector % kParts * kVectorBytes;
@@ -46,34 +48,38 @@ LANEWISE_HOT_LOOP void CoarseTile(const CoarseArgs& args, int64_t vector, const 
   constexpr bool kNear = kUnits <= 4 && kSweepsPerPass == 1;
   const int64_t sweeps = pass.count * kSweepsPerPass;
   const int64_t sweep = vector % kSweepsPerPass * pass.count + pass.index;
-  const int64_t third = kTiles * kCoarseLineBytes / sweeps;
+  const int64_t share = kTiles * kLineBytes / sweeps;
   int64_t ahead = kTiles * (tile_bytes + sweep * tile_bytes / sweeps);
 
   typename Dot::Sums sums[kVectors][kUnits];
   Unroll<kVectors>([&](auto v) { Unroll<kUnits>([&](auto u) { sums[v][u] = Dot::Zero(); }); });
-  for (int64_t offset = 0; offset < tile_bytes; offset += kCoarseGroupBytes) {
+  for (int64_t offset = 0; offset < tile_bytes; offset += kGroupBytes) {
     if constexpr (kNear) {
-      Unroll<3 * kTiles>([&](auto i) {
-        PrefetchToL1(codes + offset + i / 3 * tile_bytes, (12 + i % 3) * kCoarseLineBytes);
+      Unroll<kLines * kTiles>([&](auto i) {
+        PrefetchToL1(codes + offset + i / kLines * tile_bytes, (12 + i % kLines) * kLineBytes);
       });
     } else {
-      Unroll<3>([&](auto i) { PrefetchToL2(codes, ahead + i * third); });
-      ahead += 3 * third;
+      Unroll<kLines>([&](auto i) { PrefetchToL2(codes, ahead + i * share); });
+      ahead += kLines * share;
     }
     Unroll<kVectors / kTogether>([&](auto set) {
       Bytes rows[kTogether][4];
       Unroll<kTogether>([&](auto i) {
         constexpr int v = set * kTogether + i;
         const uint8_t* group = codes + offset + v / kParts * tile_bytes + v % kParts * kVectorBytes;
-        Unpack6(LoadBytes(group), LoadBytes(group + kCoarseLineBytes),
-                LoadBytes(group + 2 * kCoarseLineBytes), rows[i]);
+        const auto line = [&](int index) { return LoadBytes(group + index * kLineBytes); };
+        if constexpr (kLines == 3) {
+          Unpack6(line(0), line(1), line(2), rows[i]);
+        } else {
+          Unroll<4>([&](auto j) { rows[i][j] = line(j); });
+        }
         Dot::Arrange(rows[i]);
       });
       if constexpr (kUnits > 1) panel = Opaque(panel);
       Unroll<kUnits>([&](auto u) {
         Unroll<kTogether>([&](auto i) {
           auto& sum = sums[set * kTogether + i][u];
-          sum = Dot::Step(sum, rows[i], panel + u * kUnitBytes);
+          sum = Dot::template Step<kLines == 4>(sum, rows[i], panel + u * kUnitBytes);
         });
       });
     });
@@ -88,8 +94,8 @@ LANEWISE_HOT_LOOP void CoarseTile(const CoarseArgs& args, int64_t vector, const 
   });
 }
 
-template <typename Dot>
-void CoarseDotsWith(const CoarseArgs& args) {
+template <int kLines, typename Dot>
+void ByteDotsWith(const ByteDotArgs& args) {
   constexpr int kMaxUnits = kSumRegisters / Dot::kQueries / kVectorsPerBroadcast;
   const int64_t units = (args.digit_rows + Dot::kQueries - 1) / Dot::kQueries;
   const int64_t passes = (units + kMaxUnits - 1) / kMaxUnits;
@@ -104,24 +110,26 @@ void CoarseDotsWith(const CoarseArgs& args) {
         constexpr int kVectors = RowVectorsFor<Dot>(decltype(count)::value);
         int64_t vector = begin;
         for (; vector + kVectors <= end; vector += kVectors) {
-          CoarseTile<Dot, kVectors, count>(args, vector, pass);
+          ByteTile<kLines, Dot, kVectors, count>(args, vector, pass);
         }
-        for (; vector < end; ++vector) CoarseTile<Dot, 1, count>(args, vector, pass);
+        for (; vector < end; ++vector) ByteTile<kLines, Dot, 1, count>(args, vector, pass);
       });
     }
   }
 }
 
-inline void CoarseDots(const CoarseArgs& args) {
-  args.digit_rows == 1 ? CoarseDotsWith<SingleDot>(args) : CoarseDotsWith<BatchDot>(args);
+template <int kLines>
+void ByteDots(const ByteDotArgs& args) {
+  args.digit_rows == 1 ? ByteDotsWith<kLines, SingleDot>(args)
+                       : ByteDotsWith<kLines, BatchDot>(args);
 }
 
 template <typename Dot>
 void InterleaveWith(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel) {
-  for (int64_t k = 0; k < width; k += kHeadTile) {
+  for (int64_t k = 0; k < width; k += kByteTile) {
     for (int row = 0; row < rows; row += Dot::kQueries) {
       Dot::Interleave(digits + row * stride + k, stride, panel);
-      panel += kHeadTile * Dot::kQueries;
+      panel += kByteTile * Dot::kQueries;
     }
   }
 }

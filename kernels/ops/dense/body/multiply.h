@@ -1,0 +1,105 @@
+// The float product, a register tile at a time.
+#pragma once
+
+#include "kernels/ops/dense/kernel_table.h"
+#include "kernels/ops/shared/float_types.h"
+#include "kernels/simd/simd.h"
+
+namespace lanewise::simd {
+namespace {
+
+inline constexpr int kTileSums = kRegisters * 3 / 4;
+inline constexpr int kTileRows = Least(kMostTileRows, kTileSums / kParts);
+
+// Few rows take many strips, for independent sums and several memory streams.
+constexpr int StripsFor(int rows) {
+  return rows < 1 || rows > kTileRows ? 0 : Least(kMostTileStrips, kTileSums / kParts / rows);
+}
+
+// The weights of step 0 or 1 in a pair of steps.
+template <int kStep, typename Weight>
+LANEWISE_INLINE F32 LoadWeights(const Weight* pair, int part) {
+  return Load(pair + kStep * kStrip + part * kLanes);
+}
+template <int kStep>
+LANEWISE_INLINE F32 LoadWeights(const BF16* pair, int part) {
+  return LoadFromPairs<kStep>(pair + 2 * part * kLanes);
+}
+
+template <typename Weight, int kRows, int kStrips>
+LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights, int first_strip) {
+  constexpr int kVectors = kStrips * kParts;
+  const int64_t stride = args.strip_bytes / sizeof(Weight);
+  const int64_t sums_stride = args.strips * kStrip;
+  float* const out = args.sums + first_strip * kStrip;
+  const float* const start = args.bias != nullptr ? args.bias + first_strip * kStrip : out;
+  const int64_t start_stride = args.bias != nullptr ? 0 : sums_stride;
+  F32 sums[kRows][kVectors];
+  Unroll<kRows>([&](auto r) {
+    Unroll<kVectors>([&](auto v) { sums[r][v] = Load(start + r * start_stride + v * kLanes); });
+  });
+
+  weights += first_strip * stride;
+  const Weight* const end = weights + args.depth * kStrip;
+  const float* x = args.x;
+  int64_t ahead = args.ahead;
+  const int64_t gain = args.advance - 2 * kStrip * sizeof(Weight);
+  // Whichever operand is the fewer registers stays in them while the other streams past.
+  const auto step = [&](auto k) {
+    const auto weights_at = [&](int v) {
+      return LoadWeights<k>(weights + v / kParts * stride, v % kParts);
+    };
+    if constexpr (kVectors <= kRows) {
+      F32 w[kVectors];
+      Unroll<kVectors>([&](auto v) { w[v] = weights_at(v); });
+      Unroll<kRows>([&](auto r) {
+        const F32 value = Splat(x[r * kStrip + k]);
+        Unroll<kVectors>([&](auto v) { sums[r][v] = MulAdd(w[v], value, sums[r][v]); });
+      });
+    } else {
+      F32 values[kRows];
+      Unroll<kRows>([&](auto r) { values[r] = Splat(x[r * kStrip + k]); });
+      Unroll<kVectors>([&](auto v) {
+        const F32 w = weights_at(v);
+        Unroll<kRows>([&](auto r) { sums[r][v] = MulAdd(w, values[r], sums[r][v]); });
+      });
+    }
+  };
+  for (; weights != end; x += (kRows - 1) * kStrip) {
+#pragma GCC unroll 1
+    for (const float* const chunk_end = x + kStrip; x != chunk_end; x += 2) {
+      Unroll<kStrips>([&](auto s) { PrefetchToL2(weights + s * stride, ahead); });
+      step(Constant<0>{});
+      if constexpr (sizeof(Weight) == 2) weights = Opaque(weights);
+      step(Constant<1>{});
+      weights += 2 * kStrip;
+      ahead += gain;
+    }
+  }
+  Unroll<kRows>([&](auto r) {
+    Unroll<kVectors>([&](auto v) { Store(sums[r][v], out + r * sums_stride + v * kLanes); });
+  });
+}
+
+template <typename Weight, int kRows>
+void MultiplyRows(const TileArgs& args, const Weight* weights) {
+  if (args.strips == StripsFor(kRows)) {
+    return MultiplyTile<Weight, kRows, StripsFor(kRows)>(args, weights, 0);
+  }
+  constexpr int kNarrow = StripsFor(kTileRows);
+  for (int strip = 0; strip < args.strips; strip += kNarrow) {
+    WithConstant<kNarrow>(Least(args.strips - strip, kNarrow), [&](auto strips) {
+      MultiplyTile<Weight, kRows, strips>(args, weights, strip);
+    });
+  }
+}
+
+inline void Multiply(const TileArgs& args) {
+  WithFloats(args.dtype, args.weights, [&]<typename Weight>(const Weight* weights) {
+    WithConstant<kTileRows>(args.rows,
+                            [&](auto rows) { MultiplyRows<Weight, rows>(args, weights); });
+  });
+}
+
+}  // namespace
+}  // namespace lanewise::simd

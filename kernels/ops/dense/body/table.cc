@@ -1,0 +1,23 @@
+// Compiled once for each instruction set; see kernels/isa/dispatch.h.
+#include "kernels/ops/dense/body/multiply.h"
+#include "kernels/ops/dense/body/quantize.h"
+#include "kernels/ops/dense/kernel_table.h"
+#include "kernels/ops/shared/byte_dots.h"
+
+namespace lanewise::LANEWISE_ISA {
+
+using simd::StripsFor;
+
+extern constexpr DenseKernels kDenseKernels = {
+    .tile_rows = simd::kTileRows,
+    .strips_for = {0, StripsFor(1), StripsFor(2), StripsFor(3), StripsFor(4), StripsFor(5),
+                   StripsFor(6), StripsFor(7), StripsFor(8)},
+    .weight_offset = simd::kWeightOffset,
+    .multiply = simd::Multiply,
+    .quantize_row = simd::QuantizeRow,
+    .interleave = simd::Interleave,
+    .byte_dots = simd::ByteDots<4>,
+    .dequantize = simd::Dequantize,
+};
+
+}  // namespace lanewise::LANEWISE_ISA

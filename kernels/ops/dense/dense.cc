@@ -1,0 +1,69 @@
+#include "kernels/ops/dense/dense.h"
+
+#include "kernels/base/floats.h"
+#include "kernels/base/status_macros.h"
+#include "kernels/isa/dispatch.h"
+#include "kernels/ops/dense/product.h"
+#include "kernels/runtime/float_mode.h"
+
+namespace lanewise {
+
+LANEWISE_DEFINE_DISPATCH(DenseKernels)
+
+absl::StatusOr<Dense> Dense::Pack(const DenseWeights& weights, const DenseOptions& options) {
+  const ScopedIeeeMode mode;
+  LANEWISE_RETURN_IF_ERROR(CheckSupported(options.isa));
+  const DType dtype = options.precision.value_or(weights.weight.dtype);
+  if (options.precision && !WidensToF32(dtype) && dtype != DType::kI8) {
+    return Invalid("precision: got ", DTypeName(dtype), ", expected f32, f16, bf16 or int8");
+  }
+  LANEWISE_ASSIGN_OR_RETURN(PackedDense packed,
+                            PackedDense::From(weights, dtype, DenseKernelsFor(options.isa)));
+  return Dense(options, std::move(packed));
+}
+
+absl::StatusOr<Tensor> Dense::Apply(const DenseInput& input, ThreadPool& pool,
+                                    const Limits& limits) const {
+  const TensorView& x = input.x;
+  LANEWISE_RETURN_IF_ERROR(InContext("x", CheckFloats(x)));
+  if (x.shape.empty() || x.shape.back() != inputs()) {
+    return Invalid("x: got shape ", ShapeString(x.shape), ", expected [..., ", inputs(), "]");
+  }
+  LANEWISE_ASSIGN_OR_RETURN(const DType dtype, OutputType(input.output_dtype, x.dtype));
+  Shape shape = x.shape;
+  shape.back() = outputs();
+  LANEWISE_ASSIGN_OR_RETURN(const int64_t output_bytes, InContext("y", ByteSize(dtype, shape)));
+  DenseProduct product = {.kernels = DenseKernelsFor(options_.isa),
+                          .values = ValueKernelsFor(options_.isa),
+                          .packed = packed_,
+                          .activation = options_.activation,
+                          .rows = x.elements() / inputs(),
+                          .x = {x.dtype, x.bytes.data(), inputs()}};
+  if (const auto& residual = input.residual) {
+    LANEWISE_RETURN_IF_ERROR(InContext("residual", CheckFloats(*residual)));
+    if (residual->shape != shape) {
+      return Invalid("residual: got shape ", ShapeString(residual->shape), ", expected ",
+                     ShapeString(shape));
+    }
+    product.residual = {residual->dtype, residual->bytes.data(), outputs()};
+  }
+  const bool int8 = precision() == DType::kI8;
+  LANEWISE_RETURN_IF_ERROR(limits.Check({
+      .output_bytes = output_bytes,
+      .scratch_bytes = int8 ? Int8ScratchBytes(product) : FloatScratchBytes(product),
+      .multiply_adds =
+          SaturatingProduct({product.rows, packed_.strips() * kStrip, packed_.depth()}),
+  }));
+
+  Tensor y = Tensor::Unfilled(dtype, shape);
+  product.y = {dtype, y.bytes.data(), outputs()};
+  LANEWISE_RETURN_IF_ERROR(int8 ? RunInt8Product(product, pool) : RunFloatProduct(product, pool));
+  return y;
+}
+
+int64_t Dense::bytes() const {
+  const size_t floats = packed_.bias.size() + packed_.scale.size() + packed_.steps.size();
+  return packed_.values.size() + floats * sizeof(float);
+}
+
+}  // namespace lanewise

@@ -1,0 +1,57 @@
+// A dense layer: y = activation(x W^T + bias) * scale + residual, with sums in f32.
+//
+// A row's result is the same bits on every instruction set, in any batch and with any thread count.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "kernels/base/limits.h"
+#include "kernels/base/tensor.h"
+#include "kernels/isa/isa.h"
+#include "kernels/ops/dense/packing.h"
+#include "kernels/ops/values/kernel_table.h"
+#include "kernels/runtime/thread_pool.h"
+
+namespace lanewise {
+
+struct DenseOptions {
+  Isa isa = BestIsa();
+  Activation activation = Activation::kNone;
+  // How the weights are held: f32, f16, bf16 or int8. By default, as they come. With int8 they are
+  // quantised for each output, and x for each row.
+  std::optional<DType> precision = std::nullopt;
+};
+
+// Tensors are f32, f16 or bf16.
+struct DenseInput {
+  TensorView x;                                       // [..., K]
+  std::optional<TensorView> residual = std::nullopt;  // [..., N]
+  std::optional<DType> output_dtype = std::nullopt;   // By default, that of x.
+};
+
+// Immutable, so thread-safe.
+class Dense {
+ public:
+  static absl::StatusOr<Dense> Pack(const DenseWeights& weights, const DenseOptions& options = {});
+
+  // Gives y, [..., N]. INVALID_ARGUMENT names the input at fault; RESOURCE_EXHAUSTED, the limit.
+  absl::StatusOr<Tensor> Apply(const DenseInput& input, ThreadPool& pool,
+                               const Limits& limits = {}) const;
+
+  int64_t inputs() const { return packed_.inputs; }
+  int64_t outputs() const { return packed_.outputs; }
+  DType precision() const { return packed_.dtype; }
+  int64_t bytes() const;
+
+ private:
+  Dense(const DenseOptions& options, PackedDense packed)
+      : options_(options), packed_(std::move(packed)) {}
+
+  DenseOptions options_;
+  PackedDense packed_;
+};
+
+}  // namespace lanewise

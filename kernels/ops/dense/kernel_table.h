@@ -1,0 +1,60 @@
+// The kernels behind dense, and the layouts that they read.
+//
+// Weights are packed in strips of 16 outputs, which lie across the lanes. With k padded to a
+// multiple of 16, a strip is f32 or f16 [k][16], bf16 [k / 2][16][2], or int8 [k / 4][16][4].
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/base/dtype.h"
+#include "kernels/ops/shared/byte_dot_args.h"
+
+namespace lanewise {
+
+enum class Isa : uint8_t;
+
+inline constexpr int64_t kStrip = kByteTile;
+inline constexpr int kMostTileRows = 8;
+inline constexpr int kMostTileStrips = 8;
+
+struct TileArgs {
+  DType dtype;          // Of the weights: f32, f16 or bf16.
+  const char* weights;  // The first strip, from the first k.
+  int64_t strip_bytes;  // Between strips.
+  int strips;           // At most strips_for[rows].
+  const float* x;       // [depth / 16][rows][16]
+  int rows;             // At most tile_rows.
+  int64_t depth;        // A multiple of 16.
+  const float* bias;    // What the sums start from; if null, they continue from `sums`.
+  float* sums;          // [rows][strips * 16]
+  // For every two steps of k, each strip is prefetched at `ahead`, which then grows by `advance`.
+  int64_t ahead;
+  int64_t advance;
+};
+
+// One row of activations as int8.
+struct RowScale {
+  float step;  // NaN if the row holds a NaN or an infinity.
+  int32_t sum;
+};
+
+struct DenseKernels {
+  int tile_rows;
+  int strips_for[kMostTileRows + 1];  // By rows: the most strips that the registers hold.
+  int weight_offset;                  // Added to every int8 weight.
+
+  // The definition of a float result: one chain of fused multiply-adds in k order, from the bias.
+  void (*multiply)(const TileArgs& args);
+
+  // digits = round(x / step), where step = max |x| / 127. `width` is a multiple of 16.
+  RowScale (*quantize_row)(const float* x, int64_t width, int8_t* digits);
+  void (*interleave)(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel);
+  void (*byte_dots)(const ByteDotArgs& args);
+  // sums = dot * (row.step * steps) + bias, over a multiple of 16 columns.
+  void (*dequantize)(const int32_t* dots, RowScale row, const float* steps, const float* bias,
+                     int64_t columns, float* sums);
+};
+
+const DenseKernels& DenseKernelsFor(Isa isa);
+
+}  // namespace lanewise

@@ -1,0 +1,53 @@
+// One checked call of a dense layer, and the two ways to compute it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "kernels/ops/dense/packing.h"
+#include "kernels/ops/values/values.h"
+#include "kernels/runtime/thread_pool.h"
+
+namespace lanewise {
+
+struct DenseProduct {
+  const DenseKernels& kernels;
+  const ValueKernels& values;
+  const PackedDense& packed;
+  Activation activation;
+  int64_t rows;
+  ValuesIn x;
+  ValuesIn residual;
+  ValuesOut y;
+
+  // Writes y from sums for `row_count` rows of `strips` strips, which lie `strips * kStrip` apart.
+  void Finish(const float* sums, int64_t row, int64_t row_count, int64_t strip,
+              int64_t strips) const {
+    const int64_t column = strip * kStrip;
+    const int64_t first = row * packed.outputs + column;
+    values.finish({.sums = sums,
+                   .sums_stride = strips * kStrip,
+                   .rows = row_count,
+                   .columns = std::min(strips * kStrip, packed.outputs - column),
+                   .activation = activation,
+                   .scale = packed.scale.empty() ? nullptr : &packed.scale[column],
+                   .residual = Skip(residual, first),
+                   .out = Skip(y, first)});
+  }
+
+  // How many `unit`s of strips make enough work, for `row_count` rows, to be worth another thread.
+  int64_t Grain(int64_t row_count, int64_t unit) const {
+    // Reading a weight takes about as long as multiplying it by eight rows.
+    constexpr int64_t kWorkPerRange = int64_t{1} << 20;
+    return CeilDiv(kWorkPerRange, std::max<int64_t>(row_count, 8) * unit * kStrip * packed.depth());
+  }
+};
+
+int64_t FloatScratchBytes(const DenseProduct& product);
+absl::Status RunFloatProduct(const DenseProduct& product, ThreadPool& pool);
+
+int64_t Int8ScratchBytes(const DenseProduct& product);
+absl::Status RunInt8Product(const DenseProduct& product, ThreadPool& pool);
+
+}  // namespace lanewise

@@ -1,0 +1,69 @@
+// Compiled once for each instruction set; see kernels/isa/dispatch.h.
+#include "kernels/ops/depthwise/kernel_table.h"
+#include "kernels/simd/simd.h"
+
+namespace lanewise::simd {
+namespace {
+
+template <int kLength, int kSlide, int kOutputs>
+LANEWISE_HOT_LOOP void ConvolveTile(const ConvolveArgs& args, int64_t first) {
+  const int64_t step = args.step;
+  const int64_t weights_stride = args.weights_stride;
+  const int64_t out_stride = args.out_stride;
+  const int64_t channels = args.channels;
+  const float* const* const pixels = args.pixels + first * kSlide * step;
+  float* const out = args.out + first * out_stride;
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t c = Least(next, channels - kLanes);  // A ragged last vector steps back.
+    const F32 bias = Load(args.bias + c);
+    F32 sums[kOutputs];
+    Unroll<kOutputs>([&](auto i) { sums[i] = bias; });
+    for (const TapRun* run = args.runs; run != args.runs + args.run_count; ++run) {
+      F32 w[kLength];
+      const float* weights = args.weights + run->weight * weights_stride + c;
+      Unroll<kLength>([&](auto k) { w[k] = Load(weights + k * weights_stride); });
+      const float* const* pixel = pixels + run->row * args.pitch + run->column;
+      Unroll<(kOutputs - 1) * kSlide + kLength>([&](auto j) {
+        if constexpr (j > 0) pixel = Opaque(pixel + step);
+        const F32 x = Load(*pixel + c);
+        Unroll<kOutputs>([&](auto i) {
+          constexpr int k = decltype(j)::value - decltype(i)::value * kSlide;
+          if constexpr (k >= 0 && k < kLength) sums[i] = MulAdd(x, w[k], sums[i]);
+        });
+      });
+    }
+    Unroll<kOutputs>([&](auto i) { Store(sums[i], out + i * out_stride + c); });
+  }
+}
+
+template <int kLength, int kSlide, int kOutputs = 8>
+void ConvolveFrom(const ConvolveArgs& args, int64_t first) {
+  for (; first + kOutputs <= args.outputs; first += kOutputs)
+    ConvolveTile<kLength, kSlide, kOutputs>(args, first);
+  if constexpr (kOutputs > 1) {
+    // A nearly whole tile is cheaper stepping back than as several small ones.
+    if (first > 0 && args.outputs >= kOutputs && args.outputs - first > kOutputs / 2) {
+      return ConvolveTile<kLength, kSlide, kOutputs>(args, args.outputs - kOutputs);
+    }
+    ConvolveFrom<kLength, kSlide, kOutputs / 2>(args, first);
+  }
+}
+
+void Convolve(const ConvolveArgs& args) {
+  WithConstant<7>(args.run_length, [&](auto length) {
+    WithConstant<2>(args.slide, [&](auto slide) {
+      constexpr int kLength = decltype(length)::value;
+      constexpr int kSlide = decltype(slide)::value;
+      if constexpr (SharesLoads(kLength, kSlide)) ConvolveFrom<kLength, kSlide>(args, 0);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace lanewise::simd
+
+namespace lanewise::LANEWISE_ISA {
+
+extern constexpr DepthwiseKernels kDepthwiseKernels = {.convolve = simd::Convolve};
+
+}  // namespace lanewise::LANEWISE_ISA

@@ -1,0 +1,56 @@
+// Depthwise convolution: 1-D, 2-D and transposed 1-D, with sums in f32. 1-D can be streamed.
+//
+// A result is the same bits on every instruction set, in any batch, layout or chunking, and with
+// any thread count.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "kernels/base/limits.h"
+#include "kernels/base/tensor.h"
+#include "kernels/ops/depthwise/filter.h"
+#include "kernels/runtime/thread_pool.h"
+
+namespace lanewise {
+
+struct DepthwiseInput {
+  // f32, f16 or bf16: [B, C, L] or [B, C, H, W]; with channels last, [B, L, C] or [B, H, W, C].
+  TensorView x;
+  // With none of these three, x is a whole signal.
+  bool stream = false;           // x is a chunk of a signal. Implied by a state.
+  absl::string_view state = {};  // From the call for the chunk before. Empty for the first.
+  bool final = false;            // x is the last chunk: apply the end padding, and flush.
+  std::optional<DType> output_dtype = std::nullopt;  // By default, that of x.
+};
+
+struct DepthwiseOutput {
+  Tensor y;      // In the layout of x. A chunk may give no steps yet.
+  Tensor state;  // uint8, for the next chunk. Empty if there is none.
+};
+
+// Immutable, so thread-safe.
+class Depthwise {
+ public:
+  static absl::StatusOr<Depthwise> Pack(const DepthwiseWeights& weights,
+                                        const DepthwiseOptions& options = {});
+
+  // INVALID_ARGUMENT names the input at fault; RESOURCE_EXHAUSTED names the limit.
+  absl::StatusOr<DepthwiseOutput> Apply(const DepthwiseInput& input, ThreadPool& pool,
+                                        const Limits& limits = {}) const;
+
+  const Filter& filter() const { return filter_; }
+  int64_t bytes() const { return filter_.weights.size() + filter_.bias.size() * sizeof(float); }
+
+ private:
+  Depthwise(Isa isa, Filter filter);
+
+  Isa isa_;
+  Filter filter_;
+  uint64_t fingerprint_;
+};
+
+}  // namespace lanewise

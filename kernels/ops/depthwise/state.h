@@ -1,0 +1,48 @@
+// What a streaming convolution carries between calls. Callers treat it as opaque bytes.
+//
+// Version 1, little-endian:
+//    0  "LWDS", then the version as uint32
+//    8  XXH3-64 of everything after this field
+//   16  the model's fingerprint
+//   24  batch, input channels, and the steps consumed so far (which gives the stride phase), as
+//   int64 48  the latest Axis::History() inputs as f32 [batch][history][channels], oldest first
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "kernels/base/tensor.h"
+#include "kernels/ops/depthwise/filter.h"
+
+namespace lanewise {
+
+// A hash of everything that decides the filter's results, the same on every machine.
+uint64_t Fingerprint(const Filter& filter);
+
+// The stream that a state belongs to.
+struct StreamShape {
+  uint64_t fingerprint;
+  int64_t batch;
+  int64_t channels;
+  int64_t history;
+
+  int64_t StateBytes() const;
+};
+
+struct StreamPosition {
+  // Beyond any real signal, and small enough that no position overflows.
+  static constexpr int64_t kMaxSteps = int64_t{1} << 40;
+
+  int64_t consumed = 0;
+  const float* history = nullptr;  // Null at the start of a stream.
+};
+
+// Refuses damaged bytes, and those of another model, batch or version. The result borrows `state`.
+absl::StatusOr<StreamPosition> ReadState(absl::string_view state, const StreamShape& shape);
+
+// To write a state, make a uint8 tensor of StateBytes(), fill its history, and seal it.
+float* HistoryOf(Tensor& state);
+void SealState(const StreamShape& shape, int64_t consumed, Tensor& state);
+
+}  // namespace lanewise

@@ -1,0 +1,298 @@
+#include "kernels/ops/depthwise/tiles.h"
+
+#include <algorithm>
+
+#include "kernels/base/status_macros.h"
+#include "kernels/ops/values/values.h"
+#include "kernels/runtime/scratch.h"
+
+namespace lanewise {
+namespace {
+
+constexpr int64_t kTileFloats = 4096;  // A tile's input and output together fit the L1 cache.
+constexpr int64_t kFloatsPerRange = int64_t{1} << 16;  // Enough work to be worth another thread.
+
+Range Clip(const Range& range, int64_t begin, int64_t end) {
+  return {std::clamp(range.begin, begin, end), std::clamp(range.end, begin, end)};
+}
+
+struct Tiling {
+  explicit Tiling(const Convolution& call) {
+    const Filter& filter = call.filter;
+    const bool flat = filter.dims == 1;
+    const bool in_place = filter.channels_last && filter.channels >= kChannelBlock;
+    direct_in = in_place && call.x.dtype == DType::kF32 && call.channels == filter.channels;
+    direct_out = in_place && call.y.dtype == DType::kF32;
+
+    // A slice is long beside the filter's reach, since neighbouring slices read that much twice.
+    const Axis& axis = flat ? filter.width : filter.height;
+    const int64_t length = flat ? call.out_columns.size() : call.out_height;
+    const int64_t line = flat ? 1 : call.out_columns.size();
+    const int64_t shrink = axis.transposed ? 1 : axis.stride;
+    const int64_t least_block = filter.channels_last
+                                    ? std::clamp(filter.channels, kChannelBlock, 4 * kChannelBlock)
+                                    : kChannelBlock;
+    slice = std::max(
+        {kTileFloats / least_block / line / shrink, 4 * axis.reach() / shrink, int64_t{1}});
+    if (flat) slice = RoundUp(slice, 16 * filter.period);
+    // The last slice takes the remainder, and so does the last block.
+    slices = std::max<int64_t>(length / slice, 1);
+    const int64_t longest = length - (slices - 1) * slice;
+    const int64_t most = slices > 1 ? std::max(longest, slice) : longest;
+    out_pixels = most * line;
+    block = direct_in && direct_out
+                ? filter.channels
+                : std::max(kTileFloats / out_pixels, least_block) / kChannelBlock * kChannelBlock;
+    blocks = std::max<int64_t>(filter.channels / block, 1);
+    pitch = RoundUp(filter.channels - (blocks - 1) * block, kChannelBlock);
+
+    // A transposed window can be one longer at another phase.
+    const int64_t window = axis.Window({0, most}).size() + 1;
+    table = SaturatingProduct({window, flat ? 1 : filter.width.Window(call.out_columns).size()});
+    in_pixels = flat ? std::min(window, call.width + axis.History())
+                     : std::min(window, call.height) * call.width;
+  }
+
+  bool direct_in;
+  bool direct_out;
+  int64_t slice;
+  int64_t slices;
+  int64_t block;
+  int64_t blocks;
+  int64_t pitch;  // Floats between pixels in a buffer.
+  // The most that one tile needs.
+  int64_t out_pixels;
+  int64_t in_pixels;
+  int64_t table;
+};
+
+struct Buffers {
+  Buffers(const Tiling& tiling, Carver& memory)
+      : table(memory.Take<const float*>(std::min(tiling.table, int64_t{1} << 50))),
+        zeros(memory.Take<float>(tiling.pitch)),
+        in(memory.Take<float>(tiling.direct_in ? 0 : tiling.in_pixels * tiling.pitch)),
+        out(memory.Take<float>(tiling.direct_out ? 0 : tiling.out_pixels * tiling.pitch)) {}
+
+  const float** table;
+  float* zeros;
+  float* in;
+  float* out;
+};
+
+int64_t BufferBytes(const Tiling& tiling) {
+  Carver size(nullptr);
+  const Buffers measured(tiling, size);
+  return size.used();
+}
+
+int64_t WidenedWeightBytes(const Filter& filter) {
+  return filter.dtype == DType::kF32 ? 0 : filter.taps() * filter.weights_stride * sizeof(float);
+}
+
+class Tile {
+ public:
+  Tile(const Convolution& call, const Tiling& tiling, const Buffers& buffers, int64_t index)
+      : call_(call),
+        filter_(call.filter),
+        tiling_(tiling),
+        buffers_(buffers),
+        item_(index / tiling.slices / tiling.blocks),
+        rows_{0, call.out_height},
+        columns_(call.out_columns) {
+    // Neighbouring tiles are neighbours in memory.
+    const bool last = filter_.channels_last;
+    const int64_t slice = (last ? index / tiling.blocks : index) % tiling.slices;
+    const int64_t block = (last ? index : index / tiling.slices) % tiling.blocks;
+    channels_ = {block * tiling.block,
+                 block + 1 == tiling.blocks ? filter_.channels : (block + 1) * tiling.block};
+    Range& sliced = filter_.dims == 1 ? columns_ : rows_;
+    sliced.begin += slice * tiling.slice;
+    if (slice + 1 < tiling.slices) sliced.end = sliced.begin + tiling.slice;
+    window_rows_ = filter_.height.Window(rows_);
+    window_columns_ = filter_.width.Window(columns_);
+  }
+
+  void Run(const float* weights) const {
+    FillTable();
+    const int64_t plane = call_.out_height * call_.out_columns.size();
+    const int64_t first = rows_.begin * columns_.size() + columns_.begin - call_.out_columns.begin;
+    const ValuesOut y =
+        Skip(call_.y, item_ * plane * filter_.channels +
+                          (filter_.channels_last ? first * filter_.channels + channels_.begin
+                                                 : channels_.begin * plane + first));
+    const ValuesOut sums =
+        tiling_.direct_out ? y : ValuesOut{DType::kF32, buffers_.out, tiling_.pitch};
+    Multiply(weights, static_cast<float*>(sums.data), sums.stride);
+
+    const int64_t pixels = rows_.size() * columns_.size();
+    if (filter_.activation != Activation::kNone || (filter_.channels_last && !tiling_.direct_out)) {
+      call_.values.finish({.sums = static_cast<float*>(sums.data),
+                           .sums_stride = sums.stride,
+                           .rows = pixels,
+                           .columns = channels_.size(),
+                           .activation = filter_.activation,
+                           .out = filter_.channels_last ? y : sums});
+    }
+    if (!filter_.channels_last)
+      call_.values.transpose({DType::kF32, sums.data, sums.stride}, pixels, channels_.size(), y);
+  }
+
+ private:
+  // Consecutive pixels, as the kernel reads them.
+  struct Pixels {
+    const float* first;
+    int64_t stride;
+  };
+
+  // `gather(first_channel, count, to)` copies input channels. Each then goes to its m outputs.
+  template <typename Gather>
+  Pixels Stage(int64_t pixels, float* to, const Gather& gather) const {
+    const int64_t m = filter_.channels / call_.channels;
+    const int64_t first = channels_.begin / m;
+    if (channels_.size() < kChannelBlock) std::fill_n(to, pixels * tiling_.pitch, 0.0F);
+    gather(first, (channels_.end - 1) / m - first + 1, to);
+    for (int64_t i = 0; m > 1 && i < pixels; ++i) {
+      float* const pixel = to + i * tiling_.pitch;
+      int64_t source = (channels_.end - 1) / m;
+      for (int64_t c = channels_.end - 1; c >= channels_.begin; --c) {
+        if (c < source * m) --source;
+        pixel[c - channels_.begin] = pixel[source - first];
+      }
+    }
+    return {to, tiling_.pitch};
+  }
+
+  Pixels Input(const Range& pixels) const {
+    if (tiling_.direct_in) {
+      const int64_t first = (item_ * call_.height * call_.width + pixels.begin) * call_.channels;
+      return {static_cast<const float*>(call_.x.data) + first + channels_.begin, call_.channels};
+    }
+    return Stage(pixels.size(), buffers_.in, [&](int64_t first, int64_t count, float* to) {
+      call_.Gather(item_, pixels, first, count, to, tiling_.pitch);
+    });
+  }
+
+  // `steps` are negative: they count back from the start of x.
+  Pixels History(const Range& steps, int64_t staged_pixels) const {
+    const int64_t history = filter_.width.History();
+    const float* from =
+        call_.position.history + ((item_ + 1) * history + steps.begin) * call_.channels;
+    if (call_.channels == filter_.channels && call_.channels >= kChannelBlock) {
+      return {from + channels_.begin, call_.channels};
+    }
+    return Stage(steps.size(), buffers_.in + staged_pixels * tiling_.pitch,
+                 [&](int64_t first, int64_t count, float* to) {
+                   call_.values.copy({DType::kF32, from + first, call_.channels}, steps.size(),
+                                     count, {DType::kF32, to, tiling_.pitch});
+                 });
+  }
+
+  void FillTable() const {
+    const Range window = {window_columns_.begin - call_.position.consumed,
+                          window_columns_.end - call_.position.consumed};
+    const auto point = [&](int64_t row, const Range& columns, const Pixels& pixels) {
+      const float** entry = buffers_.table + (row - window_rows_.begin) * window.size() +
+                            (columns.begin - window.begin);
+      for (int64_t i = 0; i < columns.size(); ++i) entry[i] = pixels.first + i * pixels.stride;
+    };
+    std::fill_n(buffers_.table, window_rows_.size() * window.size(), buffers_.zeros);
+    const Range rows = Clip(window_rows_, 0, call_.height);
+    const Range columns = Clip(window, 0, call_.width);
+    if (rows.size() > 0 && columns.size() > 0) {
+      const Pixels pixels = Input(
+          {rows.begin * call_.width + columns.begin, (rows.end - 1) * call_.width + columns.end});
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        point(row, columns,
+              {pixels.first + (row - rows.begin) * call_.width * pixels.stride, pixels.stride});
+      }
+    }
+    const Range past = Clip(window, -filter_.width.History(), 0);
+    if (call_.position.history != nullptr && past.size() > 0)
+      point(0, past, History(past, columns.size()));
+  }
+
+  void Multiply(const float* weights, float* out, int64_t out_stride) const {
+    const Axis& width = filter_.width;
+    ConvolveArgs args = {.pitch = window_columns_.size(),
+                         .step = filter_.step,
+                         .slide = filter_.slide,
+                         .run_length = filter_.run_length,
+                         .weights = weights + channels_.begin,
+                         .weights_stride = filter_.weights_stride,
+                         .bias = &filter_.bias[channels_.begin],
+                         .channels = std::max(channels_.size(), kChannelBlock),
+                         .out_stride = filter_.period * out_stride};
+    for (int64_t i = 0; i < std::min(filter_.period, columns_.size()); ++i) {
+      const int64_t t = columns_.begin + i;
+      const int64_t input = width.transposed ? (t + width.pad_start) / width.stride
+                                             : t * width.stride - width.pad_start;
+      const std::vector<TapRun>& runs =
+          filter_.runs[width.transposed ? (t + width.pad_start) % width.stride : 0];
+      args.runs = runs.data();
+      args.run_count = std::ssize(runs);
+      args.outputs = CeilDiv(columns_.size() - i, filter_.period);
+      for (int64_t row = 0; row < rows_.size(); ++row) {
+        args.pixels = buffers_.table + row * filter_.height.stride * args.pitch +
+                      (input - window_columns_.begin);
+        args.out = out + (row * columns_.size() + i) * out_stride;
+        call_.kernels.convolve(args);
+      }
+    }
+  }
+
+  const Convolution& call_;
+  const Filter& filter_;
+  const Tiling& tiling_;
+  const Buffers& buffers_;
+  int64_t item_;
+  Range rows_;
+  Range columns_;
+  Range channels_;
+  Range window_rows_;
+  Range window_columns_;
+};
+
+}  // namespace
+
+void Convolution::Gather(int64_t item, const Range& pixels, int64_t first, int64_t count, float* to,
+                         int64_t stride) const {
+  const ValuesIn from = Skip(x, item * height * width * channels);
+  const ValuesOut out = {DType::kF32, to, stride};
+  if (filter.channels_last) {
+    values.copy(Skip(from, pixels.begin * x.stride + first), pixels.size(), count, out);
+  } else {
+    values.transpose(Skip(from, first * x.stride + pixels.begin), count, pixels.size(), out);
+  }
+}
+
+int64_t ScratchBytes(const Convolution& convolution) {
+  return BufferBytes(Tiling(convolution)) + WidenedWeightBytes(convolution.filter);
+}
+
+absl::Status Convolve(const Convolution& convolution, ThreadPool& pool) {
+  const Filter& filter = convolution.filter;
+  std::optional<Scratch> widened;
+  auto* weights = filter.weights.as<float>();
+  if (filter.dtype != DType::kF32) {
+    LANEWISE_ASSIGN_OR_RETURN(Scratch scratch, Scratch::Borrow(WidenedWeightBytes(filter)));
+    weights = reinterpret_cast<float*>(widened.emplace(std::move(scratch)).data());
+    convolution.values.copy({filter.dtype, filter.weights.as<char>(), 0}, 1,
+                            filter.taps() * filter.weights_stride, {DType::kF32, weights, 0});
+  }
+  const Tiling tiling(convolution);
+  const int64_t tiles = convolution.batch * tiling.slices * tiling.blocks;
+  const int64_t floats =
+      convolution.batch * convolution.out_height * convolution.out_columns.size() * filter.channels;
+  return pool.TryForRanges(
+      tiles, CeilDiv(kFloatsPerRange, floats / tiles), [&](int64_t begin, int64_t end) {
+        LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(BufferBytes(tiling)));
+        Carver memory(scratch.data());
+        const Buffers buffers(tiling, memory);
+        std::fill_n(buffers.zeros, tiling.pitch, 0.0F);
+        for (int64_t index = begin; index < end; ++index)
+          Tile(convolution, tiling, buffers, index).Run(weights);
+        return absl::OkStatus();
+      });
+}
+
+}  // namespace lanewise

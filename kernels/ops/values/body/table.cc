@@ -1,0 +1,111 @@
+// Compiled once for each instruction set; see kernels/isa/dispatch.h.
+#include "kernels/ops/shared/float_types.h"
+#include "kernels/ops/values/body/activations.h"
+#include "kernels/ops/values/kernel_table.h"
+#include "kernels/simd/simd.h"
+
+namespace lanewise::simd {
+namespace {
+
+// Calls body(column, count) across a row. Whole vectors get a constant count.
+template <typename Body>
+LANEWISE_INLINE void AcrossRow(int64_t columns, const Body& body) {
+  int64_t column = 0;
+  for (; column + kLanes <= columns; column += kLanes) body(column, Constant<kLanes>{});
+  if (column < columns) body(column, columns - column);
+}
+
+template <typename Body>
+LANEWISE_INLINE void WithOneSideF32(const ValuesIn& from, const ValuesOut& to, const Body& body) {
+  if (to.dtype == DType::kF32) {
+    WithFloats(from.dtype, from.data, [&](auto* in) { body(in, static_cast<float*>(to.data)); });
+  } else {
+    WithFloats(to.dtype, to.data,
+               [&](auto* out) { body(static_cast<const float*>(from.data), out); });
+  }
+}
+
+LANEWISE_HOT_LOOP void Copy(const ValuesIn& from, int64_t rows, int64_t columns,
+                            const ValuesOut& to) {
+  WithOneSideF32(from, to,
+                 [=, in_stride = from.stride, out_stride = to.stride](auto* in, auto* out) {
+                   for (int64_t row = 0; row < rows; ++row) {
+                     AcrossRow(columns, [&](int64_t at, auto count) {
+                       StoreSome(LoadSome(in + row * in_stride + at, count),
+                                 out + row * out_stride + at, count);
+                     });
+                   }
+                 });
+}
+
+template <typename From, typename To>
+LANEWISE_HOT_LOOP void TransposeAs(const From* in, int64_t in_stride, int64_t rows, int64_t columns,
+                                   To* out, int64_t out_stride) {
+  if (rows < kLanes || columns < kLanes) {
+    const auto move = [&](int64_t i, int64_t j) {
+      Narrow(Widen(in[i * in_stride + j]), out[j * out_stride + i]);
+    };
+    // The long side makes the inner loop.
+    for (int64_t few = 0; few < Least(rows, columns); ++few) {
+      for (int64_t j = 0; rows < columns && j < columns; ++j) move(few, j);
+      for (int64_t i = 0; rows >= columns && i < rows; ++i) move(i, few);
+    }
+    return;
+  }
+  // A ragged last block steps back, and writes some values again.
+  for (int64_t row = 0; row < rows; row += kLanes) {
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      const int64_t i = Least(row, rows - kLanes);
+      const int64_t j = Least(column, columns - kLanes);
+      F32 block[kLanes];
+      const From* source = in + i * in_stride + j;
+      Unroll<kLanes>([&](auto n) { block[n] = Load(source + n * in_stride); });
+      Transpose(block);
+      To* target = out + j * out_stride + i;
+      Unroll<kLanes>([&](auto n) { Store(block[n], target + n * out_stride); });
+    }
+  }
+}
+
+void TransposeValues(const ValuesIn& from, int64_t rows, int64_t columns, const ValuesOut& to) {
+  WithOneSideF32(from, to, [&](auto* in, auto* out) {
+    TransposeAs(in, from.stride, rows, columns, out, to.stride);
+  });
+}
+
+template <Activation kActivation>
+LANEWISE_HOT_LOOP void FinishWith(const FinishArgs args) {
+  for (int64_t row = 0; row < args.rows; ++row) {
+    AcrossRow(args.columns, [&](int64_t at, auto count) {
+      F32 y = Activate<kActivation>(LoadSome(args.sums + row * args.sums_stride + at, count));
+      if (args.scale != nullptr) y = Mul(y, LoadSome(args.scale + at, count));
+      if (args.residual.data != nullptr) {
+        y = Add(y, WithFloats(args.residual.dtype, args.residual.data, [&](auto* residual) {
+                  return LoadSome(residual + row * args.residual.stride + at, count);
+                }));
+      }
+      WithFloats(args.out.dtype, args.out.data,
+                 [&](auto* out) { StoreSome(y, out + row * args.out.stride + at, count); });
+    });
+  }
+}
+
+void Finish(const FinishArgs& args) {
+  constexpr int kActivations = static_cast<int>(Activation::kTanh) + 1;
+  WithConstant<kActivations>(static_cast<int>(args.activation) + 1, [&](auto n) {
+    FinishWith<static_cast<Activation>(decltype(n)::value - 1)>(args);
+  });
+}
+
+}  // namespace
+}  // namespace lanewise::simd
+
+namespace lanewise::LANEWISE_ISA {
+
+extern constexpr ValueKernels kValueKernels = {
+    .copy = simd::Copy,
+    .transpose = simd::TransposeValues,
+    .finish = simd::Finish,
+};
+
+}  // namespace lanewise::LANEWISE_ISA

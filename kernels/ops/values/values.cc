@@ -1,0 +1,55 @@
+#include "kernels/ops/values/values.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "absl/strings/str_join.h"
+#include "kernels/base/floats.h"
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+#include "kernels/isa/dispatch.h"
+
+namespace lanewise {
+
+LANEWISE_DEFINE_DISPATCH(ValueKernels)
+
+namespace {
+
+// In the order of the enum.
+constexpr const char* kActivations[] = {"none", "relu", "gelu", "gelu_tanh", "silu", "tanh"};
+
+}  // namespace
+
+absl::StatusOr<Activation> ActivationNamed(absl::string_view name) {
+  if (name.empty()) return Activation::kNone;
+  for (size_t i = 0; i < std::size(kActivations); ++i) {
+    if (name == kActivations[i]) return static_cast<Activation>(i);
+  }
+  return Invalid("got ", Quote(name), ", expected one of ", absl::StrJoin(kActivations, ", "));
+}
+
+const char* ActivationName(Activation activation) {
+  return kActivations[static_cast<int>(activation)];
+}
+
+absl::StatusOr<DType> OutputType(std::optional<DType> wanted, DType input) {
+  if (!wanted || WidensToF32(*wanted)) return wanted.value_or(input);
+  return Invalid("output_dtype: got ", DTypeName(*wanted), ", expected f32, f16 or bf16");
+}
+
+absl::StatusOr<std::vector<float>> PerOutput(const std::optional<TensorView>& tensor, int64_t count,
+                                             int64_t padded) {
+  std::vector<float> values;
+  if (tensor) {
+    LANEWISE_ASSIGN_OR_RETURN(values, WeightValues(*tensor));
+    const Shape& shape = tensor->shape;
+    if (std::ssize(values) != count ||
+        (count > 1 && std::count(shape.begin(), shape.end(), count) == 0)) {
+      return Invalid("got shape ", ShapeString(shape), ", expected [", count, "]");
+    }
+  }
+  values.resize(padded);
+  return values;
+}
+
+}  // namespace lanewise

@@ -1,0 +1,69 @@
+#include "server/models/dense_model.h"
+
+#include "absl/strings/ascii.h"
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+#include "kernels/ops/dense/dense.h"
+#include "kernels/ops/values/values.h"
+
+namespace lanewise {
+namespace {
+
+ModelDescription Describe(const Dense& dense, Activation activation) {
+  return {.op = "dense",
+          .inputs = {{"x", DType::kF32, {-1, dense.inputs()}},
+                     {"residual", DType::kF32, {-1, dense.outputs()}, /*optional=*/true}},
+          .outputs = {{"y", DType::kF32, {-1, dense.outputs()}}},
+          .parameters = {"output_dtype"},
+          .weight_bytes = dense.bytes(),
+          .properties = {{"inputs", absl::StrCat(dense.inputs())},
+                         {"outputs", absl::StrCat(dense.outputs())},
+                         {"weight_dtype", DTypeName(dense.precision())},
+                         {"activation", ActivationName(activation)}}};
+}
+
+class DenseModel : public Model {
+ public:
+  DenseModel(Dense dense, Activation activation)
+      : Model(Describe(dense, activation)), dense_(std::move(dense)) {}
+
+  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
+                                               const Engine& engine) const override {
+    DenseInput input = {.x = call.Input("x").value(), .residual = call.Input("residual")};
+    LANEWISE_ASSIGN_OR_RETURN(input.output_dtype, call.DTypeParameter("output_dtype"));
+    LANEWISE_ASSIGN_OR_RETURN(Tensor y, dense_.Apply(input, engine.pool, engine.limits));
+    std::vector<NamedTensor> outputs(1);
+    outputs[0] = {"y", std::move(y)};
+    return outputs;
+  }
+
+ private:
+  Dense dense_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::DenseConfig& config,
+                                                 const TensorFinder& finder, const Engine& engine) {
+  DenseOptions options = {.isa = engine.isa};
+  LANEWISE_ASSIGN_OR_RETURN(options.activation,
+                            InContext("dense.activation", ActivationNamed(config.activation())));
+  if (!config.precision().empty()) {
+    LANEWISE_ASSIGN_OR_RETURN(options.precision,
+                              InContext("dense.precision", DTypeNamed(config.precision())));
+  }
+  const std::string layout = absl::AsciiStrToUpper(config.layout());
+  if (!layout.empty() && layout != "NK" && layout != "KN") {
+    return Invalid("dense.layout: got ", Quote(config.layout()), ", expected NK or KN");
+  }
+  LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
+                            finder.ReadWeight("dense.weight", config.weight()));
+  LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("dense.bias", config.bias()));
+  LANEWISE_ASSIGN_OR_RETURN(const auto scale, finder.Read("dense.scale", config.scale()));
+  const DenseWeights weights = {weight.view(), layout == "KN", ViewOf(bias), ViewOf(scale)};
+  LANEWISE_ASSIGN_OR_RETURN(Dense dense, InContext(finder.Context("dense", config.weight()),
+                                                   Dense::Pack(weights, options)));
+  return std::make_unique<DenseModel>(std::move(dense), options.activation);
+}
+
+}  // namespace lanewise

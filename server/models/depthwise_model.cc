@@ -1,0 +1,86 @@
+#include "server/models/depthwise_model.h"
+
+#include "absl/strings/ascii.h"
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+#include "kernels/ops/depthwise/depthwise.h"
+#include "kernels/ops/values/values.h"
+
+namespace lanewise {
+namespace {
+
+ModelDescription Describe(const Depthwise& depthwise) {
+  const Filter& filter = depthwise.filter();
+  const int64_t channels = filter.channels / filter.multiplier.value_or(1);
+  return {.op = "depthwise",
+          .inputs = {{"x", DType::kF32, filter.ShapeOf(-1, channels, -1, -1)},
+                     {"state", DType::kU8, {-1}, /*optional=*/true}},
+          .outputs = {{"y", DType::kF32, filter.ShapeOf(-1, filter.channels, -1, -1)},
+                      {"state", DType::kU8, {-1}}},
+          .parameters = {"stream", "final", "output_dtype"},
+          .weight_bytes = depthwise.bytes(),
+          .properties = {{"channels", absl::StrCat(filter.channels)},
+                         {"kernel", filter.dims == 1
+                                        ? absl::StrCat(filter.width.taps)
+                                        : absl::StrCat(filter.height.taps, "x", filter.width.taps)},
+                         {"weight_dtype", DTypeName(filter.dtype)},
+                         {"activation", ActivationName(filter.activation)}}};
+}
+
+class DepthwiseModel : public Model {
+ public:
+  explicit DepthwiseModel(Depthwise depthwise)
+      : Model(Describe(depthwise)), depthwise_(std::move(depthwise)) {}
+
+  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
+                                               const Engine& engine) const override {
+    DepthwiseInput input = {.x = call.Input("x").value()};
+    if (const auto state = call.Input("state")) {
+      if (state->dtype != DType::kU8)
+        return Invalid("state: got ", DTypeName(state->dtype), ", expected uint8");
+      input.state = state->bytes;
+    }
+    LANEWISE_ASSIGN_OR_RETURN(input.stream, call.Flag("stream"));
+    LANEWISE_ASSIGN_OR_RETURN(input.final, call.Flag("final"));
+    LANEWISE_ASSIGN_OR_RETURN(input.output_dtype, call.DTypeParameter("output_dtype"));
+    LANEWISE_ASSIGN_OR_RETURN(DepthwiseOutput output,
+                              depthwise_.Apply(input, engine.pool, engine.limits));
+    std::vector<NamedTensor> outputs(2);
+    outputs[0] = {"y", std::move(output.y)};
+    outputs[1] = {"state", std::move(output.state)};
+    return outputs;
+  }
+
+ private:
+  Depthwise depthwise_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::DepthwiseConfig& config,
+                                                 const TensorFinder& finder, const Engine& engine) {
+  DepthwiseOptions options = {.isa = engine.isa,
+                              .stride = {config.stride().begin(), config.stride().end()},
+                              .dilation = {config.dilation().begin(), config.dilation().end()},
+                              .pads = {config.pads().begin(), config.pads().end()},
+                              .channels_last = config.channels_last(),
+                              .transposed = config.transposed(),
+                              .output_padding = config.output_padding()};
+  if (config.has_multiplier()) options.multiplier = config.multiplier();
+  LANEWISE_ASSIGN_OR_RETURN(
+      options.activation, InContext("depthwise.activation", ActivationNamed(config.activation())));
+  const std::string layout = absl::AsciiStrToUpper(config.layout());
+  if (!layout.empty() && layout != "CK" && layout != "KC") {
+    return Invalid("depthwise.layout: got ", Quote(config.layout()), ", expected CK or KC");
+  }
+  LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
+                            finder.ReadWeight("depthwise.weight", config.weight()));
+  LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("depthwise.bias", config.bias()));
+  const DepthwiseWeights weights = {weight.view(), layout == "KC", ViewOf(bias)};
+  LANEWISE_ASSIGN_OR_RETURN(
+      Depthwise depthwise,
+      InContext(finder.Context("depthwise", config.weight()), Depthwise::Pack(weights, options)));
+  return std::make_unique<DepthwiseModel>(std::move(depthwise));
+}
+
+}  // namespace lanewise

@@ -1,0 +1,109 @@
+"""The `dense` suite: the layers of speech models, in process."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dense_peers import DenseJob, dense_peers
+from native import Bench, Handle, Tensor, bind
+from timing import Case, Cases, Contender, Work
+
+
+@dataclass
+class Layer:
+    name: str
+    inputs: int
+    outputs: int
+    rows: list[int]
+    copies: int  # The model has this many such layers, and calls rotate through them.
+    extras: str = ""
+
+
+QKV = Layer("Qwen QKV", 1024, 4096, [1, 2, 8, 16], 5)
+CSM = Layer("CSM gate+up", 1024, 16384, [1, 8], 4)
+LAYERS = [
+    QKV,
+    Layer("Qwen attention out", 2048, 1024, [1, 8], 5, "residual"),
+    Layer("Qwen gate+up", 1024, 6144, [1, 8, 16], 5),
+    Layer("Qwen down", 3072, 1024, [1, 8, 16], 5, "residual"),
+    CSM,
+    Layer("Qwen ConvNeXt up", 1024, 4096, [4, 100, 1200], 2, "bias gelu"),
+    Layer("Qwen ConvNeXt down", 4096, 1024, [4, 100, 1200], 2, "bias"),
+    Layer("Vocos up", 512, 1536, [94, 938], 8, "bias gelu"),
+    Layer("Vocos down", 1536, 512, [94, 938], 8, "bias"),
+    Layer("Vocos head", 512, 1026, [94, 938], 1, "bias"),
+    Layer("Piper 1x1", 192, 192, [200], 12, "bias"),
+    Layer("square", 1024, 1024, [1024], 1),
+]
+BYTES = {"f32": 4, "f16": 2, "bf16": 2, "int8": 1}
+TOLERANCE = {"f32": 1e-4, "f16": 1e-2, "bf16": 0.05, "int8": 0.15}
+
+
+def make_job(layer: Layer, rows: int, precision: str) -> DenseJob:
+    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    return DenseJob(
+        layers=[
+            normal((layer.outputs, layer.inputs)) / layer.inputs**0.5 for _ in range(layer.copies)
+        ],
+        inputs=[normal((rows, layer.inputs)) for _ in range(3)],
+        precision=precision,
+        bias=normal(layer.outputs) if "bias" in layer.extras else None,
+        residual=normal((rows, layer.outputs)) if "residual" in layer.extras else None,
+        gelu="gelu" in layer.extras,
+    )
+
+
+def expected(job: DenseJob, number: int) -> Tensor:
+    y = job.inputs[number % len(job.inputs)] @ job.layers[number % len(job.layers)].T
+    y += 0 if job.bias is None else job.bias
+    y = torch.nn.functional.gelu(torch.tensor(y)).numpy() if job.gelu else y
+    return np.asarray(y if job.residual is None else y + job.residual)
+
+
+def case(bench: Bench, layer: Layer, rows: int, precision: str) -> Case:
+    job = make_job(layer, rows, precision)
+    packed = [Handle("Dense", bench, w, job.bias, "gelu" * job.gelu, precision) for w in job.layers]
+
+    def ours(on: Bench, y: Tensor | None = None) -> Contender:
+        calls = [
+            [bind("RunDense", on, each, x, job.residual, y) for x in job.inputs] for each in packed
+        ]
+        return lambda n: calls[n % len(packed)][n % len(job.inputs)]()
+
+    def check(number: int, result: Any) -> None:
+        if isinstance(result, int):  # Ours, which keeps its output only on request.
+            result = np.empty((rows, layer.outputs), np.float32)
+            ours(bench, result)(number)
+        found = torch.as_tensor(result).float().numpy()
+        np.testing.assert_allclose(found, expected(job, number), atol=TOLERANCE[precision])
+
+    peers = dense_peers(job, bench.threads)
+    references = {"ours on 1 thread": ours(Bench(bench.isa, 1))} if bench.threads > 1 else {}
+    if precision != "f32" and rows == 1:
+        references |= {
+            f"f32 {name}": peer
+            for name, peer in dense_peers(replace(job, precision="f32"), bench.threads).items()
+        }
+    # With these extensions PyTorch multiplies in bf16, which is not the same job.
+    if precision == "bf16" and re.search(
+        r"\b(avx512_|amx_)?bf16\b", Path("/proc/cpuinfo").read_text()
+    ):
+        references |= {f"bf16 arithmetic, {name}": peer for name, peer in peers.items()}
+        peers = dense_peers(replace(job, precision="f32"), bench.threads)
+    size = layer.inputs * layer.outputs
+    work = Work(size * BYTES[precision], size * rows, precision == "int8", layer.copies)
+    return Case(ours(bench), peers, check, work, references)
+
+
+def cases(bench: Bench) -> Cases:
+    runs = [(layer, rows, "f32") for layer in LAYERS for rows in layer.rows]
+    runs += [(QKV, rows, precision) for precision in ["bf16", "int8"] for rows in QKV.rows]
+    runs += [(QKV, 1, "f16"), (CSM, 1, "bf16"), (CSM, 8, "bf16")]
+    for layer, rows, precision in runs:
+        name = f"{layer.name} {rows}x{layer.inputs}->{layer.outputs} {precision}"
+        yield name, partial(case, bench, layer, rows, precision)

@@ -1,0 +1,119 @@
+"""A depthwise convolution in ONNX Runtime, PyTorch and NumPy.
+
+A 1-D job runs as 2-D with one row too, since that opens their fastest paths. Results are channels first.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from onnx.helper import make_node
+
+from native import Tensor
+from onnx_session import open_session
+from timing import Contender, rotating
+
+
+@dataclass
+class Convolution:
+    weight: Tensor  # [C, 1, K] or [C, 1, Kh, Kw]
+    bias: Tensor
+    inputs: list[Tensor]  # Channels first.
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0  # On every side.
+    output_padding: int | None = None  # Given for a transposed convolution.
+
+    def as_2d(self) -> tuple[Tensor, list[Tensor], list[list[int]]]:
+        """The weight, the inputs, and the strides, pads, dilations and output padding."""
+        options = [self.stride, self.pad, self.dilation, self.output_padding or 0]
+        if self.weight.ndim == 4:
+            return self.weight, self.inputs, [[each, each] for each in options]
+        pairs = [list(pair) for pair in zip([1, 0, 1, 0], options, strict=True)]
+        return self.weight[:, :, None], [x[:, :, None] for x in self.inputs], pairs
+
+
+def onnx_peers(job: Convolution, threads: int) -> dict[str, Contender]:
+    def peer(weight: Tensor, inputs: list[Tensor], options: list[list[int]]) -> Contender:
+        strides, pads, dilations, extra = options
+        settings = {
+            "group": len(weight),
+            "strides": strides,
+            "pads": pads * 2,
+            "dilations": dilations,
+        }
+        if job.output_padding is None:
+            node = make_node("Conv", ["x", "w", "b"], ["y"], **settings)
+        else:
+            node = make_node(
+                "ConvTranspose", ["x", "w", "b"], ["y"], output_padding=extra, **settings
+            )
+        session = open_session(
+            [node], {"w": weight, "b": job.bias}, {"x": inputs[0]}, ["y"], threads
+        )
+        return rotating(inputs, lambda x: session.run(None, {"x": x})[0])
+
+    weight, inputs, options = job.as_2d()
+    peers = {"onnxruntime: 2-D": peer(weight, inputs, options)}
+    if job.weight.ndim == 3:
+        peers["onnxruntime: 1-D"] = peer(job.weight, job.inputs, [pair[1:] for pair in options])
+    return peers
+
+
+def torch_peers(job: Convolution, channels_last: bool) -> dict[str, Contender]:
+    weight, inputs, (strides, pads, dilations, extra) = job.as_2d()
+    bias, groups, onednn = torch.tensor(job.bias), len(weight), torch.ops.mkldnn
+    transposed = job.output_padding is not None
+    peers = {}
+    layouts = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
+    for name, layout in list(layouts.items())[: 1 + channels_last]:
+        w = torch.tensor(weight).contiguous(memory_format=layout)
+        xs = [torch.tensor(x).contiguous(memory_format=layout) for x in inputs]
+
+        def plain(x: Any, w: Any = w) -> Any:
+            return torch.convolution(
+                x, w, bias, strides, pads, dilations, transposed, extra, groups
+            )
+
+        options = (
+            [pads, extra, strides, dilations, groups]
+            if transposed
+            else [pads, strides, dilations, groups]
+        )
+        kind = "convolution_transpose" if transposed else "convolution"
+        packed = getattr(onednn, f"_reorder_{kind}_weight")(w, *options, xs[0].shape)
+
+        def prepacked(
+            x: Any,
+            op: Any = getattr(onednn, f"_{kind}_pointwise").default,
+            packed: Any = packed,
+            options: Any = options,
+            layout: Any = layout,
+        ) -> Any:
+            return op(x, packed, bias, *options, "none", [], "").contiguous(memory_format=layout)
+
+        peers[f"torch: {name}"] = rotating(xs, plain)
+        peers[f"torch: prepacked oneDNN, {name}"] = rotating(xs, prepacked)
+    return peers
+
+
+def numpy_peer(job: Convolution, channels_last: bool) -> Contender:
+    """For an ordinary 1-D convolution with stride 1: a sum over windows."""
+    taps, bias = job.weight[:, 0], job.bias[:, None]
+    inputs = [np.pad(x[0], [(0, 0), (job.pad, job.pad)]) for x in job.inputs]
+    if channels_last:
+        taps, inputs = np.asfortranarray(taps), [np.asfortranarray(x) for x in inputs]
+    span = (taps.shape[1] - 1) * job.dilation + 1
+    windows = [
+        np.lib.stride_tricks.sliding_window_view(x, span, 1)[..., :: job.dilation] for x in inputs
+    ]
+    return rotating(windows, lambda window: np.einsum("clk,ck->cl", window, taps) + bias)
+
+
+def depthwise_peers(job: Convolution, channels_last: bool, threads: int) -> dict[str, Contender]:
+    """For channels last, a peer may take whichever layout it is faster in."""
+    peers = onnx_peers(job, threads) | torch_peers(job, channels_last)
+    if job.weight.ndim == 3 and job.output_padding is None:
+        peers["numpy: einsum"] = numpy_peer(job, channels_last)
+    return peers

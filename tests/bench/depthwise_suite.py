@@ -1,0 +1,112 @@
+"""The `depthwise` suite: the layers of speech models and of MobileNet, in both layouts, in process."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from depthwise_peers import Convolution, depthwise_peers, torch_peers
+from native import Bench, Handle, Tensor, bind
+from timing import Case, Cases, Contender, Work, rotating
+
+
+@dataclass
+class Layer:
+    name: str
+    channels: int
+    taps: int
+    size: tuple[int, ...]
+    stride: int = 1
+    dilation: int = 1
+    output_padding: int | None = None  # Given for a transposed convolution.
+    # The steps that a causal stream carries. We check and update a state at each call; the peers
+    # are handed their input with that history already in front.
+    history: int = 0
+
+
+LAYERS = [
+    *[Layer("Qwen", 1024, 7, (length,), history=6) for length in [2, 4, 100, 1200]],
+    *[
+        Layer("Vocos", channels, 7, (length,))
+        for channels, length in [(512, 94), (512, 938), (384, 750)]
+    ],
+    *[Layer(f"Piper, dilation {d},", 192, 3, (200,), dilation=d) for d in [1, 3, 9]],
+    *[Layer("Mimi", 512, 4, (length,), 2, output_padding=0, history=1) for length in [1, 125]],
+    Layer("Kokoro", 1090, 3, (200,), 2, output_padding=1),
+    Layer("SNAC", 64, 7, (24000,), dilation=9),
+    *[
+        Layer("MobileNet", channels, 3, (side, side))
+        for channels, side in [(32, 112), (144, 56), (576, 14)]
+    ],
+    *[
+        Layer("MobileNet, stride 2,", channels, 3, (side, side), 2)
+        for channels, side in [(32, 112), (144, 56), (576, 14)]
+    ],
+]
+
+
+def case(bench: Bench, layer: Layer, channels_last: bool) -> Case:
+    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    weight = normal((layer.channels, 1, *[layer.taps] * len(layer.size)))
+    inputs = [normal((1, layer.channels, *layer.size)) for _ in range(3)]
+    transposed = layer.output_padding is not None
+    pads = [layer.taps // 2 * layer.dilation] * 2
+    job = Convolution(
+        weight,
+        normal(layer.channels),
+        inputs,
+        layer.stride,
+        layer.dilation,
+        pads[0],
+        layer.output_padding,
+    )
+    if layer.history:
+        # Each chunk follows itself, so that the history is known.
+        job.inputs = [
+            np.concatenate([x] * 8, -1)[..., -layer.history - x.shape[-1] :].copy() for x in inputs
+        ]
+        job.pad = layer.taps - layer.stride if transposed else 0
+        pads = [0, job.pad] if transposed else [layer.history, 0]
+    geometry = np.array(
+        [layer.stride, layer.dilation, *pads, layer.output_padding or 0, transposed]
+    )
+    packed = Handle("Depthwise", bench, weight, job.bias, geometry, channels_last)
+    xs = [np.moveaxis(x, 1, -1).copy() for x in inputs] if channels_last else inputs
+
+    def ours(on: Bench, y: Tensor | None = None) -> Contender:
+        return rotating(
+            [bind("RunDepthwise", on, packed, x, layer.history, y) for x in xs], lambda call: call()
+        )
+
+    reference = torch_peers(job, False)["torch: channels first"]
+    shape = tuple(reference(0).shape)
+
+    def check(number: int, result: Any) -> None:
+        if isinstance(result, int):  # Ours, which keeps its output only on request.
+            y = np.empty((1, *shape[2:], shape[1]) if channels_last else shape, np.float32)
+            for _ in range(1 + layer.history):
+                ours(bench, y)(number)
+            result = np.moveaxis(y, -1, 1) if channels_last else y
+        np.testing.assert_allclose(np.asarray(result).reshape(shape), reference(number), atol=1e-4)
+
+    references = {"copy of the input": rotating(xs, np.copy)}
+    if bench.threads > 1:
+        references["ours on 1 thread"] = ours(Bench(bench.isa, 1))
+    outputs = int(np.prod(shape))
+    work = Work(
+        xs[0].nbytes + 4 * outputs,
+        outputs * weight[0].size // (layer.stride if transposed else 1),
+        rotation=2,
+    )
+    return Case(
+        ours(bench), depthwise_peers(job, channels_last, bench.threads), check, work, references
+    )
+
+
+def cases(bench: Bench) -> Cases:
+    for channels_last in [True, False]:
+        for layer in LAYERS:
+            size = "x".join(map(str, layer.size))
+            name = f"{layer.name} C{layer.channels} {size}, channels {'last' if channels_last else 'first'}"
+            yield name, partial(case, bench, layer, channels_last)

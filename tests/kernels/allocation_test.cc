@@ -1,0 +1,62 @@
+// A warm call allocates nothing but its output.
+#include <atomic>
+#include <cstdlib>
+
+#include "kernels/ops/dense/dense.h"
+#include "kernels/ops/depthwise/depthwise.h"
+#include "tests/support/reference.h"
+#include "tests/support/testing.h"
+
+namespace {
+
+std::atomic<int> allocations = 0;
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): glibc's own entry points.
+extern "C" void* __libc_malloc(size_t size);
+extern "C" void* __libc_memalign(size_t alignment, size_t size);
+// NOLINTEND(bugprone-reserved-identifier)
+
+extern "C" void* malloc(size_t size) {
+  ++allocations;
+  return __libc_malloc(size);
+}
+extern "C" void* aligned_alloc(size_t alignment, size_t size) {
+  ++allocations;
+  return __libc_memalign(alignment, size);
+}
+
+namespace lanewise {
+namespace {
+
+// The sizes keep scratch small enough to come from the heap, where it would be counted.
+template <typename Call>
+int WarmAllocations(const Call& call) {
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(call().ok());
+  const int before = allocations;
+  const bool ok = call().ok();
+  return ok ? allocations - before : -1;
+}
+
+TEST(AllocationTest, DenseAndDepthwiseAllocateOnlyTheirOutputs) {
+  ThreadPool pool(1);
+  std::vector<float> values = Random(10).Gaussians(40 * 40);
+  for (const DType precision : {DType::kF32, DType::kBF16, DType::kI8}) {
+    const TensorView square = TensorView::Of<float>(values, {40, 40});
+    const Dense dense = Dense::Pack({square}, {.precision = precision}).value();
+    EXPECT_EQ(WarmAllocations([&] { return dense.Apply({square, square}, pool); }), 1);
+  }
+  const Tensor weight = RoundTo(DType::kF16, values, {40, 1, 40});
+  for (const bool channels_last : {false, true}) {
+    const Depthwise depthwise =
+        Depthwise::Pack({weight.view()}, {.channels_last = channels_last}).value();
+    const TensorView x = TensorView::Of<float>(values, {1, 40, 40});
+    EXPECT_EQ(WarmAllocations([&] { return depthwise.Apply({x}, pool); }), 1);
+    const std::string state = depthwise.Apply({x, true}, pool).value().state.bytes;
+    EXPECT_EQ(WarmAllocations([&] { return depthwise.Apply({.x = x, .state = state}, pool); }), 2);
+  }
+}
+
+}  // namespace
+}  // namespace lanewise
