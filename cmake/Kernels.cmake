@@ -6,6 +6,8 @@ function(lanewise_define_isa isa header)
   set(LANEWISE_${isa}_FLAGS ${ARGN} CACHE INTERNAL "")
 endfunction()
 
+find_path(LANEWISE_XXHASH_DIR xxhash.h REQUIRED)
+
 set(LANEWISE_ISAS "")
 lanewise_define_isa(scalar scalar.h)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -29,6 +31,7 @@ function(lanewise_isa_objects target isa)
   endif()
   add_library(${target} OBJECT ${arg_SOURCES})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} SYSTEM PRIVATE ${LANEWISE_XXHASH_DIR})
   target_compile_options(${target} PRIVATE ${arg_FLAGS} -fno-exceptions)
   # g++ 12 gives these falsely, for its own vector types and intrinsics.
   target_compile_options(${target} PRIVATE -Wno-ignored-attributes -Wno-uninitialized)

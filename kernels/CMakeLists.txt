@@ -39,9 +39,6 @@ add_library(lanewise_kernels_common OBJECT
   runtime/thread_pool.cc)
 target_link_libraries(lanewise_kernels_common PUBLIC
   lanewise_base absl::function_ref Threads::Threads)
-# Compiled into the one file that uses it.
-find_path(LANEWISE_XXHASH_DIR xxhash.h REQUIRED)
-target_include_directories(lanewise_kernels_common SYSTEM PRIVATE ${LANEWISE_XXHASH_DIR})
 
 file(GLOB bodies CONFIGURE_DEPENDS ops/*/body/*.cc)
 set(LANEWISE_KERNEL_BODIES ${bodies} CACHE INTERNAL "")

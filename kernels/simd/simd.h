@@ -109,17 +109,17 @@ LANEWISE_INLINE const T* Opaque(const T* pointer) {
   return pointer;
 }
 
-// Neither ever faults, wherever `base + offset` points.
-LANEWISE_INLINE void PrefetchToL1(const void* base, int64_t offset) {
+// Never faults, wherever `base + offset` points.
+template <int kLocality>
+LANEWISE_INLINE void Prefetch(const void* base, int64_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<intptr_t>(base) + offset), 0,
-                     3);
+                     kLocality);
+  asm volatile(
+      "");  // Or g++ finds that a lambda which only prefetches has no effect, and drops it.
 }
-LANEWISE_INLINE void PrefetchToL2(const void* base, int64_t offset) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<intptr_t>(base) + offset), 0,
-                     2);
-}
+LANEWISE_INLINE void PrefetchToL1(const void* base, int64_t offset) { Prefetch<3>(base, offset); }
+LANEWISE_INLINE void PrefetchToL2(const void* base, int64_t offset) { Prefetch<2>(base, offset); }
 
 }  // namespace
 }  // namespace lanewise::simd

@@ -131,7 +131,7 @@ def torch_peers(job: DenseJob) -> dict[str, Contender]:
         "f16": onednn._is_mkldnn_fp16_supported(),
     }
     if native[job.precision]:
-        activation = ("gelu", [], "none") if job.gelu else ("none", [], "")
+        activation: Any = ("gelu", [], "none") if job.gelu else ("none", [], "")
         peers["torch: prepacked oneDNN"] = peer(
             lambda w: onednn._reorder_linear_weight(w, rows),
             lambda x, w: onednn._linear_pointwise(x, w, bias, *activation),

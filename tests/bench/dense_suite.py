@@ -45,7 +45,7 @@ TOLERANCE = {"f32": 1e-4, "f16": 1e-2, "bf16": 0.05, "int8": 0.15}
 
 
 def make_job(layer: Layer, rows: int, precision: str) -> DenseJob:
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    normal: Any = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     return DenseJob(
         layers=[
             normal((layer.outputs, layer.inputs)) / layer.inputs**0.5 for _ in range(layer.copies)

@@ -1,6 +1,6 @@
 """A depthwise convolution in ONNX Runtime, PyTorch and NumPy.
 
-A 1-D job runs as 2-D with one row too, since that opens their fastest paths. Results are channels first.
+A 1-D job also runs as 2-D, which opens their fastest paths. Results are channels first.
 """
 
 from dataclasses import dataclass
@@ -84,14 +84,12 @@ def torch_peers(job: Convolution, channels_last: bool) -> dict[str, Contender]:
         kind = "convolution_transpose" if transposed else "convolution"
         packed = getattr(onednn, f"_reorder_{kind}_weight")(w, *options, xs[0].shape)
 
+        op = getattr(onednn, f"_{kind}_pointwise").default
+
         def prepacked(
-            x: Any,
-            op: Any = getattr(onednn, f"_{kind}_pointwise").default,
-            packed: Any = packed,
-            options: Any = options,
-            layout: Any = layout,
+            x: Any, bound: Any = (op, (packed, bias, *options, "none", [], ""), layout)
         ) -> Any:
-            return op(x, packed, bias, *options, "none", [], "").contiguous(memory_format=layout)
+            return bound[0](x, *bound[1]).contiguous(memory_format=bound[2])
 
         peers[f"torch: {name}"] = rotating(xs, plain)
         peers[f"torch: prepacked oneDNN, {name}"] = rotating(xs, prepacked)

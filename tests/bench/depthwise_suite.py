@@ -1,4 +1,4 @@
-"""The `depthwise` suite: the layers of speech models and of MobileNet, in both layouts, in process."""
+"""The `depthwise` suite: speech and MobileNet layers, in both layouts, in process."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -47,7 +47,7 @@ LAYERS = [
 
 
 def case(bench: Bench, layer: Layer, channels_last: bool) -> Case:
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    normal: Any = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     weight = normal((layer.channels, 1, *[layer.taps] * len(layer.size)))
     inputs = [normal((1, layer.channels, *layer.size)) for _ in range(3)]
     transposed = layer.output_padding is not None
@@ -108,5 +108,6 @@ def cases(bench: Bench) -> Cases:
     for channels_last in [True, False]:
         for layer in LAYERS:
             size = "x".join(map(str, layer.size))
-            name = f"{layer.name} C{layer.channels} {size}, channels {'last' if channels_last else 'first'}"
+            layout = "last" if channels_last else "first"
+            name = f"{layer.name} C{layer.channels} {size}, channels {layout}"
             yield name, partial(case, bench, layer, channels_last)

@@ -50,7 +50,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("objdump")
     parser.add_argument("objects", nargs="+")
-    parser.add_argument("--max-spills", type=int, help="fail if a loop has more")
+    parser.add_argument("--max-spills", type=int, help="list only loops with more, and fail on any")
     args = parser.parse_args()
     syntax = [] if "aarch64" in args.objdump else ["-Mintel"]
     listing = subprocess.check_output(
@@ -58,15 +58,16 @@ def main() -> int:
     )
     loops = [loop for loop in innermost_loops(listing) if loop.multiplies()]
     print(f"{'function':48} instructions multiplies destinations spills")
+    if not loops:
+        sys.exit("no multiply loop found")
+    if args.max_spills is not None:
+        loops = [loop for loop in loops if loop.spills() > args.max_spills]
     for loop in sorted(loops, key=lambda loop: loop.function):
         print(
             f"{loop.function[:48]:48} {len(loop.instructions):12} {len(loop.multiplies()):10}"
             f" {loop.accumulators():12} {loop.spills():6}"
         )
-    if not loops:
-        sys.exit("no multiply loop found")
-    worst = max(loop.spills() for loop in loops)
-    return int(args.max_spills is not None and worst > args.max_spills)
+    return int(args.max_spills is not None and bool(loops))
 
 
 if __name__ == "__main__":

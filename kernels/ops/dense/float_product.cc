@@ -9,7 +9,7 @@
 namespace lanewise {
 namespace {
 
-constexpr int64_t kBlockFloats = int64_t{1} << 17;  // Of x, for one slice of k.
+constexpr int64_t kBlockFloats = int64_t{104} << 10;  // Of x, for one slice of k.
 constexpr int64_t kMostSliceDepth = 1024;
 constexpr int64_t kMostPackedFloats = int64_t{1} << 22;  // Of x, for all slices.
 // If k is sliced, the unfinished sums of this many strips are kept.
@@ -101,6 +101,24 @@ class Block {
     }
   }
 
+  // Requests a tile's part of y and of the residual, which arrive while it is multiplied.
+  void Prefetch(int64_t row, int64_t rows, int64_t strip, int64_t strips) const {
+    const int64_t columns = std::min(strips * kStrip, packed_.outputs - strip * kStrip);
+    for (const ValuesIn& values :
+         {ValuesIn{product_.y.dtype, product_.y.data}, product_.residual}) {
+      if (values.data == nullptr) continue;
+      const int64_t size = DTypeSize(values.dtype);
+      for (int64_t i = row; i < row + rows; ++i) {
+        const char* line =
+            static_cast<const char*>(values.data) + (i * packed_.outputs + strip * kStrip) * size;
+        for (int64_t at = 0; at < columns * size; at += kCacheLine)
+          __builtin_prefetch(line + at, 0, 2);
+        __builtin_prefetch(line + columns * size - 1, 0, 2);
+      }
+    }
+    asm volatile("");  // Or g++ finds that this function has no effect.
+  }
+
   void RunGroup(int64_t strip, int64_t strips, int64_t k, float* sums, bool sliced) const {
     const int64_t step_bytes = kStrip * DTypeSize(packed_.dtype);
     TileArgs args = {
@@ -117,11 +135,11 @@ class Block {
     for (int64_t tile = 0; tile < tiles_; ++tile) {
       args.rows = RowsIn(tile);
       args.x = TileX(tile) + k * args.rows;
+      const int64_t row = first_row_ + tile * blocking_.tile_rows;
+      const bool last_slice = k + args.depth == packed_.depth();
+      if (last_slice) Prefetch(row, args.rows, strip, strips);
       product_.kernels.multiply(args);
-      if (k + args.depth == packed_.depth()) {
-        product_.Finish(args.sums, first_row_ + tile * blocking_.tile_rows, args.rows, strip,
-                        strips);
-      }
+      if (last_slice) product_.Finish(args.sums, row, args.rows, strip, strips);
       args.ahead += args.advance * args.depth / 2;
       if (sliced) args.sums += args.rows * strips * kStrip;
     }

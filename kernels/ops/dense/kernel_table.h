@@ -27,7 +27,7 @@ struct TileArgs {
   int64_t depth;        // A multiple of 16.
   const float* bias;    // What the sums start from; if null, they continue from `sums`.
   float* sums;          // [rows][strips * 16]
-  // For every two steps of k, each strip is prefetched at `ahead`, which then grows by `advance`.
+  // Each strip is prefetched from `ahead` bytes past its first k, `advance` bytes for two steps.
   int64_t ahead;
   int64_t advance;
 };

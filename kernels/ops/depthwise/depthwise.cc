@@ -65,7 +65,9 @@ void KeepHistory(const Convolution& call, int64_t steps, float* history) {
 }  // namespace
 
 Depthwise::Depthwise(Isa isa, Filter filter)
-    : isa_(isa), filter_(std::move(filter)), fingerprint_(Fingerprint(filter_)) {}
+    : isa_(isa),
+      filter_(std::move(filter)),
+      fingerprint_(Fingerprint(DepthwiseKernelsFor(isa), filter_)) {}
 
 absl::StatusOr<Depthwise> Depthwise::Pack(const DepthwiseWeights& weights,
                                           const DepthwiseOptions& options) {
@@ -83,7 +85,8 @@ absl::StatusOr<DepthwiseOutput> Depthwise::Apply(const DepthwiseInput& input, Th
   if (chunked && filter_.dims == 2)
     return Invalid("stream, state and final: only a 1-D convolution can be streamed");
   const Axis& axis = filter_.width;
-  const StreamShape stream = {fingerprint_, call.batch, call.channels, axis.History()};
+  const StreamShape stream = {call.kernels, fingerprint_, call.batch, call.channels,
+                              axis.History()};
   if (!input.state.empty()) {
     LANEWISE_ASSIGN_OR_RETURN(call.position, InContext("state", ReadState(input.state, stream)));
   }

@@ -33,6 +33,8 @@ struct ConvolveArgs {
   int64_t weights_stride;
   const float* bias;
   int64_t channels;
+  int64_t skew;  // Vectors start this many channels before a multiple of kChannelBlock.
+  bool prefetch_out;
   int64_t outputs;
   float* out;
   int64_t out_stride;  // Floats between outputs.
@@ -48,6 +50,8 @@ struct ConvolveArgs {
 struct DepthwiseKernels {
   // The definition of a result: one chain of fused multiply-adds in tap order, from the bias.
   void (*convolve)(const ConvolveArgs& args);
+  // XXH3-64. For a short chunk, checking the state costs more than the convolution.
+  uint64_t (*hash)(const void* bytes, int64_t size, uint64_t seed);
 };
 
 const DepthwiseKernels& DepthwiseKernelsFor(Isa isa);

@@ -4,9 +4,6 @@
 #include <cstring>
 #include <limits>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "kernels/base/status_macros.h"
 
 namespace lanewise {
@@ -26,15 +23,15 @@ struct Header {
 };
 static_assert(sizeof(Header) == 48);
 
-uint64_t Checksum(absl::string_view state) {
+uint64_t Checksum(const StreamShape& shape, absl::string_view state) {
   state.remove_prefix(offsetof(Header, fingerprint));
-  return XXH3_64bits(state.data(), state.size());
+  return shape.kernels.hash(state.data(), std::ssize(state), 0);
 }
 
 }  // namespace
 
 // Stored states depend on this, so it hashes only what the caller chose, never a packing detail.
-uint64_t Fingerprint(const Filter& filter) {
+uint64_t Fingerprint(const DepthwiseKernels& kernels, const Filter& filter) {
   const Axis& axis = filter.width;
   const int64_t options[] = {axis.taps,
                              axis.stride,
@@ -46,13 +43,13 @@ uint64_t Fingerprint(const Filter& filter) {
                              filter.channels,
                              static_cast<int>(filter.activation),
                              static_cast<int>(filter.dtype)};
-  uint64_t hash = XXH3_64bits(options, sizeof(options));
+  uint64_t hash = kernels.hash(options, sizeof(options), 0);
   const int64_t size = DTypeSize(filter.dtype);
   for (int64_t tap = 0; tap < filter.taps(); ++tap) {
-    hash = XXH3_64bits_withSeed(filter.weights.as<char>() + tap * filter.weights_stride * size,
-                                filter.channels * size, hash);
+    hash = kernels.hash(filter.weights.as<char>() + tap * filter.weights_stride * size,
+                        filter.channels * size, hash);
   }
-  return XXH3_64bits_withSeed(filter.bias.data(), filter.channels * sizeof(float), hash);
+  return kernels.hash(filter.bias.data(), filter.channels * sizeof(float), hash);
 }
 
 int64_t StreamShape::StateBytes() const {
@@ -68,7 +65,8 @@ absl::StatusOr<StreamPosition> ReadState(absl::string_view state, const StreamSh
   }
   if (header.version != kVersion)
     return Invalid("got version ", header.version, ", expected ", kVersion);
-  if (header.checksum != Checksum(state)) return Invalid("is damaged: its checksum does not match");
+  if (header.checksum != Checksum(shape, state))
+    return Invalid("is damaged: its checksum does not match");
   if (header.fingerprint != shape.fingerprint) {
     return Invalid("belongs to another model, or to other weights or options of this one");
   }
@@ -93,7 +91,7 @@ float* HistoryOf(Tensor& state) {
 void SealState(const StreamShape& shape, int64_t consumed, Tensor& state) {
   Header header = {kMagic, kVersion, 0, shape.fingerprint, shape.batch, shape.channels, consumed};
   std::memcpy(state.bytes.data(), &header, sizeof(header));
-  header.checksum = Checksum(state.bytes);
+  header.checksum = Checksum(shape, state.bytes);
   std::memcpy(state.bytes.data(), &header, sizeof(header));
 }
 

@@ -18,10 +18,11 @@
 namespace lanewise {
 
 // A hash of everything that decides the filter's results, the same on every machine.
-uint64_t Fingerprint(const Filter& filter);
+uint64_t Fingerprint(const DepthwiseKernels& kernels, const Filter& filter);
 
 // The stream that a state belongs to.
 struct StreamShape {
+  const DepthwiseKernels& kernels;
   uint64_t fingerprint;
   int64_t batch;
   int64_t channels;

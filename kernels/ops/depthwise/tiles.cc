@@ -23,6 +23,7 @@ struct Tiling {
     const bool in_place = filter.channels_last && filter.channels >= kChannelBlock;
     direct_in = in_place && call.x.dtype == DType::kF32 && call.channels == filter.channels;
     direct_out = in_place && call.y.dtype == DType::kF32;
+    beyond_l2 = call.out_floats() > (1 << 18);
 
     // A slice is long beside the filter's reach, since neighbouring slices read that much twice.
     const Axis& axis = flat ? filter.width : filter.height;
@@ -55,6 +56,7 @@ struct Tiling {
 
   bool direct_in;
   bool direct_out;
+  bool beyond_l2;
   int64_t slice;
   int64_t slices;
   int64_t block;
@@ -211,6 +213,15 @@ class Tile {
       point(0, past, History(past, columns.size()));
   }
 
+  // An access that straddles two cache lines costs double. With enough channels, one extra vector
+  // aligns all the others: to x where it is read the most, and otherwise to y.
+  int64_t Skew(const float* out) const {
+    if (channels_.size() < 8 * kChannelBlock || filter_.channels % kChannelBlock != 0) return 0;
+    const void* aligned_to = tiling_.direct_in && filter_.height.taps > 1 ? call_.x.data : out;
+    return static_cast<int64_t>(reinterpret_cast<uintptr_t>(aligned_to) / sizeof(float) %
+                                kChannelBlock);
+  }
+
   void Multiply(const float* weights, float* out, int64_t out_stride) const {
     const Axis& width = filter_.width;
     ConvolveArgs args = {.pitch = window_columns_.size(),
@@ -221,6 +232,8 @@ class Tile {
                          .weights_stride = filter_.weights_stride,
                          .bias = &filter_.bias[channels_.begin],
                          .channels = std::max(channels_.size(), kChannelBlock),
+                         .skew = Skew(out),
+                         .prefetch_out = tiling_.direct_out && tiling_.beyond_l2,
                          .out_stride = filter_.period * out_stride};
     for (int64_t i = 0; i < std::min(filter_.period, columns_.size()); ++i) {
       const int64_t t = columns_.begin + i;
@@ -281,18 +294,17 @@ absl::Status Convolve(const Convolution& convolution, ThreadPool& pool) {
   }
   const Tiling tiling(convolution);
   const int64_t tiles = convolution.batch * tiling.slices * tiling.blocks;
-  const int64_t floats =
-      convolution.batch * convolution.out_height * convolution.out_columns.size() * filter.channels;
-  return pool.TryForRanges(
-      tiles, CeilDiv(kFloatsPerRange, floats / tiles), [&](int64_t begin, int64_t end) {
-        LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(BufferBytes(tiling)));
-        Carver memory(scratch.data());
-        const Buffers buffers(tiling, memory);
-        std::fill_n(buffers.zeros, tiling.pitch, 0.0F);
-        for (int64_t index = begin; index < end; ++index)
-          Tile(convolution, tiling, buffers, index).Run(weights);
-        return absl::OkStatus();
-      });
+  return pool.TryForRanges(tiles, CeilDiv(kFloatsPerRange, convolution.out_floats() / tiles),
+                           [&](int64_t begin, int64_t end) {
+                             LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
+                                                       Scratch::Borrow(BufferBytes(tiling)));
+                             Carver memory(scratch.data());
+                             const Buffers buffers(tiling, memory);
+                             std::fill_n(buffers.zeros, tiling.pitch, 0.0F);
+                             for (int64_t index = begin; index < end; ++index)
+                               Tile(convolution, tiling, buffers, index).Run(weights);
+                             return absl::OkStatus();
+                           });
 }
 
 }  // namespace lanewise

@@ -29,6 +29,8 @@ struct Convolution {
   ValuesIn x;         // Their strides are those between pixels, or with channels first, channels.
   ValuesOut y;
 
+  int64_t out_floats() const { return batch * out_height * out_columns.size() * filter.channels; }
+
   // Copies `pixels` of item `item` of x, for `count` channels from `first`, as f32 channels-last.
   void Gather(int64_t item, const Range& pixels, int64_t first, int64_t count, float* to,
               int64_t stride) const;

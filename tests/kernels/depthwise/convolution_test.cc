@@ -239,7 +239,11 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossTiles) {
     SCOPED_TRACE(trial);
     Layer layer = Draw(trial % 3 == 0 ? 2 : 1, trial % 3 == 1);
     layer.batch = 1;
-    layer.channels = trial % 2 == 0 ? 35 : 135 / layer.m;
+    layer.channels = trial % 2 == 0 ? 35 : trial % 4 == 1 ? 135 / layer.m : 144;
+    if (layer.channels == 144) {  // Enough, and in place, for vectors to be aligned by skewing.
+      layer.m = 1;
+      layer.options.channels_last = true;
+    }
     layer.size[2 - layer.dims] = (layer.dims == 2 ? 24 : 600) / (trial % 2 + 1);
     Check(layer);
     if (layer.dims == 1) CheckStream(layer, 400);

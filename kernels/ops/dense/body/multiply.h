@@ -42,8 +42,10 @@ LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights,
   weights += first_strip * stride;
   const Weight* const end = weights + args.depth * kStrip;
   const float* x = args.x;
+  const float* x_stream = x;
+  const Weight* const first = weights;
+  const int64_t advance = args.advance;
   int64_t ahead = args.ahead;
-  const int64_t gain = args.advance - 2 * kStrip * sizeof(Weight);
   // Whichever operand is the fewer registers stays in them while the other streams past.
   const auto step = [&](auto k) {
     const auto weights_at = [&](int v) {
@@ -68,12 +70,14 @@ LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights,
   for (; weights != end; x += (kRows - 1) * kStrip) {
 #pragma GCC unroll 1
     for (const float* const chunk_end = x + kStrip; x != chunk_end; x += 2) {
-      Unroll<kStrips>([&](auto s) { PrefetchToL2(weights + s * stride, ahead); });
+      if ((ahead & 63) < advance)
+        Unroll<kStrips>([&](auto s) { PrefetchToL2(first + s * stride, ahead); });
+      if constexpr (kRows == kTileRows) PrefetchToL1(x_stream += 2 * kRows, 1024);
       step(Constant<0>{});
       if constexpr (sizeof(Weight) == 2) weights = Opaque(weights);
       step(Constant<1>{});
       weights += 2 * kStrip;
-      ahead += gain;
+      ahead += advance;
     }
   }
   Unroll<kRows>([&](auto r) {

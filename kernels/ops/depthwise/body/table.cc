@@ -1,4 +1,7 @@
 // Compiled once for each instruction set; see kernels/isa/dispatch.h.
+#define XXH_INLINE_ALL  // Static functions, in this instruction set's vectors.
+#include <xxhash.h>
+
 #include "kernels/ops/depthwise/kernel_table.h"
 #include "kernels/simd/simd.h"
 
@@ -13,8 +16,10 @@ LANEWISE_HOT_LOOP void ConvolveTile(const ConvolveArgs& args, int64_t first) {
   const int64_t channels = args.channels;
   const float* const* const pixels = args.pixels + first * kSlide * step;
   float* const out = args.out + first * out_stride;
-  for (int64_t next = 0; next < channels; next += kLanes) {
-    const int64_t c = Least(next, channels - kLanes);  // A ragged last vector steps back.
+  const int64_t out_ahead = args.prefetch_out ? kOutputs * out_stride * sizeof(float) : 0;
+  for (int64_t next = -(args.skew % kLanes); next < channels; next += kLanes) {
+    // Vectors that would overhang either end step inwards, and write some outputs again.
+    const int64_t c = next < 0 ? 0 : Least(next, channels - kLanes);
     const F32 bias = Load(args.bias + c);
     F32 sums[kOutputs];
     Unroll<kOutputs>([&](auto i) { sums[i] = bias; });
@@ -32,7 +37,10 @@ LANEWISE_HOT_LOOP void ConvolveTile(const ConvolveArgs& args, int64_t first) {
         });
       });
     }
-    Unroll<kOutputs>([&](auto i) { Store(sums[i], out + i * out_stride + c); });
+    Unroll<kOutputs>([&](auto i) {
+      Store(sums[i], out + i * out_stride + c);
+      PrefetchToL2(out + i * out_stride + c, out_ahead);
+    });
   }
 }
 
@@ -59,11 +67,16 @@ void Convolve(const ConvolveArgs& args) {
   });
 }
 
+uint64_t Hash(const void* bytes, int64_t size, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes, size, seed);
+}
+
 }  // namespace
 }  // namespace lanewise::simd
 
 namespace lanewise::LANEWISE_ISA {
 
-extern constexpr DepthwiseKernels kDepthwiseKernels = {.convolve = simd::Convolve};
+extern constexpr DepthwiseKernels kDepthwiseKernels = {.convolve = simd::Convolve,
+                                                       .hash = simd::Hash};
 
 }  // namespace lanewise::LANEWISE_ISA

@@ -24,12 +24,10 @@ LANEWISE_HOT_LOOP void ScanTile(const ScanArgs& args, int64_t first_row, int64_t
     rows[r] = static_cast<const Weight*>(args.weights) + id_at(first_row + r) * width;
   });
   const float* queries = args.queries + first_query * width;
-  // Exact for consecutive rows. Listed rows are few, and are left to the hardware.
-  const int64_t next_tile = args.ids != nullptr ? 512 : kRows * width * sizeof(Weight);
 
   F32 sums[kRows][kQueries][kParts] = {};
   for (int64_t k = 0; k < width; k += kLogicalLanes) {
-    Unroll<kRows>([&](auto r) { PrefetchToL2(rows[r] + k, next_tile); });
+    Unroll<kRows>([&](auto r) { PrefetchToL1(rows[r] + k, 512); });
     Unroll<kParts>([&](auto part) {
       const int64_t column = k + part * kLanes;
       F32 weights[kRows];

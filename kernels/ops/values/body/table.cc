@@ -60,8 +60,11 @@ LANEWISE_HOT_LOOP void TransposeAs(const From* in, int64_t in_stride, int64_t ro
       F32 block[kLanes];
       const From* source = in + i * in_stride + j;
       Unroll<kLanes>([&](auto n) { block[n] = Load(source + n * in_stride); });
-      Transpose(block);
       To* target = out + j * out_stride + i;
+      // The hardware follows this many long rows poorly.
+      if (rows > 4 * kLanes)
+        Unroll<kLanes>([&](auto n) { PrefetchToL1(target + n * out_stride, 192); });
+      Transpose(block);
       Unroll<kLanes>([&](auto n) { Store(block[n], target + n * out_stride); });
     }
   }
