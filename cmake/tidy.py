@@ -44,10 +44,15 @@ def passes(command: list[str]) -> bool:
         return True
     compiler, *flags, source = command
     flags = [flag for flag in flags if flag != "-fno-schedule-insns"]
+    # SIMDe pastes its literals together, so the finding has no place to be suppressed at.
+    checks = "-readability-uppercase-literal-suffix" if "-DLANEWISE_EMULATE_AVX512" in flags else ""
     if "aarch64" in compiler:
         flags.append("--target=aarch64-linux-gnu")
     result = subprocess.run(
-        ["clang-tidy", "--quiet", source, "--", *flags], capture_output=True, text=True, check=False
+        ["clang-tidy", "--quiet", f"--checks={checks}", source, "--", *flags],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if result.returncode == 0:
         stamp.touch()
@@ -58,7 +63,8 @@ def passes(command: list[str]) -> bool:
 
 def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
-    work = commands(sys.argv[1], "")
+    # One emulated body covers the emulation header; the others would only repeat the real ones.
+    work = commands(sys.argv[1], r"^(?!.*EMULATE_AVX512.*ops/(?!values))")
     work += commands(sys.argv[2], r"LANEWISE_ISA=neon|detect\.cc|thread_pool\.cc")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(passes, work)).count(False)

@@ -67,4 +67,5 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace lanewise
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in the options above would throw.
 int main(int argc, char** argv) { return lanewise::Main(argc, argv); }

@@ -33,9 +33,9 @@ LAYERS = [
     Layer("Qwen down", 3072, 1024, [1, 8, 16], 5, "residual"),
     CSM,
     Layer("Qwen ConvNeXt up", 1024, 4096, [4, 100, 1200], 2, "bias gelu"),
-    Layer("Qwen ConvNeXt down", 4096, 1024, [4, 100, 1200], 2, "bias"),
+    Layer("Qwen ConvNeXt down", 4096, 1024, [4, 100, 1200], 2, "bias residual"),
     Layer("Vocos up", 512, 1536, [94, 938], 8, "bias gelu"),
-    Layer("Vocos down", 1536, 512, [94, 938], 8, "bias"),
+    Layer("Vocos down", 1536, 512, [94, 938], 8, "bias residual"),
     Layer("Vocos head", 512, 1026, [94, 938], 1, "bias"),
     Layer("Piper 1x1", 192, 192, [200], 12, "bias"),
     Layer("square", 1024, 1024, [1024], 1),
@@ -94,7 +94,8 @@ def case(bench: Bench, layer: Layer, rows: int, precision: str) -> Case:
         r"\b(avx512_|amx_)?bf16\b", Path("/proc/cpuinfo").read_text()
     ):
         references |= {f"bf16 arithmetic, {name}": peer for name, peer in peers.items()}
-        peers = dense_peers(replace(job, precision="f32"), bench.threads)
+        as_f32 = dense_peers(replace(job, precision="f32"), bench.threads)
+        peers = {f"{name} (f32 weights)": peer for name, peer in as_f32.items()}
     size = layer.inputs * layer.outputs
     work = Work(size * BYTES[precision], size * rows, precision == "int8", layer.copies)
     return Case(ours(bench), peers, check, work, references)

@@ -41,7 +41,7 @@ Estimate ReferenceSum(const float* x, const float* w, int64_t count, double bias
 
 class DenseTest : public IsaTest {
  protected:
-  Dense Pack(const std::vector<float>& w, const Shape& shape, DType precision) {
+  static Dense Pack(const std::vector<float>& w, const Shape& shape, DType precision) {
     return Dense::Pack({TensorView::Of<float>(w, shape)},
                        {.isa = GetParam(), .precision = precision})
         .value();

@@ -119,6 +119,7 @@ class Block {
     asm volatile("");  // Or g++ finds that this function has no effect.
   }
 
+  // NOLINTNEXTLINE(readability-non-const-parameter): written through `args`.
   void RunGroup(int64_t strip, int64_t strips, int64_t k, float* sums, bool sliced) const {
     const int64_t step_bytes = kStrip * DTypeSize(packed_.dtype);
     TileArgs args = {

@@ -50,7 +50,7 @@ struct DenseKernels {
   RowScale (*quantize_row)(const float* x, int64_t width, int8_t* digits);
   void (*interleave)(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel);
   void (*byte_dots)(const ByteDotArgs& args);
-  // sums = dot * (row.step * steps) + bias, over a multiple of 16 columns.
+  // sums = (dot * steps) * row.step + bias, over a multiple of 16 columns.
   void (*dequantize)(const int32_t* dots, RowScale row, const float* steps, const float* bias,
                      int64_t columns, float* sums);
 };

@@ -108,14 +108,14 @@ absl::StatusOr<DepthwiseOutput> Depthwise::Apply(const DepthwiseInput& input, Th
   Cost cost = {
       .output_bytes =
           std::min(SaturatingProduct({count, DTypeSize(dtype)}), int64_t{1} << 62) + state_bytes,
-      .multiply_adds =
-          SaturatingProduct({count, filter_.taps(), CeilDiv(kChannelBlock, filter_.channels)})};
+      .multiply_adds = SaturatingProduct(
+          {count, filter_.taps_per_output(), CeilDiv(kChannelBlock, filter_.channels)})};
   // Scratch is worked out only for a call of a sane size.
   LANEWISE_RETURN_IF_ERROR(limits.Check(cost));
   LANEWISE_RETURN_IF_ERROR(InContext("y", ByteSize(dtype, shape).status()));
   call.y = {dtype, nullptr,
             filter_.channels_last ? filter_.channels : call.out_height * call.out_columns.size()};
-  cost.scratch_bytes = count > 0 ? ScratchBytes(call) : 0;
+  if (count > 0) AddTilingCost(call, cost);
   LANEWISE_RETURN_IF_ERROR(limits.Check(cost));
 
   DepthwiseOutput output = {Tensor::Unfilled(dtype, shape),

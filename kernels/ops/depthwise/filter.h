@@ -48,6 +48,8 @@ struct Filter {
                                      const DepthwiseOptions& options);
 
   int64_t taps() const { return height.taps * width.taps; }
+  // On average.
+  int64_t taps_per_output() const { return CeilDiv(taps(), width.transposed ? width.stride : 1); }
   // The shape of an input or output, in this filter's layout. `rows` is ignored in 1-D.
   Shape ShapeOf(int64_t batch, int64_t features, int64_t rows, int64_t columns) const;
 

@@ -41,6 +41,7 @@ uint64_t Fingerprint(const DepthwiseKernels& kernels, const Filter& filter) {
                              axis.output_padding,
                              axis.transposed ? 1 : 0,
                              filter.channels,
+                             filter.channels_last ? 1 : 0,
                              static_cast<int>(filter.activation),
                              static_cast<int>(filter.dtype)};
   uint64_t hash = kernels.hash(options, sizeof(options), 0);

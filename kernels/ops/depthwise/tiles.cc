@@ -10,7 +10,7 @@ namespace lanewise {
 namespace {
 
 constexpr int64_t kTileFloats = 4096;  // A tile's input and output together fit the L1 cache.
-constexpr int64_t kFloatsPerRange = int64_t{1} << 16;  // Enough work to be worth another thread.
+constexpr int64_t kFloatsPerRange = int64_t{1} << 16;  // With few taps, worth another thread.
 
 Range Clip(const Range& range, int64_t begin, int64_t end) {
   return {std::clamp(range.begin, begin, end), std::clamp(range.end, begin, end)};
@@ -25,7 +25,9 @@ struct Tiling {
     direct_out = in_place && call.y.dtype == DType::kF32;
     beyond_l2 = call.out_floats() > (1 << 18);
 
-    // A slice is long beside the filter's reach, since neighbouring slices read that much twice.
+    // A slice is long beside the filter's reach, since neighbouring slices stage that much twice.
+    // In place only the table is filled twice, and having enough slices for the threads comes
+    // first.
     const Axis& axis = flat ? filter.width : filter.height;
     const int64_t length = flat ? call.out_columns.size() : call.out_height;
     const int64_t line = flat ? 1 : call.out_columns.size();
@@ -33,8 +35,9 @@ struct Tiling {
     const int64_t least_block = filter.channels_last
                                     ? std::clamp(filter.channels, kChannelBlock, 4 * kChannelBlock)
                                     : kChannelBlock;
-    slice = std::max(
-        {kTileFloats / least_block / line / shrink, 4 * axis.reach() / shrink, int64_t{1}});
+    slice = std::max({kTileFloats / least_block / line / shrink,
+                      std::min(4 * axis.reach() / shrink, direct_in ? length / 8 : length),
+                      int64_t{1}});
     if (flat) slice = RoundUp(slice, 16 * filter.period);
     // The last slice takes the remainder, and so does the last block.
     slices = std::max<int64_t>(length / slice, 1);
@@ -267,6 +270,7 @@ class Tile {
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-non-const-parameter): written through `out`.
 void Convolution::Gather(int64_t item, const Range& pixels, int64_t first, int64_t count, float* to,
                          int64_t stride) const {
   const ValuesIn from = Skip(x, item * height * width * channels);
@@ -278,8 +282,13 @@ void Convolution::Gather(int64_t item, const Range& pixels, int64_t first, int64
   }
 }
 
-int64_t ScratchBytes(const Convolution& convolution) {
-  return BufferBytes(Tiling(convolution)) + WidenedWeightBytes(convolution.filter);
+void AddTilingCost(const Convolution& convolution, Cost& cost) {
+  const Tiling tiling(convolution);
+  cost.scratch_bytes = BufferBytes(tiling) + WidenedWeightBytes(convolution.filter);
+  // A huge dilation makes the tables the real work. An entry takes as long as 64 multiply-adds.
+  cost.multiply_adds = std::max(
+      cost.multiply_adds,
+      SaturatingProduct({convolution.batch, tiling.slices, tiling.blocks, tiling.table, 64}));
 }
 
 absl::Status Convolve(const Convolution& convolution, ThreadPool& pool) {
@@ -294,17 +303,17 @@ absl::Status Convolve(const Convolution& convolution, ThreadPool& pool) {
   }
   const Tiling tiling(convolution);
   const int64_t tiles = convolution.batch * tiling.slices * tiling.blocks;
-  return pool.TryForRanges(tiles, CeilDiv(kFloatsPerRange, convolution.out_floats() / tiles),
-                           [&](int64_t begin, int64_t end) {
-                             LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
-                                                       Scratch::Borrow(BufferBytes(tiling)));
-                             Carver memory(scratch.data());
-                             const Buffers buffers(tiling, memory);
-                             std::fill_n(buffers.zeros, tiling.pitch, 0.0F);
-                             for (int64_t index = begin; index < end; ++index)
-                               Tile(convolution, tiling, buffers, index).Run(weights);
-                             return absl::OkStatus();
-                           });
+  const int64_t tile_work = convolution.out_floats() / tiles * CeilDiv(filter.taps_per_output(), 9);
+  return pool.TryForRanges(
+      tiles, CeilDiv(kFloatsPerRange, tile_work), [&](int64_t begin, int64_t end) {
+        LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(BufferBytes(tiling)));
+        Carver memory(scratch.data());
+        const Buffers buffers(tiling, memory);
+        std::fill_n(buffers.zeros, tiling.pitch, 0.0F);
+        for (int64_t index = begin; index < end; ++index)
+          Tile(convolution, tiling, buffers, index).Run(weights);
+        return absl::OkStatus();
+      });
 }
 
 }  // namespace lanewise

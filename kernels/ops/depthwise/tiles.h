@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "kernels/base/limits.h"
 #include "kernels/ops/depthwise/filter.h"
 #include "kernels/ops/depthwise/state.h"
 #include "kernels/ops/values/kernel_table.h"
@@ -36,7 +37,7 @@ struct Convolution {
               int64_t stride) const;
 };
 
-int64_t ScratchBytes(const Convolution& convolution);
+void AddTilingCost(const Convolution& convolution, Cost& cost);
 absl::Status Convolve(const Convolution& convolution, ThreadPool& pool);
 
 }  // namespace lanewise

@@ -134,11 +134,13 @@ void InterleaveWith(const int8_t* digits, int64_t stride, int rows, int64_t widt
   }
 }
 
+// NOLINTBEGIN(misc-redundant-expression): on most sets the two Dots are one.
 inline void Interleave(const int8_t* digits, int64_t stride, int rows, int64_t width,
                        int8_t* panel) {
   rows == 1 ? InterleaveWith<SingleDot>(digits, stride, rows, width, panel)
             : InterleaveWith<BatchDot>(digits, stride, rows, width, panel);
 }
+// NOLINTEND(misc-redundant-expression)
 
 }  // namespace
 }  // namespace lanewise::simd

@@ -47,9 +47,9 @@ struct Layer {
     if (dims == 1) return options.channels_last ? Shape{batch, l, c} : Shape{batch, c, l};
     return options.channels_last ? Shape{batch, h, l, c} : Shape{batch, c, h, l};
   }
-  int64_t At(int64_t b, int64_t c, int64_t count, int64_t pixel, int64_t pixels) const {
-    return options.channels_last ? (b * pixels + pixel) * count + c
-                                 : (b * count + c) * pixels + pixel;
+  int64_t At(int64_t b, int64_t c, int64_t features, int64_t pixel, int64_t pixels) const {
+    return options.channels_last ? (b * pixels + pixel) * features + c
+                                 : (b * features + c) * pixels + pixel;
   }
 };
 

@@ -50,6 +50,9 @@ TEST_F(DepthwiseInputTest, RefusesBadShapes) {
 }
 
 TEST_F(DepthwiseInputTest, KeepsToTheLimits) {
+  const DepthwiseOptions sparse = {.dilation = {2800}, .pads = {2800, 2800, 2800, 2800}};
+  EXPECT_EXHAUSTED(Pack(sparse, {1, 1, 3, 3})->Apply({Ones({1000, 1, 1, 1})}, pool_),
+                   "multiply-adds");
   const std::vector<int64_t> pads(4, 1 << 20);
   EXPECT_EXHAUSTED(Pack({.pads = pads}, {2, 1, 3, 3})->Apply({Ones({1, 2, 1, 1})}, pool_),
                    "output");
@@ -84,7 +87,7 @@ TEST_F(DepthwiseInputTest, ContinuesFromAStoredVersion1State) {
   const Depthwise packed =
       Depthwise::Pack({TensorView::Of<float>({1, 10, 100}, {1, 1, 3})}, {.stride = {2}}).value();
   const std::string after_1_2_3_4 = absl::HexStringToBytes(
-      "4c57445301000000fddd63e4170f44940f65e0ee64c50b21"
+      "4c57445301000000f0c81c6b7455ed270e2c3935bbc740ed"
       "0100000000000000010000000000000004000000000000000000404000008040");
   EXPECT_EQ(absl::BytesToHexString(
                 packed.Apply({TensorView::Of<float>({1, 2, 3, 4}, {1, 1, 4}), true}, pool_)

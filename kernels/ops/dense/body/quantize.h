@@ -36,7 +36,7 @@ inline void Dequantize(const int32_t* dots, RowScale row, const float* steps, co
                        int64_t columns, float* sums) {
   for (int64_t n = 0; n < columns; n += kLanes) {
     const F32 dot = ToF32(Add(Load(dots + n), Splat(-kWeightOffset * row.sum)));
-    Store(MulAdd(dot, Mul(Splat(row.step), Load(steps + n)), Load(bias + n)), sums + n);
+    Store(MulAdd(Mul(dot, Load(steps + n)), Splat(row.step), Load(bias + n)), sums + n);
   }
 }
 
