@@ -49,11 +49,8 @@ LANEWISE_INLINE __m512 ShuffleBlocks(__m512 a, __m512 b, int order) {
 #define LANEWISE_SHIFT_HALF(v, index, bits) _mm256_srai_epi32(HalfOf<__m256i>(v, index), bits)
 #define _mm512_srai_epi32(v, bits) \
   Join<__m512i>(LANEWISE_SHIFT_HALF(v, 0, bits), LANEWISE_SHIFT_HALF(v, 1, bits))
-#define LANEWISE_COMPARE_HALF(a, b, index, how) \
-  _mm256_movemask_ps(_mm256_cmp_ps(HalfOf<__m256>(a, index), HalfOf<__m256>(b, index), how))
-#undef _mm512_cmp_ps_mask  // Its "less than" also holds for equal values.
-#define _mm512_cmp_ps_mask(a, b, how) \
-  (LANEWISE_COMPARE_HALF(a, b, 0, how) | LANEWISE_COMPARE_HALF(a, b, 1, how) << 8)
+#undef _mm512_abs_ps  // It leaves -0 negative.
+#define _mm512_abs_ps(v) _mm512_andnot_ps(_mm512_set1_ps(-0.0F), v)
 #undef _mm512_madd_epi16  // Its alias has the wrong arguments.
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 // NOLINTEND(bugprone-reserved-identifier)
