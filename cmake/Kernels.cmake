@@ -37,6 +37,12 @@ function(lanewise_isa_objects target isa)
   target_compile_options(${target} PRIVATE -Wno-ignored-attributes -Wno-uninitialized)
   target_compile_definitions(${target} PRIVATE LANEWISE_ISA=${isa}
                              LANEWISE_SIMD_HEADER="kernels/simd/${LANEWISE_${isa}_HEADER}")
+  if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+    # These checks keep every unrolled register tile in memory, and a body then takes minutes to
+    # compile. AddressSanitizer still checks each access to a buffer.
+    target_compile_options(${target} PRIVATE -fno-sanitize-address-use-after-scope
+                           -fno-sanitize=alignment,bounds,null,object-size,pointer-overflow)
+  endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     # Scheduling before register allocation hoists a whole tile's loads, and then spills them.
     target_compile_options(${target} PRIVATE -fno-schedule-insns)
