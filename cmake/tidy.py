@@ -43,7 +43,8 @@ def passes(command: list[str]) -> bool:
     if stamp.exists():
         return True
     compiler, *flags, source = command
-    flags = [flag for flag in flags if flag != "-fno-schedule-insns"]
+    # clang-tidy 14 does not know the first, and crashes in libstdc++'s headers with the second.
+    flags = [flag for flag in flags if flag not in ("-fno-schedule-insns", "-std=c++2b")]
     # SIMDe pastes its literals together, so the finding has no place to be suppressed at.
     checks = "-readability-uppercase-literal-suffix" if "-DLANEWISE_EMULATE_AVX512" in flags else ""
     if "aarch64" in compiler:
