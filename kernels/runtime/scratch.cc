@@ -1,16 +1,24 @@
 #include "kernels/runtime/scratch.h"
 
+#include <algorithm>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "kernels/base/status_macros.h"
+#include "kernels/runtime/spin.h"
 
 namespace lanewise {
 namespace {
 
+struct Idle {
+  AlignedBuffer buffer;
+  std::thread::id last_user;
+};
+
 struct Store {
   std::mutex mutex;
-  std::vector<AlignedBuffer> idle;  // The last one is the likeliest to be in cache.
+  std::vector<Idle> idle;  // Oldest first.
   int64_t idle_bytes = 0;
 };
 
@@ -20,12 +28,17 @@ Store& TheStore() {
   return *store;
 }
 
-AlignedBuffer TakeNewest() {
+// The newest that this thread used is the likeliest to be in its core's cache.
+AlignedBuffer TakeWarmest() {
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  const std::unique_lock lock = LockSoon(store.mutex);
   if (store.idle.empty()) return {};
-  AlignedBuffer buffer = std::move(store.idle.back());
-  store.idle.pop_back();
+  auto found = std::find_if(store.idle.rbegin(), store.idle.rend(), [](const Idle& idle) {
+    return idle.last_user == std::this_thread::get_id();
+  });
+  if (found == store.idle.rend()) found = store.idle.rbegin();
+  AlignedBuffer buffer = std::move(found->buffer);
+  store.idle.erase(std::next(found).base());
   store.idle_bytes -= buffer.size();
   return buffer;
 }
@@ -34,7 +47,7 @@ AlignedBuffer TakeNewest() {
 
 absl::StatusOr<Scratch> Scratch::Borrow(int64_t size) {
   // A buffer that is too small is replaced, so there are never more buffers than borrowers.
-  AlignedBuffer buffer = TakeNewest();
+  AlignedBuffer buffer = TakeWarmest();
   if (buffer.size() < size) {
     LANEWISE_ASSIGN_OR_RETURN(buffer, AlignedBuffer::Allocate(size));
   }
@@ -44,10 +57,10 @@ absl::StatusOr<Scratch> Scratch::Borrow(int64_t size) {
 Scratch::~Scratch() {
   if (buffer_.size() == 0) return;
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  const std::unique_lock lock = LockSoon(store.mutex);
   if (store.idle_bytes + buffer_.size() > kMaxIdleBytes) return;
   store.idle_bytes += buffer_.size();
-  store.idle.push_back(std::move(buffer_));
+  store.idle.push_back({std::move(buffer_), std::this_thread::get_id()});
 }
 
 }  // namespace lanewise

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "kernels/runtime/float_mode.h"
+#include "kernels/runtime/spin.h"
 
 namespace lanewise {
 namespace {
@@ -15,14 +16,6 @@ constexpr std::chrono::microseconds kSpinTime(80);
 // More ranges than threads even out a late start or a slow core.
 constexpr int64_t kRangesPerThread = 4;
 
-void Pause() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#else
-  asm volatile("isb");  // `yield` does nothing on cores without SMT.
-#endif
-}
-
 }  // namespace
 
 struct ThreadPool::Loop {
@@ -32,20 +25,23 @@ struct ThreadPool::Loop {
   const absl::FunctionRef<void(int64_t)> body;
   const int64_t count;
   const Loop* const parent = current;
-  std::atomic<int64_t> next = 0;
+  std::atomic<int64_t> claimed = 0;
+  std::atomic<int64_t> back = count;
   int helpers = 0;  // Threads in Drain besides the caller. Guarded by the pool's mutex.
 
-  int64_t unclaimed() const { return count - next.load(std::memory_order_relaxed); }
+  int64_t unclaimed() const { return count - claimed.load(std::memory_order_relaxed); }
 
   bool IsInside(const Loop* ancestor) const {
     return parent != nullptr && (parent == ancestor || parent->IsInside(ancestor));
   }
 
-  void Drain() {
+  // The caller works from the front and its helpers from the back. So a thread's tasks are
+  // neighbours, and in a like loop it finds their data in its own cache.
+  void Drain(bool caller) {
     const Loop* outer = current;
     current = this;
-    for (int64_t task = 0; (task = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
-      body(task);
+    for (int64_t front = 0; claimed.fetch_add(1, std::memory_order_relaxed) < count;) {
+      body(caller ? front++ : back.fetch_sub(1, std::memory_order_relaxed) - 1);
     }
     current = outer;
   }
@@ -72,15 +68,15 @@ void ThreadPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> bod
     return;
   }
   Loop loop{body, count};
-  Lock lock(mutex_);
+  Lock lock = LockSoon(mutex_);
   open_.push_back(&loop);
   ++changes_;
   lock.unlock();
   WakeFor(loop);
   if (loop.parent != nullptr) waiting_callers_.notify_all();
-  loop.Drain();
+  loop.Drain(/*caller=*/true);
 
-  lock.lock();
+  LockSoon(lock);
   std::erase(open_, &loop);
   while (loop.helpers > 0) {
     // Another caller's tasks could delay this one's return, so it helps only with its own.
@@ -142,8 +138,8 @@ void ThreadPool::Help(Loop& loop, Lock& lock) {
   ++loop.helpers;
   lock.unlock();
   WakeFor(loop);
-  loop.Drain();
-  lock.lock();
+  loop.Drain(/*caller=*/false);
+  LockSoon(lock);
   if (--loop.helpers == 0) {
     ++changes_;
     waiting_callers_.notify_all();
