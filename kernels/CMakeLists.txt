@@ -20,11 +20,13 @@ add_library(lanewise_kernels_common OBJECT
   ops/dense/float_product.cc
   ops/dense/int8_product.cc
   ops/dense/packing.cc
+  ops/depthwise/convolution.cc
   ops/depthwise/depthwise.cc
   ops/depthwise/filter.cc
   ops/depthwise/geometry.cc
+  ops/depthwise/pixels.cc
+  ops/depthwise/planes.cc
   ops/depthwise/state.cc
-  ops/depthwise/tiles.cc
   ops/heads/head_weights.cc
   ops/heads/heads.cc
   ops/heads/job.cc

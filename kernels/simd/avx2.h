@@ -92,6 +92,19 @@ LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
   }
 }
 
+LANEWISE_INLINE void Unzip(F32 (&pair)[2]) {
+  const F32 low = _mm256_permute2f128_ps(pair[0], pair[1], 0x20);
+  const F32 high = _mm256_permute2f128_ps(pair[0], pair[1], 0x31);
+  pair[0] = _mm256_shuffle_ps(low, high, 0x88);
+  pair[1] = _mm256_shuffle_ps(low, high, 0xDD);
+}
+LANEWISE_INLINE void Zip(F32 (&pair)[2]) {
+  const F32 low = _mm256_unpacklo_ps(pair[0], pair[1]);
+  const F32 high = _mm256_unpackhi_ps(pair[0], pair[1]);
+  pair[0] = _mm256_permute2f128_ps(low, high, 0x20);
+  pair[1] = _mm256_permute2f128_ps(low, high, 0x31);
+}
+
 LANEWISE_INLINE void Unpack4(Bytes packed, Bytes (&codes)[2]) {
   const Bytes low = _mm256_set1_epi8(15);
   codes[0] = packed & low;

@@ -98,6 +98,46 @@ LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
   }
 }
 
+LANEWISE_INLINE void Permute(F32 (&pair)[2], I32 first, int32_t offset_of_second) {
+  const F32 kept = _mm512_permutex2var_ps(pair[0], first, pair[1]);
+  pair[1] = _mm512_permutex2var_ps(pair[0], Add(first, Splat(offset_of_second)), pair[1]);
+  pair[0] = kept;
+}
+LANEWISE_INLINE void Unzip(F32 (&pair)[2]) {
+  Permute(pair, _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0), 1);
+}
+LANEWISE_INLINE void Zip(F32 (&pair)[2]) {
+  Permute(pair, _mm512_set_epi32(23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0), 8);
+}
+
+// Faster forms of simd.h's words.
+#define LANEWISE_SIMD_HAS_LOAD_RUN
+// A load that straddles two cache lines takes longer than two aligned ones and a permute.
+template <int kCount>
+LANEWISE_INLINE void LoadRun(const float* from, F32 (&vectors)[kCount]) {
+  const auto skip =
+      static_cast<int32_t>(reinterpret_cast<uintptr_t>(from) / sizeof(float) % kLanes);
+  static constexpr int32_t kCounting[2 * kLanes] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
+                                                    11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
+                                                    22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+  const I32 lanes = Add(Load(kCounting), Splat(skip));
+  F32 low = Load(from - skip);
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kCount; ++i) {
+    const F32 high = LoadedOnce(Load(from - skip + (i + 1) * kLanes));
+    vectors[i] = _mm512_permutex2var_ps(low, lanes, high);
+    low = high;
+  }
+}
+#if !defined(LANEWISE_EMULATE_AVX512)
+LANEWISE_INLINE F32 LoadSome(const float* from, int64_t count) {
+  return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+}
+LANEWISE_INLINE void StoreSome(F32 v, float* to, int64_t count) {
+  _mm512_mask_storeu_ps(to, (1U << count) - 1, v);
+}
+#endif
+
 LANEWISE_INLINE Bytes KeepBits(Bytes v, char mask) {
   return _mm512_and_si512(v, _mm512_set1_epi8(mask));
 }
@@ -110,9 +150,9 @@ LANEWISE_INLINE void Unpack4(Bytes packed, Bytes (&codes)[2]) {
   codes[1] = KeepBits(_mm512_srli_epi32(packed, 4), 15);
 }
 LANEWISE_INLINE void Unpack6(Bytes a, Bytes b, Bytes c, Bytes (&codes)[4]) {
-#if !defined(LANEWISE_EMULATE_AVX512)
-  asm("" : "+v"(a), "+v"(b), "+v"(c));  // Or g++ loads each twice.
-#endif
+  a = LoadedOnce(a);
+  b = LoadedOnce(b);
+  c = LoadedOnce(c);
   codes[0] = KeepBits(a, 63);
   codes[1] = KeepBits(b, 63);
   codes[2] = KeepBits(c, 63);

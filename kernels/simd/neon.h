@@ -51,6 +51,16 @@ LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
     for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
   }
 }
+LANEWISE_INLINE void Unzip(F32 (&pair)[2]) {
+  const F32 even = vuzp1q_f32(pair[0], pair[1]);
+  pair[1] = vuzp2q_f32(pair[0], pair[1]);
+  pair[0] = even;
+}
+LANEWISE_INLINE void Zip(F32 (&pair)[2]) {
+  const F32 low = vzip1q_f32(pair[0], pair[1]);
+  pair[1] = vzip2q_f32(pair[0], pair[1]);
+  pair[0] = low;
+}
 LANEWISE_INLINE F32 Sub(F32 a, F32 b) { return vsubq_f32(a, b); }
 LANEWISE_INLINE F32 Div(F32 a, F32 b) { return vdivq_f32(a, b); }
 LANEWISE_INLINE F32 IfLess(F32 a, F32 b, F32 then, F32 otherwise) {

@@ -59,6 +59,17 @@ LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
     }
   }
 }
+// Of the 2 * kLanes values in `pair`, the even ones go to its first vector and the odd to its
+// second.
+LANEWISE_INLINE void Unzip(F32 (&pair)[2]) {
+  const F32 from[2] = {pair[0], pair[1]};
+  for (int i = 0; i < 2 * kLanes; ++i) pair[i % 2].lane[i / 2] = from[i / kLanes].lane[i % kLanes];
+}
+// Undoes Unzip.
+LANEWISE_INLINE void Zip(F32 (&pair)[2]) {
+  const F32 from[2] = {pair[0], pair[1]};
+  for (int i = 0; i < 2 * kLanes; ++i) pair[i / kLanes].lane[i % kLanes] = from[i % 2].lane[i / 2];
+}
 LANEWISE_INLINE F32 Sub(F32 a, F32 b) {
   return EachLane<F32>([&](int i) { return a.lane[i] - b.lane[i]; });
 }

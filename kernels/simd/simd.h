@@ -45,13 +45,25 @@ LANEWISE_INLINE void WithConstant(int64_t count, const Body& body) {
 }
 
 constexpr int64_t Least(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int64_t Most(int64_t a, int64_t b) { return a > b ? a : b; }
+
+// Copies fewer than kBelow elements in pieces of constant size, so without a call.
+template <int kBelow, typename T>
+LANEWISE_INLINE void CopyFew(const T* from, int64_t count, T* to) {
+  if constexpr (kBelow > 1) {
+    constexpr int kPiece = kBelow / 2;
+    const int64_t at = count & -kBelow;
+    if ((count & kPiece) != 0) __builtin_memcpy(to + at, from + at, kPiece * sizeof(T));
+    CopyFew<kPiece>(from, count, to);
+  }
+}
 
 // These touch only `count` elements, at most kLanes. The other lanes load as zero.
 template <typename T>
 LANEWISE_INLINE F32 LoadSome(const T* from, int64_t count) {
   if (count == kLanes) return Load(from);
   T some[kLanes] = {};
-  __builtin_memcpy(some, from, count * sizeof(T));
+  CopyFew<kLanes>(from, count, some);
   return Load(some);
 }
 template <typename T>
@@ -59,8 +71,24 @@ LANEWISE_INLINE void StoreSome(F32 v, T* to, int64_t count) {
   if (count == kLanes) return Store(v, to);
   T all[kLanes];
   Store(v, all);
-  __builtin_memcpy(to, all, count * sizeof(T));
+  CopyFew<kLanes>(all, count, to);
 }
+
+#if !defined(LANEWISE_SIMD_HAS_LOADED_ONCE)
+// For a vector that comes from memory and is used several times.
+template <typename Vector>
+LANEWISE_INLINE Vector LoadedOnce(Vector v) {
+  return v;
+}
+#endif
+
+#if !defined(LANEWISE_SIMD_HAS_LOAD_RUN)
+// Adjacent vectors. It may touch the cache line after the last whole one that it reads.
+template <int kCount>
+LANEWISE_INLINE void LoadRun(const float* from, F32 (&vectors)[kCount]) {
+  Unroll<kCount>([&](auto i) { vectors[i] = Load(from + i * kLanes); });
+}
+#endif
 
 // The fixed tree: logical lane i takes lane i + 8, then i + 4, then i + 2, then i + 1.
 template <int kCount>

@@ -46,6 +46,16 @@ LANEWISE_INLINE void TransposeQuads(Vector* rows, const Shuffle& shuffle) {
   rows[3] = shuffle.template operator()<0xDD>(high01, high23);
 }
 
+// Or g++ folds a load into each instruction that uses it, and so repeats it.
+#define LANEWISE_SIMD_HAS_LOADED_ONCE
+template <typename Vector>
+LANEWISE_INLINE Vector LoadedOnce(Vector v) {
+#if !defined(LANEWISE_EMULATE_AVX512)
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
 LANEWISE_INLINE int32_t LoadQuad(const int8_t* from) {
   int32_t quad = 0;
   __builtin_memcpy(&quad, from, sizeof(quad));

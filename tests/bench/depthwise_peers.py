@@ -24,6 +24,7 @@ class Convolution:
     dilation: int = 1
     pad: int = 0  # On every side.
     output_padding: int | None = None  # Given for a transposed convolution.
+    bf16: bool = False  # Every tensor holds bf16 values, and is to be stored as bf16.
 
     def as_2d(self) -> tuple[Tensor, list[Tensor], list[list[int]]]:
         """The weight, the inputs, and the strides, pads, dilations and output padding."""
@@ -63,13 +64,14 @@ def onnx_peers(job: Convolution, threads: int) -> dict[str, Contender]:
 
 def torch_peers(job: Convolution, channels_last: bool) -> dict[str, Contender]:
     weight, inputs, (strides, pads, dilations, extra) = job.as_2d()
-    bias, groups, onednn = torch.tensor(job.bias), len(weight), torch.ops.mkldnn
+    dtype = torch.bfloat16 if job.bf16 else torch.float32
+    bias, groups, onednn = torch.tensor(job.bias, dtype=dtype), len(weight), torch.ops.mkldnn
     transposed = job.output_padding is not None
     peers = {}
     layouts = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
     for name, layout in list(layouts.items())[: 1 + channels_last]:
-        w = torch.tensor(weight).contiguous(memory_format=layout)
-        xs = [torch.tensor(x).contiguous(memory_format=layout) for x in inputs]
+        w = torch.tensor(weight, dtype=dtype).contiguous(memory_format=layout)
+        xs = [torch.tensor(x, dtype=dtype).contiguous(memory_format=layout) for x in inputs]
 
         def plain(x: Any, w: Any = w) -> Any:
             return torch.convolution(
@@ -111,6 +113,8 @@ def numpy_peer(job: Convolution, channels_last: bool) -> Contender:
 
 def depthwise_peers(job: Convolution, channels_last: bool, threads: int) -> dict[str, Contender]:
     """For channels last, a peer may take whichever layout it is faster in."""
+    if job.bf16:  # Neither of the others has it.
+        return torch_peers(job, channels_last)
     peers = onnx_peers(job, threads) | torch_peers(job, channels_last)
     if job.weight.ndim == 3 and job.output_padding is None:
         peers["numpy: einsum"] = numpy_peer(job, channels_last)

@@ -67,18 +67,20 @@ class DenseTest : public IsaTest {
     const std::vector<float> bias = random_.Gaussians(outputs);
     const std::vector<float> scale = random_.Gaussians(outputs);
     std::vector<float> residual = random_.Gaussians(rows * outputs);
+    // With only a residual, or nothing, an f32 y is written straight from the registers.
     const bool plain = random_.Int(0, 1) == 0;
+    const bool adds = !plain || random_.Int(0, 1) == 0;
     const GuardedTensor guarded_x(RoundTo(any_type(), x, {rows, 1, inputs}), guard);
-    const GuardedTensor guarded_residual(RoundTo(any_type(), residual, {rows, 1, outputs}), guard);
+    const GuardedTensor guarded_residual(RoundTo(plain && rows % 4 != 0 ? DType::kF32 : any_type(), residual, {rows, 1, outputs}), guard);
     DenseWeights weights = {weight.view(), transposed, TensorView::Of<float>(bias, {outputs})};
     DenseOptions options = {.isa = GetParam(), .precision = precision};
     DenseInput input = {.x = guarded_x.view(), .output_dtype = DType::kF32};
     if (!plain) {
       weights.scale = TensorView::Of<float>(scale, {1, outputs});
       options.activation = static_cast<Activation>(random_.Int(0, kActivationCount - 1));
-      input.residual = guarded_residual.view();
       input.output_dtype = std::nullopt;
     }
+    if (adds) input.residual = guarded_residual.view();
 
     const Tensor y = Dense::Pack(weights, options).value().Apply(input, pool_).value();
     ASSERT_EQ(y.shape, Shape({rows, 1, outputs}));
@@ -91,7 +93,10 @@ class DenseTest : public IsaTest {
       if (!plain) {
         // No activation is steeper than 1.2.
         error = (1.2 * error + 2 * ActivationError(value)) * std::abs(scale[n]);
-        value = Activated(options.activation, value) * scale[n] + residual[i];
+        value = Activated(options.activation, value) * scale[n];
+      }
+      if (adds) {
+        value += residual[i];
         error += RoundingOf(y.dtype, std::abs(value) + error);
       }
       ASSERT_NEAR(values[i], value, error) << "element " << i;
@@ -119,6 +124,22 @@ TEST_P(DenseTest, MatchesTheReferenceAcrossBlocks) {
   for (const DType precision : kPrecisions) CheckRandomLayer({10, 1100, 53}, precision);
   CheckRandomLayer({9, 1030, 790}, DType::kBF16);
   CheckRandomLayer({2, 1030, 790}, DType::kI8);
+  CheckRandomLayer({2, 33000, 20}, DType::kF32);
+}
+
+// Too large for the reference, so single rows, which it has checked, stand in for it.
+TEST_P(DenseTest, KeepsUnfinishedSumsForSeveralChunks) {
+  constexpr int64_t kRows = 184;
+  constexpr int64_t kSize = 1040;
+  const Dense dense = Pack(random_.Gaussians(760 * kSize), {760, kSize}, DType::kF32);
+  const std::vector<float> x = random_.Gaussians(kRows * kSize);
+  ThreadPool alone(1);
+  const std::string y = dense.Apply({TensorView::Of<float>(x, {kRows, kSize})}, alone).value().bytes;
+  for (const int64_t row : {0, 100, 183}) {
+    const TensorView one = TensorView::Of(absl::MakeConstSpan(x).subspan(row * kSize, kSize), {kSize});
+    const std::string expected = dense.Apply({one}, pool_).value().bytes;
+    EXPECT_TRUE(y.substr(row * expected.size(), expected.size()) == expected) << row;
+  }
 }
 
 TEST_P(DenseTest, ARowDoesNotDependOnItsNeighbours) {

@@ -78,7 +78,7 @@ TEST_P(ValuesTest, CopiesAndTransposesRaggedMatrices) {
     const Guard guard = trial % 2 == 0 ? Guard::kBefore : Guard::kAfter;
     const DType narrow = kFloatTypes[trial % 3];
     const int rows = random_.Int(1, 40);
-    const int columns = random_.Int(1, 40);
+    const int columns = trial < 24 ? 1 << (trial / 6) : random_.Int(1, 40);
     std::vector<float> values = random_.Gaussians(rows * columns);
     const Tensor original = RoundTo(narrow, values, {rows, columns});
     const GuardedTensor from(original, guard);

@@ -8,10 +8,9 @@
 
 #include "kernels/base/dtype.h"
 #include "kernels/ops/shared/byte_dot_args.h"
+#include "kernels/ops/values/kernel_table.h"
 
 namespace lanewise {
-
-enum class Isa : uint8_t;
 
 inline constexpr int64_t kStrip = kByteTile;
 inline constexpr int kMostTileRows = 8;
@@ -30,6 +29,10 @@ struct TileArgs {
   // Each strip is prefetched from `ahead` bytes past its first k, `advance` bytes for two steps.
   int64_t ahead;
   int64_t advance;
+  // The tile's parts of y and of the residual, either of which may be null, are prefetched too.
+  ValuesOut y;
+  ValuesIn residual;
+  bool writes_y;  // They are f32, and y takes the sums plus the residual, instead of `sums`.
 };
 
 // One row of activations as int8.
@@ -43,6 +46,8 @@ struct DenseKernels {
   int strips_for[kMostTileRows + 1];  // By rows: the most strips that the registers hold.
   int weight_offset;                  // Added to every int8 weight.
 
+  // Rows of x, `columns` long, into the layout of TileArgs::x.
+  void (*pack_rows)(const ValuesIn& x, int rows, int64_t columns, float* tile);
   // The definition of a float result: one chain of fused multiply-adds in k order, from the bias.
   void (*multiply)(const TileArgs& args);
 

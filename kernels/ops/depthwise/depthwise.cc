@@ -5,7 +5,7 @@
 #include "kernels/base/floats.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/isa/dispatch.h"
-#include "kernels/ops/depthwise/tiles.h"
+#include "kernels/ops/depthwise/convolution.h"
 #include "kernels/ops/values/values.h"
 
 namespace lanewise {
@@ -115,7 +115,7 @@ absl::StatusOr<DepthwiseOutput> Depthwise::Apply(const DepthwiseInput& input, Th
   LANEWISE_RETURN_IF_ERROR(InContext("y", ByteSize(dtype, shape).status()));
   call.y = {dtype, nullptr,
             filter_.channels_last ? filter_.channels : call.out_height * call.out_columns.size()};
-  if (count > 0) AddTilingCost(call, cost);
+  if (count > 0) AddConvolutionCost(call, cost);
   LANEWISE_RETURN_IF_ERROR(limits.Check(cost));
 
   DepthwiseOutput output = {Tensor::Unfilled(dtype, shape),

@@ -53,6 +53,17 @@ struct Filter {
   // The shape of an input or output, in this filter's layout. `rows` is ignored in 1-D.
   Shape ShapeOf(int64_t batch, int64_t features, int64_t rows, int64_t columns) const;
 
+  // The taps of the output at `column`, and the input column that their offsets count from.
+  struct Reads {
+    const std::vector<TapRun>& runs;
+    int64_t input;
+  };
+  Reads ReadsOf(int64_t column) const {
+    if (!width.transposed) return {runs[0], column * width.stride - width.pad_start};
+    const int64_t padded = column + width.pad_start;
+    return {runs[padded % width.stride], padded / width.stride};
+  }
+
   int dims = 1;
   Axis height;  // Trivial in 1-D.
   Axis width;

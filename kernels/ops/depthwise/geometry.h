@@ -1,6 +1,7 @@
 // Which inputs an output reads, along one axis. Positions count from the start of the signal.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace lanewise {
@@ -10,6 +11,9 @@ struct Range {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
+  Range Within(int64_t least, int64_t most) const {
+    return {std::clamp(begin, least, most), std::clamp(end, least, most)};
+  }
 };
 
 // An ordinary axis reads input t * stride - pad_start + k * dilation for output t and tap k. A

@@ -1,16 +1,28 @@
-// The one kernel behind every depthwise convolution. Channels lie across the lanes.
+// The two kernels behind depthwise convolution. Neither has edges, and they give the same bits: one
+// chain of fused multiply-adds in tap order, from the bias, with padding multiplied as zeros.
 //
-// It reads its input through a table of pointers, one for each pixel (a position, with all its
-// channels). Padding points at zeros and history at the carried state, so the kernel has no edges.
+// The pixel kernel has channels across the lanes. It reads through a table of pointers, one for
+// each pixel (a position, with all its channels). Padding points at zeros and history at the state.
+//
+// The plane kernel has positions across the lanes. It reads a padded f32 copy of each channel.
 #pragma once
 
 #include <cstdint>
 
+#include "kernels/ops/values/kernel_table.h"
+
 namespace lanewise {
 
-enum class Isa : uint8_t;
+// Memory that is needed next. For each vector that a kernel stores, it requests the next bytes of
+// both, in address order, which is the order that the hardware fetches fastest.
+struct Lookahead {
+  const char* x;  // Null to request nothing.
+  const char* y;
+  int x_bytes;  // For each output.
+  int y_bytes;
+};
 
-// The fewest channels that the kernel takes.
+// The fewest channels that the pixel kernel takes.
 inline constexpr int64_t kChannelBlock = 16;
 
 // Taps that lie side by side in one row of the filter.
@@ -34,7 +46,7 @@ struct ConvolveArgs {
   const float* bias;
   int64_t channels;
   int64_t skew;  // Vectors start this many channels before a multiple of kChannelBlock.
-  bool prefetch_out;
+  Lookahead* ahead;
   int64_t outputs;
   float* out;
   int64_t out_stride;  // Floats between outputs.
@@ -47,9 +59,45 @@ struct ConvolveArgs {
          (slide == 2 && (run_length == 3 || run_length == 5));
 }
 
+// Rows of x, for some channels. A row goes to whole vectors, with zeros after its end.
+struct StageArgs {
+  ValuesIn from;  // Its stride is that between channels, whose rows are adjacent.
+  int64_t channels;
+  int64_t rows;
+  int64_t columns;
+  float* to;
+  int64_t channel_pitch;
+  int64_t row_pitch;
+  int64_t odd_offset;  // If not 0, odd columns go this far after the even ones.
+};
+
+struct PlaneTap {
+  int64_t offset;  // In the padded copy.
+  int64_t weight;
+};
+
+// Output (row, column) of a channel reads in[row * row_step + column / phases + tap.offset], for
+// each tap of phase column % phases.
+struct PlaneArgs {
+  const float* in;
+  int64_t channel_pitch;
+  int64_t row_step;
+  int slide;  // For a 3 x 3 filter on adjacent rows, the rows between outputs if 1 or 2. Or else 0.
+  int phases;               // 1, or 2 for a transposed convolution with stride 2.
+  const PlaneTap* taps[3];  // Where each phase's taps begin, and the last one's end.
+  const float* weights;
+  const float* bias;
+  int64_t channels;
+  int64_t rows;
+  int64_t columns;
+  float* out;  // [channels][rows][columns]
+  Lookahead ahead;
+};
+
 struct DepthwiseKernels {
-  // The definition of a result: one chain of fused multiply-adds in tap order, from the bias.
-  void (*convolve)(const ConvolveArgs& args);
+  void (*convolve_pixels)(const ConvolveArgs& args);
+  void (*stage)(const StageArgs& args);
+  void (*convolve_planes)(const PlaneArgs& args);
   // XXH3-64. For a short chunk, checking the state costs more than the convolution.
   uint64_t (*hash)(const void* bytes, int64_t size, uint64_t seed);
 };

@@ -4,8 +4,8 @@
 //    0  "LWDS", then the version as uint32
 //    8  XXH3-64 of everything after this field
 //   16  the model's fingerprint
-//   24  batch, input channels, and the steps consumed so far (which gives the stride phase), as
-//   int64 48  the latest Axis::History() inputs as f32 [batch][history][channels], oldest first
+//   24  as int64: batch, input channels, and the steps consumed (which gives the stride phase)
+//   48  the latest Axis::History() inputs as f32 [batch][history][channels], oldest first
 #pragma once
 
 #include <cstdint>

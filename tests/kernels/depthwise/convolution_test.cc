@@ -250,6 +250,37 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossTiles) {
   }
 }
 
+// Channels first, in rows and planes that are longer than a tile.
+TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossSlicesOfAChannel) {
+  for (int trial = 0; trial < 36; ++trial) {
+    SCOPED_TRACE(trial);
+    Layer layer = Draw(trial % 3 == 0 ? 2 : 1, trial % 3 == 1);
+    layer.channels = 2;
+    layer.options.channels_last = false;
+    layer.options.output_padding = 0;
+    layer.stride[1] = random_.Int(1, 2);
+    layer.size[1] = layer.dims == 2 ? random_.Int(60, 130) : random_.Int(4200, 9000);
+    if (layer.dims == 2) layer.size[0] = random_.Int(70, 100);
+    if (trial % 12 == 2) layer.pads[1] = layer.pads[3] = 9000;  // Slices of nothing but padding.
+    Check(layer);
+    if (layer.dims == 1) CheckStream(layer, 9000);
+  }
+}
+
+// It has kernels of its own.
+TEST_P(DepthwiseTest, MatchesTheDefinitionForThreeByThree) {
+  for (int trial = 0; trial < 60; ++trial) {
+    SCOPED_TRACE(trial);
+    Layer layer = Draw(2, false);
+    layer.channels = random_.Int(1, 17);
+    layer.taps[0] = layer.taps[1] = 3;
+    layer.dilation[0] = 1;
+    layer.size[0] = random_.Int(3, 20);
+    layer.size[1] = random_.Int(7, 40);
+    Check(layer);
+  }
+}
+
 TEST_P(DepthwiseTest, AnyChunkingGivesTheBitsOfTheWholeSignal) {
   for (int trial = 0; trial < 100; ++trial) {
     SCOPED_TRACE(trial);

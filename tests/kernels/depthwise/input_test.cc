@@ -50,9 +50,12 @@ TEST_F(DepthwiseInputTest, RefusesBadShapes) {
 }
 
 TEST_F(DepthwiseInputTest, KeepsToTheLimits) {
-  const DepthwiseOptions sparse = {.dilation = {2800}, .pads = {2800, 2800, 2800, 2800}};
-  EXPECT_EXHAUSTED(Pack(sparse, {1, 1, 3, 3})->Apply({Ones({1000, 1, 1, 1})}, pool_),
-                   "multiply-adds");
+  for (const bool channels_last : {false, true}) {
+    const DepthwiseOptions sparse = {
+        .dilation = {2800}, .pads = {2800, 2800, 2800, 2800}, .channels_last = channels_last};
+    EXPECT_EXHAUSTED(Pack(sparse, {1, 1, 3, 3})->Apply({Ones({10000, 1, 1, 1})}, pool_),
+                     "multiply-adds");
+  }
   const std::vector<int64_t> pads(4, 1 << 20);
   EXPECT_EXHAUSTED(Pack({.pads = pads}, {2, 1, 3, 3})->Apply({Ones({1, 2, 1, 1})}, pool_),
                    "output");

@@ -16,6 +16,37 @@ constexpr int StripsFor(int rows) {
   return rows < 1 || rows > kTileRows ? 0 : Least(kMostTileStrips, kTileSums / kParts / rows);
 }
 
+// Reading all the rows together gives memory several streams.
+LANEWISE_HOT_LOOP inline void PackRows(const ValuesIn& x, int rows, int64_t columns, float* tile) {
+  WithFloats(x.dtype, x.data, [&, stride = x.stride](auto* from) {
+    int64_t k = 0;
+    for (; k + kStrip <= columns; k += kStrip) {
+      for (int row = 0; row < rows; ++row, tile += kStrip) {
+        Unroll<kParts>([&](auto part) {
+          Store(Load(from + row * stride + k + part * kLanes), tile + part * kLanes);
+        });
+      }
+    }
+    for (int row = 0; k < columns && row < rows; ++row) {
+      for (int64_t at = k; at < k + kStrip; at += kLanes, tile += kLanes) {
+        Store(at < columns ? LoadSome(from + row * stride + at, Least(columns - at, kLanes))
+                           : Splat(0.0F),
+              tile);
+      }
+    }
+  });
+}
+
+// Requests kStrips strips of one row of y or of the residual.
+template <int kStrips, typename Values>
+LANEWISE_INLINE void RequestRow(const Values& values, int64_t row, int first_strip) {
+  if (values.data == nullptr) return;
+  const int64_t size = values.dtype == DType::kF32 ? 4 : 2;
+  const int64_t first = (row * values.stride + first_strip * kStrip) * size;
+  Unroll<kStrips>([&](auto s) { PrefetchToL2(values.data, first + s * kStrip * size); });
+  PrefetchToL2(values.data, first + kStrips * kStrip * size - 1);
+}
+
 // The weights of step 0 or 1 in a pair of steps.
 template <int kStep, typename Weight>
 LANEWISE_INLINE F32 LoadWeights(const Weight* pair, int part) {
@@ -62,12 +93,16 @@ LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights,
       F32 values[kRows];
       Unroll<kRows>([&](auto r) { values[r] = Splat(x[r * kStrip + k]); });
       Unroll<kVectors>([&](auto v) {
-        const F32 w = weights_at(v);
+        const F32 w = kRows > 1 ? LoadedOnce(weights_at(v)) : weights_at(v);
         Unroll<kRows>([&](auto r) { sums[r][v] = MulAdd(w, values[r], sums[r][v]); });
       });
     }
   };
-  for (; weights != end; x += (kRows - 1) * kStrip) {
+  for (int row = 0; weights != end; x += (kRows - 1) * kStrip, ++row) {
+    if (row < kRows) {
+      RequestRow<kStrips>(args.y, row, first_strip);
+      RequestRow<kStrips>(args.residual, row, first_strip);
+    }
 #pragma GCC unroll 1
     for (const float* const chunk_end = x + kStrip; x != chunk_end; x += 2) {
       if ((ahead & 63) < advance)
@@ -80,8 +115,17 @@ LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights,
       ahead += advance;
     }
   }
+  if (args.writes_y && args.residual.data != nullptr) {
+    const float* residual = static_cast<const float*>(args.residual.data) + first_strip * kStrip;
+    Unroll<kRows>([&](auto r) {
+      Unroll<kVectors>([&](auto v) { sums[r][v] = Add(sums[r][v], Load(residual + v * kLanes)); });
+      residual += args.residual.stride;
+    });
+  }
+  float* const to = args.writes_y ? static_cast<float*>(args.y.data) + first_strip * kStrip : out;
+  const int64_t to_stride = args.writes_y ? args.y.stride : sums_stride;
   Unroll<kRows>([&](auto r) {
-    Unroll<kVectors>([&](auto v) { Store(sums[r][v], out + r * sums_stride + v * kLanes); });
+    Unroll<kVectors>([&](auto v) { Store(sums[r][v], to + r * to_stride + v * kLanes); });
   });
 }
 

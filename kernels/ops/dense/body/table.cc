@@ -13,6 +13,7 @@ extern constexpr DenseKernels kDenseKernels = {
     .strips_for = {0, StripsFor(1), StripsFor(2), StripsFor(3), StripsFor(4), StripsFor(5),
                    StripsFor(6), StripsFor(7), StripsFor(8)},
     .weight_offset = simd::kWeightOffset,
+    .pack_rows = simd::PackRows,
     .multiply = simd::Multiply,
     .quantize_row = simd::QuantizeRow,
     .interleave = simd::Interleave,

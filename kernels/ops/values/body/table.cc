@@ -1,6 +1,7 @@
 // Compiled once for each instruction set; see kernels/isa/dispatch.h.
 #include "kernels/ops/shared/float_types.h"
 #include "kernels/ops/values/body/activations.h"
+#include "kernels/ops/values/body/transpose.h"
 #include "kernels/ops/values/kernel_table.h"
 #include "kernels/simd/simd.h"
 
@@ -36,38 +37,6 @@ LANEWISE_HOT_LOOP void Copy(const ValuesIn& from, int64_t rows, int64_t columns,
                      });
                    }
                  });
-}
-
-template <typename From, typename To>
-LANEWISE_HOT_LOOP void TransposeAs(const From* in, int64_t in_stride, int64_t rows, int64_t columns,
-                                   To* out, int64_t out_stride) {
-  if (rows < kLanes || columns < kLanes) {
-    const auto move = [&](int64_t i, int64_t j) {
-      Narrow(Widen(in[i * in_stride + j]), out[j * out_stride + i]);
-    };
-    // The long side makes the inner loop.
-    for (int64_t few = 0; few < Least(rows, columns); ++few) {
-      for (int64_t j = 0; rows < columns && j < columns; ++j) move(few, j);
-      for (int64_t i = 0; rows >= columns && i < rows; ++i) move(i, few);
-    }
-    return;
-  }
-  // A ragged last block steps back, and writes some values again.
-  for (int64_t row = 0; row < rows; row += kLanes) {
-    for (int64_t column = 0; column < columns; column += kLanes) {
-      const int64_t i = Least(row, rows - kLanes);
-      const int64_t j = Least(column, columns - kLanes);
-      F32 block[kLanes];
-      const From* source = in + i * in_stride + j;
-      Unroll<kLanes>([&](auto n) { block[n] = Load(source + n * in_stride); });
-      To* target = out + j * out_stride + i;
-      // The hardware follows this many long rows poorly.
-      if (rows > 4 * kLanes)
-        Unroll<kLanes>([&](auto n) { PrefetchToL1(target + n * out_stride, 192); });
-      Transpose(block);
-      Unroll<kLanes>([&](auto n) { Store(block[n], target + n * out_stride); });
-    }
-  }
 }
 
 void TransposeValues(const ValuesIn& from, int64_t rows, int64_t columns, const ValuesOut& to) {

@@ -1,20 +1,16 @@
-#include "kernels/ops/depthwise/tiles.h"
-
+// A tile is a run of outputs (steps in 1-D, whole rows in 2-D) for a block of channels. f32 tensors
+// with their channels last are read and written in place. Any other passes through small f32
+// channels-last buffers.
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
+#include "kernels/ops/depthwise/convolution.h"
 #include "kernels/ops/values/values.h"
+
 #include "kernels/runtime/scratch.h"
 
 namespace lanewise {
 namespace {
-
-constexpr int64_t kTileFloats = 4096;  // A tile's input and output together fit the L1 cache.
-constexpr int64_t kFloatsPerRange = int64_t{1} << 16;  // With few taps, worth another thread.
-
-Range Clip(const Range& range, int64_t begin, int64_t end) {
-  return {std::clamp(range.begin, begin, end), std::clamp(range.end, begin, end)};
-}
 
 struct Tiling {
   explicit Tiling(const Convolution& call) {
@@ -23,7 +19,6 @@ struct Tiling {
     const bool in_place = filter.channels_last && filter.channels >= kChannelBlock;
     direct_in = in_place && call.x.dtype == DType::kF32 && call.channels == filter.channels;
     direct_out = in_place && call.y.dtype == DType::kF32;
-    beyond_l2 = call.out_floats() > (1 << 18);
 
     // A slice is long beside the filter's reach, since neighbouring slices stage that much twice.
     // In place only the table is filled twice, and having enough slices for the threads comes
@@ -59,7 +54,6 @@ struct Tiling {
 
   bool direct_in;
   bool direct_out;
-  bool beyond_l2;
   int64_t slice;
   int64_t slices;
   int64_t block;
@@ -88,10 +82,6 @@ int64_t BufferBytes(const Tiling& tiling) {
   Carver size(nullptr);
   const Buffers measured(tiling, size);
   return size.used();
-}
-
-int64_t WidenedWeightBytes(const Filter& filter) {
-  return filter.dtype == DType::kF32 ? 0 : filter.taps() * filter.weights_stride * sizeof(float);
 }
 
 class Tile {
@@ -201,8 +191,8 @@ class Tile {
       for (int64_t i = 0; i < columns.size(); ++i) entry[i] = pixels.first + i * pixels.stride;
     };
     std::fill_n(buffers_.table, window_rows_.size() * window.size(), buffers_.zeros);
-    const Range rows = Clip(window_rows_, 0, call_.height);
-    const Range columns = Clip(window, 0, call_.width);
+    const Range rows = window_rows_.Within(0, call_.height);
+    const Range columns = window.Within(0, call_.width);
     if (rows.size() > 0 && columns.size() > 0) {
       const Pixels pixels = Input(
           {rows.begin * call_.width + columns.begin, (rows.end - 1) * call_.width + columns.end});
@@ -211,7 +201,7 @@ class Tile {
               {pixels.first + (row - rows.begin) * call_.width * pixels.stride, pixels.stride});
       }
     }
-    const Range past = Clip(window, -filter_.width.History(), 0);
+    const Range past = window.Within(-filter_.width.History(), 0);
     if (call_.position.history != nullptr && past.size() > 0)
       point(0, past, History(past, columns.size()));
   }
@@ -225,8 +215,23 @@ class Tile {
                                 kChannelBlock);
   }
 
+  // In place, the kernel walks x and y in order, several pixels at a time. If each of those has a
+  // page to itself, the hardware follows them all unaided.
+  Lookahead LookaheadFor(const float* out) const {
+    constexpr int64_t kPageFloats = 1024;
+    if (!tiling_.direct_in || !tiling_.direct_out || filter_.channels >= kPageFloats) return {};
+    const int64_t lead = std::max(8 * filter_.period, 2 * kPageFloats / filter_.channels);
+    const int64_t row = filter_.height.Window({rows_.begin, rows_.begin + 1}).end - 1;
+    const int64_t column =
+        filter_.width.Window({columns_.begin, columns_.begin + lead}).end - call_.position.consumed;
+    const int64_t pixel = std::max<int64_t>((item_ * call_.height + row) * call_.width + column, 0);
+    return call_.LookaheadFrom(
+        pixel * call_.channels,
+        out - static_cast<const float*>(call_.y.data) + lead * filter_.channels);
+  }
+
   void Multiply(const float* weights, float* out, int64_t out_stride) const {
-    const Axis& width = filter_.width;
+    Lookahead ahead = LookaheadFor(out);
     ConvolveArgs args = {.pitch = window_columns_.size(),
                          .step = filter_.step,
                          .slide = filter_.slide,
@@ -236,14 +241,10 @@ class Tile {
                          .bias = &filter_.bias[channels_.begin],
                          .channels = std::max(channels_.size(), kChannelBlock),
                          .skew = Skew(out),
-                         .prefetch_out = tiling_.direct_out && tiling_.beyond_l2,
+                         .ahead = &ahead,
                          .out_stride = filter_.period * out_stride};
     for (int64_t i = 0; i < std::min(filter_.period, columns_.size()); ++i) {
-      const int64_t t = columns_.begin + i;
-      const int64_t input = width.transposed ? (t + width.pad_start) / width.stride
-                                             : t * width.stride - width.pad_start;
-      const std::vector<TapRun>& runs =
-          filter_.runs[width.transposed ? (t + width.pad_start) % width.stride : 0];
+      const auto [runs, input] = filter_.ReadsOf(columns_.begin + i);
       args.runs = runs.data();
       args.run_count = std::ssize(runs);
       args.outputs = CeilDiv(columns_.size() - i, filter_.period);
@@ -251,7 +252,7 @@ class Tile {
         args.pixels = buffers_.table + row * filter_.height.stride * args.pitch +
                       (input - window_columns_.begin);
         args.out = out + (row * columns_.size() + i) * out_stride;
-        call_.kernels.convolve(args);
+        call_.kernels.convolve_pixels(args);
       }
     }
   }
@@ -270,50 +271,27 @@ class Tile {
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-non-const-parameter): written through `out`.
-void Convolution::Gather(int64_t item, const Range& pixels, int64_t first, int64_t count, float* to,
-                         int64_t stride) const {
-  const ValuesIn from = Skip(x, item * height * width * channels);
-  const ValuesOut out = {DType::kF32, to, stride};
-  if (filter.channels_last) {
-    values.copy(Skip(from, pixels.begin * x.stride + first), pixels.size(), count, out);
-  } else {
-    values.transpose(Skip(from, first * x.stride + pixels.begin), count, pixels.size(), out);
-  }
-}
-
-void AddTilingCost(const Convolution& convolution, Cost& cost) {
-  const Tiling tiling(convolution);
-  cost.scratch_bytes = BufferBytes(tiling) + WidenedWeightBytes(convolution.filter);
+void AddPixelCost(const Convolution& call, Cost& cost) {
+  const Tiling tiling(call);
+  cost.scratch_bytes = BufferBytes(tiling);
   // A huge dilation makes the tables the real work. An entry takes as long as 64 multiply-adds.
-  cost.multiply_adds = std::max(
-      cost.multiply_adds,
-      SaturatingProduct({convolution.batch, tiling.slices, tiling.blocks, tiling.table, 64}));
+  cost.multiply_adds =
+      std::max(cost.multiply_adds,
+               SaturatingProduct({call.batch, tiling.slices, tiling.blocks, tiling.table, 64}));
 }
 
-absl::Status Convolve(const Convolution& convolution, ThreadPool& pool) {
-  const Filter& filter = convolution.filter;
-  std::optional<Scratch> widened;
-  auto* weights = filter.weights.as<float>();
-  if (filter.dtype != DType::kF32) {
-    LANEWISE_ASSIGN_OR_RETURN(Scratch scratch, Scratch::Borrow(WidenedWeightBytes(filter)));
-    weights = reinterpret_cast<float*>(widened.emplace(std::move(scratch)).data());
-    convolution.values.copy({filter.dtype, filter.weights.as<char>(), 0}, 1,
-                            filter.taps() * filter.weights_stride, {DType::kF32, weights, 0});
-  }
-  const Tiling tiling(convolution);
-  const int64_t tiles = convolution.batch * tiling.slices * tiling.blocks;
-  const int64_t tile_work = convolution.out_floats() / tiles * CeilDiv(filter.taps_per_output(), 9);
-  return pool.TryForRanges(
-      tiles, CeilDiv(kFloatsPerRange, tile_work), [&](int64_t begin, int64_t end) {
-        LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(BufferBytes(tiling)));
-        Carver memory(scratch.data());
-        const Buffers buffers(tiling, memory);
-        std::fill_n(buffers.zeros, tiling.pitch, 0.0F);
-        for (int64_t index = begin; index < end; ++index)
-          Tile(convolution, tiling, buffers, index).Run(weights);
-        return absl::OkStatus();
-      });
+absl::Status ConvolvePixels(const Convolution& call, const float* weights, ThreadPool& pool) {
+  const Tiling tiling(call);
+  const int64_t tiles = call.batch * tiling.slices * tiling.blocks;
+  return pool.TryForRanges(tiles, call.Grain(tiles), [&](int64_t begin, int64_t end) {
+    LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(BufferBytes(tiling)));
+    Carver memory(scratch.data());
+    const Buffers buffers(tiling, memory);
+    std::fill_n(buffers.zeros, tiling.pitch, 0.0F);
+    for (int64_t index = begin; index < end; ++index)
+      Tile(call, tiling, buffers, index).Run(weights);
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace lanewise

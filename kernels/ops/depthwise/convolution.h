@@ -1,8 +1,4 @@
-// One checked call of a depthwise convolution, computed in tiles.
-//
-// A tile is a run of outputs (steps in 1-D, whole rows in 2-D) for a block of channels. f32 tensors
-// with their channels last are read and written in place. Any other passes through small f32
-// channels-last buffers, so that one kernel serves every layout and precision.
+// One checked call of a depthwise convolution, and the two ways to compute it.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +11,9 @@
 #include "kernels/runtime/thread_pool.h"
 
 namespace lanewise {
+
+// A tile's input and output together fit the L1 cache.
+inline constexpr int64_t kTileFloats = 4096;
 
 struct Convolution {
   const DepthwiseKernels& kernels;
@@ -32,12 +31,26 @@ struct Convolution {
 
   int64_t out_floats() const { return batch * out_height * out_columns.size() * filter.channels; }
 
+  int64_t in_floats() const { return batch * height * width * channels; }
+
+  // How many of `tiles` equal parts make enough work to be worth another thread.
+  int64_t Grain(int64_t tiles) const;
+
+  // For a kernel that goes on to read x and write y from these elements.
+  Lookahead LookaheadFrom(int64_t x_first, int64_t y_first) const;
+
   // Copies `pixels` of item `item` of x, for `count` channels from `first`, as f32 channels-last.
   void Gather(int64_t item, const Range& pixels, int64_t first, int64_t count, float* to,
               int64_t stride) const;
 };
 
-void AddTilingCost(const Convolution& convolution, Cost& cost);
-absl::Status Convolve(const Convolution& convolution, ThreadPool& pool);
+void AddConvolutionCost(const Convolution& call, Cost& cost);
+absl::Status Convolve(const Convolution& call, ThreadPool& pool);
+
+// These take the filter's weights as f32.
+void AddPixelCost(const Convolution& call, Cost& cost);
+absl::Status ConvolvePixels(const Convolution& call, const float* weights, ThreadPool& pool);
+void AddPlaneCost(const Convolution& call, Cost& cost);
+absl::Status ConvolvePlanes(const Convolution& call, const float* weights, ThreadPool& pool);
 
 }  // namespace lanewise
