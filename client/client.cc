@@ -108,6 +108,23 @@ absl::StatusOr<DepthwiseConvResult> Client::DepthwiseConv(absl::string_view mode
   return result;
 }
 
+absl::StatusOr<SparseMatmulResult> Client::SparseMatmul(absl::string_view model,
+                                                        const SparseMatmulCall& input) const {
+  v1::SparseMatmulRequest request;
+  request.set_model(std::string(model));
+  CopyToWire(input.x, *request.mutable_x());
+  if (input.sums) CopyToWire(*input.sums, *request.mutable_sums());
+  if (input.x_scale) request.set_x_scale(*input.x_scale);
+  if (input.x_zero_point) request.set_x_zero_point(*input.x_zero_point);
+  if (input.y_scale) request.set_y_scale(*input.y_scale);
+  if (input.y_zero_point) request.set_y_zero_point(*input.y_zero_point);
+  if (input.output_dtype) request.set_output_dtype(ToWire(*input.output_dtype));
+  LANEWISE_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::SparseMatmul, request));
+  SparseMatmulResult result = {.timing = TimingOf(response)};
+  LANEWISE_ASSIGN_OR_RETURN(result.y, TakeOutput(*response.mutable_y()));
+  return result;
+}
+
 absl::StatusOr<RunResult> Client::Run(absl::string_view model, const RunCall& input) const {
   v1::RunRequest request;
   request.set_model(std::string(model));

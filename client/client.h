@@ -74,6 +74,23 @@ struct DepthwiseConvResult {
   Timing timing;
 };
 
+struct SparseMatmulCall {
+  TensorView x;  // uint8, or f32, f16 or bf16 to be quantised, in the model's layout.
+  std::optional<TensorView> sums = std::nullopt;  // int32, in the shape of y: raw sums to add.
+  // By default, the model's.
+  std::optional<double> x_scale = std::nullopt;
+  std::optional<int32_t> x_zero_point = std::nullopt;
+  std::optional<double> y_scale = std::nullopt;
+  std::optional<int32_t> y_zero_point = std::nullopt;
+  // By default uint8 with a y_scale, f32 with only an x_scale, or else int32: the raw sums.
+  std::optional<DType> output_dtype = std::nullopt;
+};
+
+struct SparseMatmulResult {
+  Tensor y;
+  Timing timing;
+};
+
 struct RunCall {
   std::map<std::string, TensorView> inputs;
   std::map<std::string, Parameter> parameters = {};
@@ -98,6 +115,9 @@ class Client {
 
   absl::StatusOr<DepthwiseConvResult> DepthwiseConv(absl::string_view model,
                                                     const DepthwiseConvCall& input) const;
+
+  absl::StatusOr<SparseMatmulResult> SparseMatmul(absl::string_view model,
+                                                  const SparseMatmulCall& input) const;
 
   // Any model, by the names that ListModels gives.
   absl::StatusOr<RunResult> Run(absl::string_view model, const RunCall& input) const;

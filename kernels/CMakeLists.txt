@@ -35,6 +35,12 @@ add_library(lanewise_kernels_common OBJECT
   ops/heads/screen.cc
   ops/heads/screen_query.cc
   ops/heads/top_k.cc
+  ops/sparse/block_rows.cc
+  ops/sparse/entries.cc
+  ops/sparse/packing.cc
+  ops/sparse/product.cc
+  ops/sparse/quantization.cc
+  ops/sparse/sparse.cc
   ops/values/values.cc
   runtime/cpu_budget.cc
   runtime/scratch.cc

@@ -10,6 +10,7 @@ add_library(lanewise_server STATIC
   models/heads_model.cc
   models/manifest.cc
   models/model.cc
+  models/sparse_model.cc
   models/tensor_finder.cc
   rpc/lanewise_service.cc
   rpc/open_inference_codec.cc
@@ -19,7 +20,7 @@ add_library(lanewise_server STATIC
 target_compile_definitions(lanewise_server PUBLIC LANEWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lanewise_server PUBLIC
   lanewise_kernels lanewise_open_inference_proto lanewise_proto lanewise_weights
-  gRPC::grpc++_reflection)
+  absl::str_format gRPC::grpc++_reflection)
 
 add_executable(lanewise-server main.cc)
 target_link_libraries(lanewise-server PRIVATE

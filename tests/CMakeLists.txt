@@ -26,6 +26,8 @@ add_library(kernel_tests OBJECT
   kernels/heads/picks_test.cc
   kernels/heads/problems.cc
   kernels/isa_test.cc
+  kernels/sparse/input_test.cc
+  kernels/sparse/product_test.cc
   kernels/values_test.cc)
 target_link_libraries(kernel_tests PUBLIC lanewise_base GTest::gmock)
 

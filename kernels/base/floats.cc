@@ -87,15 +87,6 @@ absl::Status CheckFloats(const TensorView& tensor) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<float>> WeightValues(const TensorView& tensor) {
-  LANEWISE_RETURN_IF_ERROR(CheckFloats(tensor));
-  LANEWISE_RETURN_IF_ERROR(CheckFinite(tensor));
-  std::vector<float> values(tensor.elements());
-  WidenToF32(tensor.dtype, tensor.bytes.data(), tensor.elements(), values.data());
-  ZeroSubnormals(DType::kF32, values.data(), tensor.elements());
-  return values;
-}
-
 void ZeroSubnormals(DType dtype, void* values, int64_t count) {
   if (dtype == DType::kF32) ZeroWhereExponentIsZero(values, count, kF32Exponent);
   if (dtype == DType::kBF16) ZeroWhereExponentIsZero(values, count, kBF16Exponent);

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -24,9 +23,6 @@ absl::Status CheckFinite(const TensorView& tensor);
 
 // Refuses a tensor that is malformed, is not f32, f16 or bf16, or is not aligned to its elements.
 absl::Status CheckFloats(const TensorView& tensor);
-
-// A finite f32, f16 or bf16 tensor's values as f32, with subnormals zeroed: how weights are read.
-absl::StatusOr<std::vector<float>> WeightValues(const TensorView& tensor);
 
 // Zeroes the values that would be subnormal as f32, which many CPUs multiply very slowly.
 void ZeroSubnormals(DType dtype, void* values, int64_t count);

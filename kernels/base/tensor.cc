@@ -1,6 +1,7 @@
 #include "kernels/base/tensor.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -61,6 +62,24 @@ absl::Status TensorView::Validate() const {
 Tensor Tensor::Unfilled(DType dtype, Shape shape) {
   const int64_t size = ByteSize(dtype, shape).value();
   return {dtype, std::move(shape), UnfilledString(size)};
+}
+
+bool IsMatrix(absl::Span<const int64_t> shape) {
+  return shape.size() >= 2 && shape.size() <= 4 &&
+         std::all_of(shape.begin() + 2, shape.end(), [](int64_t n) { return n == 1; });
+}
+
+absl::Status CheckIntegers(const TensorView& tensor) {
+  if (tensor.dtype == DType::kI32 || tensor.dtype == DType::kI64) return tensor.Validate();
+  return Invalid("got ", DTypeName(tensor.dtype), ", expected int32 or int64");
+}
+
+int64_t IntegerAt(const TensorView& tensor, int64_t index) {
+  const auto read = [&](auto value) -> int64_t {
+    std::memcpy(&value, tensor.bytes.data() + index * sizeof(value), sizeof(value));
+    return value;
+  };
+  return tensor.dtype == DType::kI32 ? read(int32_t{}) : read(int64_t{});
 }
 
 Tensor Tensor::Zeros(DType dtype, Shape shape) {

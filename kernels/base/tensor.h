@@ -36,6 +36,9 @@ absl::Status CheckRank(int64_t rank);
 // The size of a tensor's bytes. Refuses negative axes, more than kMaxRank axes and overflow.
 absl::StatusOr<int64_t> ByteSize(DType dtype, absl::Span<const int64_t> shape);
 
+// Two axes, or a 1x1 convolution's weight, which ends in one or two more of length 1.
+bool IsMatrix(absl::Span<const int64_t> shape);
+
 template <typename T>
 constexpr DType DTypeOf() = delete;
 // clang-format off
@@ -43,6 +46,7 @@ template <> constexpr DType DTypeOf<float>() { return DType::kF32; }
 template <> constexpr DType DTypeOf<F16>() { return DType::kF16; }
 template <> constexpr DType DTypeOf<BF16>() { return DType::kBF16; }
 template <> constexpr DType DTypeOf<double>() { return DType::kF64; }
+template <> constexpr DType DTypeOf<int8_t>() { return DType::kI8; }
 template <> constexpr DType DTypeOf<uint8_t>() { return DType::kU8; }
 template <> constexpr DType DTypeOf<int32_t>() { return DType::kI32; }
 template <> constexpr DType DTypeOf<int64_t>() { return DType::kI64; }
@@ -66,6 +70,11 @@ struct TensorView {
   // Checks that the shape is legal and implies exactly these bytes.
   absl::Status Validate() const;
 };
+
+// Refuses a tensor that is malformed, or is not int32 or int64.
+absl::Status CheckIntegers(const TensorView& tensor);
+// `tensor` has passed CheckIntegers.
+int64_t IntegerAt(const TensorView& tensor, int64_t index);
 
 // Owns its bytes, as a string so that they move into and out of a message without a copy.
 struct Tensor {

@@ -48,6 +48,7 @@ LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return _mm256_mul_ps(a, b); }
 LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 LANEWISE_INLINE F32 Abs(F32 v) { return _mm256_andnot_ps(Splat(-0.0F), v); }
 LANEWISE_INLINE F32 Max(F32 a, F32 b) { return _mm256_max_ps(a, b); }
+LANEWISE_INLINE F32 Min(F32 a, F32 b) { return _mm256_min_ps(a, b); }
 LANEWISE_INLINE uint32_t MaskAtLeast(F32 a, F32 b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
 }
@@ -63,6 +64,15 @@ LANEWISE_INLINE void Store(I32 v, int8_t* to) {
   _mm_storeu_si64(to, _mm_packs_epi16(words, words));
 }
 LANEWISE_INLINE I32 Add(I32 a, I32 b) { return _mm256_add_epi32(a, b); }
+LANEWISE_INLINE I32 Load(const uint8_t* from) { return _mm256_cvtepu8_epi32(_mm_loadu_si64(from)); }
+LANEWISE_INLINE void Store(I32 v, uint8_t* to) {
+  const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
+  _mm_storeu_si64(to, _mm_packus_epi16(words, words));
+}
+template <int kBits>
+LANEWISE_INLINE I32 ShiftLeft(I32 v) {
+  return _mm256_slli_epi32(v, kBits);
+}
 LANEWISE_INLINE F32 ToF32(I32 v) { return _mm256_cvtepi32_ps(v); }
 LANEWISE_INLINE F32 Pow2(I32 n) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(Add(n, Splat(127)), 23));
@@ -143,6 +153,19 @@ LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const in
     sums = DotLanes(sums, _mm256_abs_epi8(x), _mm256_sign_epi8(weights[quad], x));
   }
   return sums;
+}
+
+inline constexpr bool kWideDots = false;
+inline constexpr bool kNarrowPairs = true;
+// Multiplies are the scarcer, and a broadcast from memory takes only a load.
+using Quads = const int8_t*;
+LANEWISE_INLINE Quads LoadQuads(const int8_t* from) { return from; }
+template <int kQuad>
+LANEWISE_INLINE I32 DotQuad(I32 sums, Bytes codes, Quads values) {
+  return DotLanes(sums, codes, Splat(LoadQuad(values + int64_t{4} * kQuad)));
+}
+LANEWISE_INLINE Bytes GatherQuads(const uint8_t* table, const uint8_t* which) {
+  return _mm256_i32gather_epi32(reinterpret_cast<const int*>(table), Load(which), 4);
 }
 
 }  // namespace

@@ -49,6 +49,7 @@ LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return _mm512_mul_ps(a, b); }
 LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 LANEWISE_INLINE F32 Abs(F32 v) { return _mm512_abs_ps(v); }
 LANEWISE_INLINE F32 Max(F32 a, F32 b) { return _mm512_max_ps(a, b); }
+LANEWISE_INLINE F32 Min(F32 a, F32 b) { return _mm512_min_ps(a, b); }
 LANEWISE_INLINE float ReduceAdd(F32 v) {
   return ReduceAdd(_mm256_add_ps(_mm512_castps512_ps256(v), UpperHalf(v)));
 }
@@ -67,6 +68,16 @@ LANEWISE_INLINE void Store(I32 v, int8_t* to) {
 LANEWISE_INLINE I32 Add(I32 a, I32 b) { return _mm512_add_epi32(a, b); }
 LANEWISE_INLINE int32_t ReduceAdd(I32 v) {
   return ReduceAdd(_mm256_add_epi32(_mm512_castsi512_si256(v), _mm512_extracti64x4_epi64(v, 1)));
+}
+LANEWISE_INLINE I32 Load(const uint8_t* from) {
+  return _mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+}
+LANEWISE_INLINE void Store(I32 v, uint8_t* to) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(v));
+}
+template <int kBits>
+LANEWISE_INLINE I32 ShiftLeft(I32 v) {
+  return _mm512_slli_epi32(v, kBits);
 }
 LANEWISE_INLINE F32 ToF32(I32 v) { return _mm512_cvtepi32_ps(v); }
 LANEWISE_INLINE F32 Pow2(I32 n) {
@@ -136,6 +147,15 @@ LANEWISE_INLINE F32 LoadSome(const float* from, int64_t count) {
 LANEWISE_INLINE void StoreSome(F32 v, float* to, int64_t count) {
   _mm512_mask_storeu_ps(to, (1U << count) - 1, v);
 }
+LANEWISE_INLINE void StoreSome(I32 v, int32_t* to, int64_t count) {
+  _mm512_mask_storeu_epi32(to, (1U << count) - 1, v);
+}
+LANEWISE_INLINE void StoreSomeBytes(Bytes v, uint8_t* to, int64_t count) {
+  _mm512_mask_storeu_epi8(to, ~uint64_t{0} >> (64 - count), v);
+}
+LANEWISE_INLINE void StoreSome(I32 v, uint8_t* to, int64_t count) {
+  _mm_mask_storeu_epi8(to, (1U << count) - 1, _mm512_cvtepi32_epi8(v));
+}
 #endif
 
 LANEWISE_INLINE Bytes KeepBits(Bytes v, char mask) {
@@ -177,6 +197,7 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
   }
   return sums;
 }
+inline constexpr bool kWideDots = true;
 inline constexpr int kWeightOffset = 128;
 LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
   return DotQuads(sums, weights, values);
@@ -199,6 +220,7 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
   }
   return sums;
 }
+inline constexpr bool kWideDots = false;
 // Moving each value's sign to its weight keeps two products within 16 bits.
 inline constexpr int kWeightOffset = 0;
 LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
@@ -212,6 +234,61 @@ LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const in
 }
 
 #endif
+
+inline constexpr bool kNarrowPairs = !kWideDots;
+// Loads are the scarcer, so each quad is spread by a shuffle.
+using Quads = Bytes;
+LANEWISE_INLINE Quads LoadQuads(const int8_t* from) {
+  return _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+}
+template <int kQuad>
+LANEWISE_INLINE I32 DotQuad(I32 sums, Bytes codes, Quads values) {
+  const F32 floats = _mm512_castsi512_ps(values);
+  return DotLanes(sums, codes,
+                  _mm512_castps_si512(_mm512_shuffle_ps(floats, floats, kQuad * 0x55)));
+}
+
+#define LANEWISE_SIMD_HAS_INTERLEAVE_BYTES
+template <typename Row>
+LANEWISE_INLINE Bytes InterleaveBytes(const Row& row) {
+  Bytes rows = LoadQuads(reinterpret_cast<const int8_t*>(row(0)));
+  for (int i = 1; i < 4; ++i) {
+    rows = _mm512_mask_broadcast_i32x4(rows, 15 << 4 * i,
+                                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(row(i))));
+  }
+  // The same 4 x 4 transpose twice: of quads, and then of the bytes in each 16.
+  const I32 quads = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
+  const I32 bytes = _mm512_set4_epi32(0x0F0B0703, 0x0E0A0602, 0x0D090501, 0x0C080400);
+  return _mm512_shuffle_epi8(_mm512_permutexvar_epi32(quads, rows), bytes);
+}
+
+// Even 256 quads are picked from registers in less time than the gather instruction takes.
+#define LANEWISE_SIMD_HAS_QUAD_TABLE
+template <int kQuads>
+class QuadTable {
+ public:
+  LANEWISE_INLINE explicit QuadTable(const uint8_t* quads) {
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kQuads / kLanes; ++i)
+      vectors_[i] = LoadedOnce(LoadBytes(quads + i * sizeof(Bytes)));
+  }
+  LANEWISE_INLINE Bytes Pick(const uint8_t* which) const { return Among<0, kQuads>(Load(which)); }
+
+ private:
+  template <int kFirst, int kCount>
+  LANEWISE_INLINE Bytes Among(I32 which) const {
+    if constexpr (kCount == 2 * kLanes) {
+      return _mm512_permutex2var_epi32(vectors_[kFirst / kLanes], which,
+                                       vectors_[kFirst / kLanes + 1]);
+    } else {
+      const Bytes low = Among<kFirst, kCount / 2>(which);
+      const Bytes high = Among<kFirst + kCount / 2, kCount / 2>(which);
+      return _mm512_mask_blend_epi32(_mm512_test_epi32_mask(which, Splat(kCount / 2)), low, high);
+    }
+  }
+
+  Bytes vectors_[kQuads / kLanes];
+};
 
 }  // namespace
 }  // namespace lanewise::simd

@@ -18,7 +18,7 @@ inline constexpr int kVectorsPerBroadcast = 1;
 
 using F32 = float32x4_t;
 using I32 = int32x4_t;
-using Bytes = int8x16_t;  // Codes are below 128, so signed instructions serve both operands.
+using Bytes = int8x16_t;  // Codes are below 128 or offset, so signed instructions serve.
 
 LANEWISE_INLINE F32 Splat(float value) { return vdupq_n_f32(value); }
 LANEWISE_INLINE F32 Load(const float* from) { return vld1q_f32(from); }
@@ -71,6 +71,7 @@ LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return vmulq_f32(a, b); }
 LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
 LANEWISE_INLINE F32 Abs(F32 v) { return vabsq_f32(v); }
 LANEWISE_INLINE F32 Max(F32 a, F32 b) { return vmaxq_f32(a, b); }
+LANEWISE_INLINE F32 Min(F32 a, F32 b) { return vminq_f32(a, b); }
 LANEWISE_INLINE float ReduceAdd(F32 v) {
   return vpadds_f32(vadd_f32(vget_low_f32(v), vget_high_f32(v)));
 }
@@ -89,6 +90,16 @@ LANEWISE_INLINE void Store(I32 v, int8_t* to) {
   __builtin_memcpy(to, &bytes, kLanes);
 }
 LANEWISE_INLINE I32 Add(I32 a, I32 b) { return vaddq_s32(a, b); }
+LANEWISE_INLINE I32 Load(const uint8_t* from) {
+  uint8x8_t bytes = {};
+  __builtin_memcpy(&bytes, from, kLanes);
+  return vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))));
+}
+LANEWISE_INLINE void Store(I32 v, uint8_t* to) { Store(v, reinterpret_cast<int8_t*>(to)); }
+template <int kBits>
+LANEWISE_INLINE I32 ShiftLeft(I32 v) {
+  return vshlq_n_s32(v, kBits);
+}
 LANEWISE_INLINE int32_t ReduceAdd(I32 v) { return vaddvq_s32(v); }
 LANEWISE_INLINE F32 ToF32(I32 v) { return vcvtq_f32_s32(v); }
 LANEWISE_INLINE F32 Pow2(I32 n) {
@@ -115,7 +126,29 @@ LANEWISE_INLINE void Unpack6(Bytes a, Bytes b, Bytes c, Bytes (&codes)[4]) {
   codes[3] = ShiftRight<2>(vsriq_n_s8(vsriq_n_s8(a, b, 2), c, 4));
 }
 
+// simd.h's goes through memory, where g++ then keeps the vector for its whole life.
+LANEWISE_INLINE void StoreSome(F32 v, float* to, int64_t count) {
+  if (count == kLanes) return Store(v, to);
+  if (count >= 2) vst1_f32(to, vget_low_f32(v));
+  if (count == 1) vst1q_lane_f32(to, v, 0);
+  if (count == 3) vst1q_lane_f32(to + 2, v, 2);
+}
+
 inline constexpr int kWeightOffset = 0;
+inline constexpr int kByteOffset = 128;
+inline constexpr bool kNarrowPairs = false;
+LANEWISE_INLINE Bytes LessOffset(Bytes codes) { return veorq_s8(codes, vdupq_n_s8(-128)); }
+
+using Quads = Bytes;
+LANEWISE_INLINE Quads LoadQuads(const int8_t* from) { return LoadBytes(from); }
+LANEWISE_INLINE Bytes GatherQuads(const uint8_t* table, const uint8_t* which) {
+  const auto quad = [&](int i) {
+    int32_t four = 0;
+    __builtin_memcpy(&four, table + int64_t{4} * which[i], sizeof(four));
+    return four;
+  };
+  return vreinterpretq_s8_s32(I32{quad(0), quad(1), quad(2), quad(3)});
+}
 
 #if defined(__ARM_FEATURE_DOTPROD)
 
@@ -131,6 +164,11 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
 }
 LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
   return DotQuads(sums, weights, values);
+}
+inline constexpr bool kWideDots = true;
+template <int kQuad>
+LANEWISE_INLINE I32 DotQuad(I32 sums, Bytes codes, Quads values) {
+  return vdotq_laneq_s32(sums, codes, values, kQuad);
 }
 
 #else
@@ -164,6 +202,12 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
 }
 LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
   return DotSomeQuads<2>(DotSomeQuads<2>(sums, weights, values), weights + 2, values + 8);
+}
+inline constexpr bool kWideDots = false;
+template <int kQuad>
+LANEWISE_INLINE I32 DotQuad(I32 sums, Bytes codes, Quads values) {
+  return DotLanes(sums, codes,
+                  vreinterpretq_s8_s32(vdupq_laneq_s32(vreinterpretq_s32_s8(values), kQuad)));
 }
 
 #endif

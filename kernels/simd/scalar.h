@@ -32,7 +32,7 @@ LANEWISE_INLINE Vector EachLane(const Function& function) {
   return result;
 }
 
-// Floats. Max may return either zero, and anything if it meets a NaN.
+// Floats. Min and Max may return either zero, and anything if they meet a NaN.
 
 LANEWISE_INLINE F32 Splat(float value) {
   return EachLane<F32>([&](int) { return value; });
@@ -97,6 +97,9 @@ LANEWISE_INLINE F32 Abs(F32 v) {
 LANEWISE_INLINE F32 Max(F32 a, F32 b) {
   return EachLane<F32>([&](int i) { return a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]; });
 }
+LANEWISE_INLINE F32 Min(F32 a, F32 b) {
+  return EachLane<F32>([&](int i) { return a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]; });
+}
 // Adds the upper half of the lanes to the lower half until one is left.
 LANEWISE_INLINE float ReduceAdd(F32 v) { return (v.lane[0] + v.lane[2]) + (v.lane[1] + v.lane[3]); }
 LANEWISE_INLINE float ReduceMax(F32 v) {
@@ -111,7 +114,7 @@ LANEWISE_INLINE uint32_t MaskAtLeast(F32 a, F32 b) {
   return mask;
 }
 
-// Integers. No result may overflow.
+// Integers. Add and ShiftLeft wrap, and no other result may overflow.
 
 LANEWISE_INLINE I32 ZeroI32() { return {}; }
 LANEWISE_INLINE I32 Splat(int32_t value) {
@@ -125,8 +128,19 @@ LANEWISE_INLINE void Store(I32 v, int32_t* to) { __builtin_memcpy(to, &v, sizeof
 LANEWISE_INLINE void Store(I32 v, int8_t* to) {
   for (int i = 0; i < kLanes; ++i) to[i] = static_cast<int8_t>(v.lane[i]);
 }
+LANEWISE_INLINE I32 Load(const uint8_t* from) {
+  return EachLane<I32>([&](int i) { return from[i]; });
+}
+// Every lane must fit in uint8.
+LANEWISE_INLINE void Store(I32 v, uint8_t* to) {
+  for (int i = 0; i < kLanes; ++i) to[i] = static_cast<uint8_t>(v.lane[i]);
+}
 LANEWISE_INLINE I32 Add(I32 a, I32 b) {
-  return EachLane<I32>([&](int i) { return a.lane[i] + b.lane[i]; });
+  return EachLane<I32>([&](int i) { return static_cast<int32_t>(int64_t{a.lane[i]} + b.lane[i]); });
+}
+template <int kBits>
+LANEWISE_INLINE I32 ShiftLeft(I32 v) {
+  return EachLane<I32>([&](int i) { return v.lane[i] << kBits; });
 }
 LANEWISE_INLINE int32_t ReduceAdd(I32 v) { return v.lane[0] + v.lane[1] + v.lane[2] + v.lane[3]; }
 LANEWISE_INLINE F32 ToF32(I32 v) {
@@ -196,6 +210,32 @@ LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const in
     }
   }
   return sums;
+}
+
+// Whether byte products go straight into 32 bits, in one instruction.
+inline constexpr bool kWideDots = false;
+
+// DotLanes also takes any int8 values with any uint8 codes, if kByteOffset was first taken off the
+// codes. With kNarrowPairs, the sum of products 0 and 1, and of 2 and 3, must fit in int16.
+inline constexpr int kByteOffset = 0;
+inline constexpr bool kNarrowPairs = false;
+LANEWISE_INLINE Bytes LessOffset(Bytes codes) { return codes; }
+
+// Four quads of values, for DotQuad: DotLanes with one of them in every lane.
+using Quads = const int8_t*;
+LANEWISE_INLINE Quads LoadQuads(const int8_t* from) { return from; }
+template <int kQuad>
+LANEWISE_INLINE I32 DotQuad(I32 sums, Bytes codes, Quads values) {
+  for (int i = 0; i < 4 * kLanes; ++i)
+    sums.lane[i / 4] += codes.byte[i] * values[4 * kQuad + i % 4];
+  return sums;
+}
+// Lane i is quad which[i] of `table`.
+LANEWISE_INLINE Bytes GatherQuads(const uint8_t* table, const uint8_t* which) {
+  Bytes result;
+  for (int64_t i = 0; i < kLanes; ++i)
+    __builtin_memcpy(result.byte + 4 * i, table + int64_t{4} * which[i], 4);
+  return result;
 }
 
 }  // namespace

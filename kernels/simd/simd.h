@@ -66,12 +66,36 @@ LANEWISE_INLINE F32 LoadSome(const T* from, int64_t count) {
   CopyFew<kLanes>(from, count, some);
   return Load(some);
 }
-template <typename T>
-LANEWISE_INLINE void StoreSome(F32 v, T* to, int64_t count) {
+template <typename Vector, typename T>
+LANEWISE_INLINE void StoreSome(Vector v, T* to, int64_t count) {
   if (count == kLanes) return Store(v, to);
   T all[kLanes];
   Store(v, all);
   CopyFew<kLanes>(all, count, to);
+}
+
+template <typename T>
+LANEWISE_INLINE F32 LoadSome(const T* from, Constant<kLanes> /*count*/) {
+  return Load(from);
+}
+template <typename Vector, typename T>
+LANEWISE_INLINE void StoreSome(Vector v, T* to, Constant<kLanes> /*count*/) {
+  Store(v, to);
+}
+
+template <typename Vector>  // Bytes. `count` is at most kVectorBytes.
+LANEWISE_INLINE void StoreSomeBytes(Vector v, uint8_t* to, int64_t count) {
+  uint8_t all[kVectorBytes];
+  __builtin_memcpy(count == kVectorBytes ? to : all, &v, kVectorBytes);
+  if (count < kVectorBytes) CopyFew<kVectorBytes>(all, count, to);
+}
+
+// Calls body(column, count) across a row. Whole vectors get a constant count.
+template <typename Body>
+LANEWISE_INLINE void AcrossRow(int64_t columns, const Body& body) {
+  int64_t column = 0;
+  for (; column + kLanes <= columns; column += kLanes) body(column, Constant<kLanes>{});
+  if (column < columns) body(column, columns - column);
 }
 
 #if !defined(LANEWISE_SIMD_HAS_LOADED_ONCE)
@@ -80,6 +104,29 @@ template <typename Vector>
 LANEWISE_INLINE Vector LoadedOnce(Vector v) {
   return v;
 }
+#endif
+
+#if !defined(LANEWISE_SIMD_HAS_INTERLEAVE_BYTES)
+// Lane i is byte i of each of row(0) to row(3). Each row is read before the next is asked for.
+template <typename Row>
+LANEWISE_INLINE Bytes InterleaveBytes(const Row& row) {
+  I32 quads = Load(row(0));
+  Unroll<3>([&](auto i) { quads = Add(quads, ShiftLeft<8 * (i + 1)>(Load(row(i + 1)))); });
+  return __builtin_bit_cast(Bytes, quads);
+}
+#endif
+
+#if !defined(LANEWISE_SIMD_HAS_QUAD_TABLE)
+// GatherQuads from one table many times. All kQuads, a power of two from 32, must be readable.
+template <int kQuads>
+class QuadTable {
+ public:
+  LANEWISE_INLINE explicit QuadTable(const uint8_t* quads) : quads_(quads) {}
+  LANEWISE_INLINE Bytes Pick(const uint8_t* which) const { return GatherQuads(quads_, which); }
+
+ private:
+  const uint8_t* quads_;
+};
 #endif
 
 #if !defined(LANEWISE_SIMD_HAS_LOAD_RUN)

@@ -1,4 +1,4 @@
-// What avx2.h and avx512.h share: reductions that end in 256-bit registers, and shuffles.
+// What avx2.h and avx512.h share: reductions that end in 256-bit registers, shuffles and loads.
 #pragma once
 
 #include <cstdint>
@@ -54,6 +54,12 @@ LANEWISE_INLINE Vector LoadedOnce(Vector v) {
   asm("" : "+v"(v));
 #endif
   return v;
+}
+
+inline constexpr int kByteOffset = 0;
+template <typename Vector>
+LANEWISE_INLINE Vector LessOffset(Vector codes) {
+  return codes;
 }
 
 LANEWISE_INLINE int32_t LoadQuad(const int8_t* from) {

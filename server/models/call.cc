@@ -32,6 +32,11 @@ absl::StatusOr<std::optional<int64_t>> Call::IntParameter(absl::string_view name
   return FindParameter<int64_t>(*this, name);
 }
 
+absl::StatusOr<std::optional<double>> Call::NumberParameter(absl::string_view name) const {
+  if (const auto whole = IntParameter(name); whole.ok()) return std::optional<double>(*whole);
+  return FindParameter<double>(*this, name);
+}
+
 absl::StatusOr<std::optional<DType>> Call::DTypeParameter(absl::string_view name) const {
   LANEWISE_ASSIGN_OR_RETURN(const auto text, FindParameter<std::string>(*this, name));
   if (!text) return std::nullopt;

@@ -6,6 +6,7 @@
 #include "server/models/depthwise_model.h"
 #include "server/models/heads_model.h"
 #include "server/models/manifest.h"
+#include "server/models/sparse_model.h"
 #include "server/models/tensor_finder.h"
 
 namespace lanewise {
@@ -21,6 +22,8 @@ absl::StatusOr<std::unique_ptr<Model>> LoadAnyModel(const v1::ModelConfig& confi
       return LoadModel(config.dense(), finder, engine);
     case v1::ModelConfig::kDepthwise:
       return LoadModel(config.depthwise(), finder, engine);
+    case v1::ModelConfig::kSparse:
+      return LoadModel(config.sparse(), finder, engine);
     case v1::ModelConfig::OP_NOT_SET:
       break;
   }

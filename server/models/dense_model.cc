@@ -1,10 +1,9 @@
 #include "server/models/dense_model.h"
 
-#include "absl/strings/ascii.h"
-#include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/dense/dense.h"
 #include "kernels/ops/values/values.h"
+#include "server/models/manifest.h"
 
 namespace lanewise {
 namespace {
@@ -52,15 +51,13 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::DenseConfig& config,
     LANEWISE_ASSIGN_OR_RETURN(options.precision,
                               InContext("dense.precision", DTypeNamed(config.precision())));
   }
-  const std::string layout = absl::AsciiStrToUpper(config.layout());
-  if (!layout.empty() && layout != "NK" && layout != "KN") {
-    return Invalid("dense.layout: got ", Quote(config.layout()), ", expected NK or KN");
-  }
+  LANEWISE_ASSIGN_OR_RETURN(const bool transposed,
+                            IsSecondChoice("dense.layout", config.layout(), "NK", "KN"));
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
                             finder.ReadWeight("dense.weight", config.weight()));
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("dense.bias", config.bias()));
   LANEWISE_ASSIGN_OR_RETURN(const auto scale, finder.Read("dense.scale", config.scale()));
-  const DenseWeights weights = {weight.view(), layout == "KN", ViewOf(bias), ViewOf(scale)};
+  const DenseWeights weights = {weight.view(), transposed, ViewOf(bias), ViewOf(scale)};
   LANEWISE_ASSIGN_OR_RETURN(Dense dense, InContext(finder.Context("dense", config.weight()),
                                                    Dense::Pack(weights, options)));
   return std::make_unique<DenseModel>(std::move(dense), options.activation);

@@ -1,10 +1,9 @@
 #include "server/models/depthwise_model.h"
 
-#include "absl/strings/ascii.h"
-#include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/depthwise/depthwise.h"
 #include "kernels/ops/values/values.h"
+#include "server/models/manifest.h"
 
 namespace lanewise {
 namespace {
@@ -69,14 +68,12 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::DepthwiseConfig& conf
   if (config.has_multiplier()) options.multiplier = config.multiplier();
   LANEWISE_ASSIGN_OR_RETURN(
       options.activation, InContext("depthwise.activation", ActivationNamed(config.activation())));
-  const std::string layout = absl::AsciiStrToUpper(config.layout());
-  if (!layout.empty() && layout != "CK" && layout != "KC") {
-    return Invalid("depthwise.layout: got ", Quote(config.layout()), ", expected CK or KC");
-  }
+  LANEWISE_ASSIGN_OR_RETURN(const bool taps_first,
+                            IsSecondChoice("depthwise.layout", config.layout(), "CK", "KC"));
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
                             finder.ReadWeight("depthwise.weight", config.weight()));
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("depthwise.bias", config.bias()));
-  const DepthwiseWeights weights = {weight.view(), layout == "KC", ViewOf(bias)};
+  const DepthwiseWeights weights = {weight.view(), taps_first, ViewOf(bias)};
   LANEWISE_ASSIGN_OR_RETURN(
       Depthwise depthwise,
       InContext(finder.Context("depthwise", config.weight()), Depthwise::Pack(weights, options)));

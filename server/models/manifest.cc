@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/util/json_util.h"
@@ -42,6 +43,15 @@ std::string FieldNames(const Parent& parent) {
   return absl::StrJoin(names, ", ");
 }
 
+// The JSON mapping allows "4" as well as 4.
+std::optional<double> NumberIn(const Json& json) {
+  double value = 0;
+  if (json.is_number()) return json.get<double>();
+  if (json.is_string() && absl::SimpleAtod(json.get<std::string>(), &value) && std::isfinite(value))
+    return value;
+  return std::nullopt;
+}
+
 absl::Status CheckValue(const Json& json, const FieldDescriptor& field, const std::string& path) {
   const auto expect = [&](bool fits, const char* what) {
     return fits ? absl::OkStatus() : Mismatch(path, json, what);
@@ -54,11 +64,10 @@ absl::Status CheckValue(const Json& json, const FieldDescriptor& field, const st
                     "a string");
     case FieldDescriptor::CPPTYPE_BOOL:
       return expect(json.is_boolean(), "true or false");
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+      return expect(NumberIn(json).has_value(), "a finite number");
     case FieldDescriptor::CPPTYPE_INT32: {
-      // The JSON mapping also allows 4.0 and "4".
-      const Json number =
-          json.is_string() ? Json::parse(json.get<std::string>(), nullptr, false) : json;
-      const double value = number.is_number() ? number.get<double>() : 0.5;
+      const double value = NumberIn(json).value_or(0.5);
       return expect(std::abs(value) < 0x1p31 && value == std::trunc(value), "a 32-bit integer");
     }
     default:
@@ -126,6 +135,13 @@ absl::StatusOr<v1::Manifest> ReadManifest(const std::filesystem::path& path) {
         InContext(absl::StrCat("models[", i, "]"), CheckModel(manifest.models(i), names)));
   }
   return manifest;
+}
+
+absl::StatusOr<bool> IsSecondChoice(const char* key, const std::string& value, const char* first,
+                                    const char* second) {
+  if (value.empty() || absl::EqualsIgnoreCase(value, first)) return false;
+  if (absl::EqualsIgnoreCase(value, second)) return true;
+  return Invalid(key, ": got ", Quote(value), ", expected ", first, " or ", second);
 }
 
 }  // namespace lanewise

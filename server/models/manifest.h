@@ -12,4 +12,8 @@ namespace lanewise {
 // as models[2].heads.weight, and leave naming the file to the caller.
 absl::StatusOr<v1::Manifest> ReadManifest(const std::filesystem::path& path);
 
+// For a key with two values, of which the first is the default. Case does not matter.
+absl::StatusOr<bool> IsSecondChoice(const char* key, const std::string& value, const char* first,
+                                    const char* second);
+
 }  // namespace lanewise

@@ -48,7 +48,7 @@ absl::StatusOr<Tensor> TensorFinder::ReadOne(const std::vector<StoredTensor>& fo
   if (found.size() != 1)
     return Invalid(key, ": ", Quote(reference), " matches ", found.size(),
                    " tensors, expected one");
-  return InContext(Context(key, reference), found[0].ReadAll());
+  return InContext(Context(key, reference), found[0].ReadNumbers());
 }
 
 std::string TensorFinder::Context(const std::string& key, const std::string& reference) const {

@@ -31,10 +31,12 @@ class TensorFinder {
   absl::StatusOr<std::vector<StoredTensor>> Find(const std::string& key,
                                                  const std::string& reference) const;
 
-  // The same two for one float tensor, read whole. Read gives nothing for an empty reference.
+  // The same two for one tensor, read whole. Read gives nothing for an empty reference.
   absl::StatusOr<Tensor> ReadWeight(const std::string& key, const std::string& reference) const;
   absl::StatusOr<std::optional<Tensor>> Read(const std::string& key,
                                              const std::string& reference) const;
+
+  bool FileHas(const std::string& name) const { return checkpoint_ && checkpoint_->Has(name); }
 
   // "key: file: name", to put before an error about what was found.
   std::string Context(const std::string& key, const std::string& reference) const;

@@ -91,6 +91,26 @@ grpc::Status LanewiseService::DepthwiseConv(grpc::ServerContext* /*context*/,
   });
 }
 
+grpc::Status LanewiseService::SparseMatmul(grpc::ServerContext* /*context*/,
+                                           const v1::SparseMatmulRequest* request,
+                                           v1::SparseMatmulResponse* response) {
+  return Guarded([&] {
+    Call call = {.model = request->model(), .op = "sparse"};
+    if (request->has_x()) LANEWISE_RETURN_IF_ERROR(AddInput("x", request->x(), call));
+    if (request->has_sums()) LANEWISE_RETURN_IF_ERROR(AddInput("sums", request->sums(), call));
+    if (request->has_x_scale()) call.parameters.emplace_back("x_scale", request->x_scale());
+    if (request->has_y_scale()) call.parameters.emplace_back("y_scale", request->y_scale());
+    if (request->has_x_zero_point())
+      call.parameters.emplace_back("x_zero_point", int64_t{request->x_zero_point()});
+    if (request->has_y_zero_point())
+      call.parameters.emplace_back("y_zero_point", int64_t{request->y_zero_point()});
+    LANEWISE_RETURN_IF_ERROR(AddOutputType(request->output_dtype(), call));
+    LANEWISE_ASSIGN_OR_RETURN(auto outputs, RunTimed(runner_, call, *response));
+    MoveToWire(std::move(outputs[0].tensor), *response->mutable_y());
+    return absl::OkStatus();
+  });
+}
+
 grpc::Status LanewiseService::Run(grpc::ServerContext* /*context*/, const v1::RunRequest* request,
                                   v1::RunResponse* response) {
   return Guarded([&] {

@@ -16,6 +16,8 @@ class LanewiseService final : public v1::Lanewise::Service {
                      v1::DenseResponse* response) override;
   grpc::Status DepthwiseConv(grpc::ServerContext* context, const v1::DepthwiseConvRequest* request,
                              v1::DepthwiseConvResponse* response) override;
+  grpc::Status SparseMatmul(grpc::ServerContext* context, const v1::SparseMatmulRequest* request,
+                            v1::SparseMatmulResponse* response) override;
   grpc::Status Run(grpc::ServerContext* context, const v1::RunRequest* request,
                    v1::RunResponse* response) override;
   grpc::Status ListModels(grpc::ServerContext* context, const v1::ListModelsRequest* request,

@@ -1,4 +1,6 @@
 find_package(nlohmann_json CONFIG REQUIRED GLOBAL)
+# Debian's CMake package for libzip fails unless its command-line tools are installed too.
+find_library(LANEWISE_ZIP zip REQUIRED)
 
 add_library(lanewise_weights STATIC
   checkpoint.cc
@@ -6,6 +8,8 @@ add_library(lanewise_weights STATIC
   json.cc
   npy.cc
   npy_header.cc
+  npz.cc
   safetensors.cc
   stored_tensor.cc)
-target_link_libraries(lanewise_weights PUBLIC lanewise_base nlohmann_json::nlohmann_json)
+target_link_libraries(lanewise_weights PUBLIC lanewise_base nlohmann_json::nlohmann_json
+  PRIVATE ${LANEWISE_ZIP})

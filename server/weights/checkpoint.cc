@@ -14,6 +14,7 @@
 #include "server/weights/json.h"
 #include "server/weights/npy.h"
 #include "server/weights/npy_header.h"
+#include "server/weights/npz.h"
 #include "server/weights/safetensors.h"
 
 namespace lanewise {
@@ -56,16 +57,18 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& path) {
 
 absl::Status Checkpoint::ReadFile() {
   LANEWISE_ASSIGN_OR_RETURN(const auto file, File::Open(path_));
-  LANEWISE_RETURN_IF_ERROR(file->CheckNotImpostor());
-  LANEWISE_ASSIGN_OR_RETURN(const std::string start, file->ReadStart(sizeof(kNpyMagic) - 1));
-  is_npy_ = start == kNpyMagic;
+  LANEWISE_ASSIGN_OR_RETURN(const std::string start, file->ReadStart(kNpzStartBytes));
+  const bool npz = StartsAsNpz(start);
+  if (!npz) LANEWISE_RETURN_IF_ERROR(file->CheckNotImpostor());
+  is_npy_ = absl::StartsWith(start, kNpyMagic);
   if (is_npy_) {
     LANEWISE_ASSIGN_OR_RETURN(StoredTensor tensor, OpenNpy(file));
     tensor.name = path_.filename();
     tensors_.emplace(path_.filename(), std::move(tensor));
     return absl::OkStatus();
   }
-  LANEWISE_ASSIGN_OR_RETURN(const std::vector<StoredTensor> tensors, OpenSafetensors(file));
+  LANEWISE_ASSIGN_OR_RETURN(const std::vector<StoredTensor> tensors,
+                            npz ? OpenNpz(file) : OpenSafetensors(file));
   for (const StoredTensor& tensor : tensors) tensors_.emplace(tensor.name, tensor);
   return absl::OkStatus();
 }

@@ -16,13 +16,15 @@ namespace lanewise {
 class Checkpoint {
  public:
   // `path` is a safetensors file, a sharded index (*.json), a folder that holds
-  // model.safetensors.index.json or model.safetensors, or an npy file. Reads only headers.
+  // model.safetensors.index.json or model.safetensors, or an npy or npz file. Reads only headers.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path);
 
   // The tensor called `name`; or, if it has a "*", those that have a number in that place, in
   // numeric order and with none skipped. An npy file's tensor has no name, so any plain one finds
   // it.
   absl::StatusOr<std::vector<StoredTensor>> Find(const std::string& name) const;
+
+  bool Has(const std::string& name) const { return tensors_.contains(name); }
 
   const std::filesystem::path& path() const { return path_; }
   bool is_npy() const { return is_npy_; }

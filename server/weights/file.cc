@@ -6,11 +6,26 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <mutex>
 
 #include "absl/strings/match.h"
 #include "kernels/base/status_macros.h"
 
 namespace lanewise {
+namespace {
+
+absl::Status ReadAt(int descriptor, int64_t offset, int64_t count, void* out) {
+  for (int64_t done = 0; done < count;) {
+    const ssize_t got =
+        pread(descriptor, static_cast<char*>(out) + done, count - done, offset + done);
+    if (got == 0) return absl::DataLossError("the file shrank while it was being read");
+    if (got < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot read");
+    done += std::max<ssize_t>(got, 0);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<const File>> File::Open(const std::filesystem::path& path) {
   // O_NONBLOCK, or opening a named pipe would hang.
@@ -24,24 +39,44 @@ absl::StatusOr<std::shared_ptr<const File>> File::Open(const std::filesystem::pa
     }
     return absl::ErrnoToStatus(error, "cannot open");
   }
+  const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
   struct stat info = {};
-  const bool regular = fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode);
-  auto file = std::make_shared<const File>(descriptor, info.st_size);
-  if (!regular) return Invalid(S_ISDIR(info.st_mode) ? "is a folder" : "is not a regular file");
-  return file;
+  if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode)) {
+    return Invalid(S_ISDIR(info.st_mode) ? "is a folder" : "is not a regular file");
+  }
+  return std::make_shared<const File>(
+      info.st_size, [descriptor, closer](int64_t offset, int64_t count, void* out) {
+        return ReadAt(descriptor, offset, count, out);
+      });
 }
 
-File::~File() { close(descriptor_); }
+std::shared_ptr<const File> File::InMemory(std::string bytes) {
+  const int64_t size = std::ssize(bytes);
+  return std::make_shared<const File>(
+      size, [bytes = std::move(bytes)](int64_t offset, int64_t count, void* out) {
+        bytes.copy(static_cast<char*>(out), count, offset);
+        return absl::OkStatus();
+      });
+}
+
+std::shared_ptr<const File> File::Deferred(int64_t size,
+                                           std::function<absl::StatusOr<std::string>()> make) {
+  struct Made {
+    std::once_flag once;
+    absl::StatusOr<std::string> bytes;
+  };
+  return std::make_shared<const File>(
+      size, [made = std::make_shared<Made>(), make = std::move(make)](int64_t offset, int64_t count,
+                                                                      void* out) {
+        std::call_once(made->once, [&] { made->bytes = make(); });
+        if (made->bytes.ok()) made->bytes->copy(static_cast<char*>(out), count, offset);
+        return made->bytes.status();
+      });
+}
 
 absl::Status File::Read(int64_t offset, int64_t count, void* out) const {
-  for (int64_t done = 0; done < count;) {
-    const ssize_t got =
-        pread(descriptor_, static_cast<char*>(out) + done, count - done, offset + done);
-    if (got == 0) return absl::DataLossError("the file shrank while it was being read");
-    if (got < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot read");
-    done += std::max<ssize_t>(got, 0);
-  }
-  return absl::OkStatus();
+  LANEWISE_RETURN_IF_ERROR(CheckHolds(offset + count));
+  return read_(offset, count, out);
 }
 
 absl::StatusOr<std::string> File::ReadStart(int64_t count) const {
@@ -74,7 +109,7 @@ absl::Status File::CheckNotImpostor() const {
     const char* name;
   };
   for (const Format& format :
-       {Format{"PK\x03\x04", "a zip archive (a PyTorch checkpoint or .npz)"},
+       {Format{"PK\x03\x04", "a zip archive (such as a PyTorch checkpoint)"},
         Format{"\x80\x02\x8a", "a PyTorch pickle"}, Format{"GGUF", "a GGUF file"},
         Format{"\x1f\x8b\x08", "a gzip archive"}}) {
     if (absl::StartsWith(start, format.magic)) {

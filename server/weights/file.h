@@ -4,8 +4,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -18,10 +20,14 @@ class File {
  public:
   static absl::StatusOr<std::shared_ptr<const File>> Open(const std::filesystem::path& path);
 
-  File(int descriptor, int64_t size) : descriptor_(descriptor), size_(size) {}
-  ~File();
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
+  // `read` is asked only for ranges within `size`.
+  using Reader = std::function<absl::Status(int64_t offset, int64_t count, void* out)>;
+  File(int64_t size, Reader read) : size_(size), read_(std::move(read)) {}
+
+  static std::shared_ptr<const File> InMemory(std::string bytes);
+  // In memory from the first read on, which calls `make` for all `size` bytes.
+  static std::shared_ptr<const File> Deferred(int64_t size,
+                                              std::function<absl::StatusOr<std::string>()> make);
 
   int64_t size() const { return size_; }
 
@@ -37,8 +43,8 @@ class File {
   absl::Status CheckNotImpostor() const;
 
  private:
-  int descriptor_;
   int64_t size_;
+  Reader read_;
 };
 
 }  // namespace lanewise

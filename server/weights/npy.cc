@@ -87,18 +87,18 @@ absl::StatusOr<StoredTensor> OpenNpy(const std::shared_ptr<const File>& file) {
   }
   StoredTensor tensor = {
       .dtype = header.dtype, .dtype_name = DTypeName(header.dtype), .shape = header.shape};
-  if (!header.big_endian && !header.fortran_order) {
-    tensor.read = [file, start = header.data_start](int64_t offset, int64_t count, void* out) {
-      return file->Read(start + offset, count, out);
-    };
-    return tensor;
+  std::shared_ptr<const File> values = file;
+  int64_t start = header.data_start;
+  if (header.big_endian || header.fortran_order) {
+    values = File::Deferred(size, [file, header, size]() -> absl::StatusOr<std::string> {
+      std::string stored(size, '\0');
+      LANEWISE_RETURN_IF_ERROR(file->Read(header.data_start, size, stored.data()));
+      return Normalise(stored, header);
+    });
+    start = 0;
   }
-  std::string stored(size, '\0');
-  LANEWISE_RETURN_IF_ERROR(file->Read(header.data_start, size, stored.data()));
-  tensor.read = [bytes = std::make_shared<const std::string>(Normalise(stored, header))](
-                    int64_t offset, int64_t count, void* out) {
-    bytes->copy(static_cast<char*>(out), count, offset);
-    return absl::OkStatus();
+  tensor.read = [values, start](int64_t offset, int64_t count, void* out) {
+    return values->Read(start + offset, count, out);
   };
   return tensor;
 }

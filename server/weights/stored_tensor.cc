@@ -38,6 +38,14 @@ absl::StatusOr<Tensor> StoredTensor::ReadAll() const {
   return tensor;
 }
 
+absl::StatusOr<Tensor> StoredTensor::ReadNumbers() const {
+  if (!dtype) return Invalid("got tensor ", Describe(), ", expected integers or floats");
+  if (dtype == DType::kF64) return ReadAll();
+  Tensor tensor = Tensor::Unfilled(*dtype, shape);
+  LANEWISE_RETURN_IF_ERROR(read(0, std::ssize(tensor.bytes), tensor.bytes.data()));
+  return tensor;
+}
+
 absl::Status StoredTensor::ReadAsF32(float* out) const {
   LANEWISE_ASSIGN_OR_RETURN(const Tensor tensor, ReadAll());
   WidenToF32(tensor.dtype, tensor.bytes.data(), elements(), out);

@@ -31,6 +31,8 @@ struct StoredTensor {
   // Reads all elements, as FloatType() or as f32.
   absl::StatusOr<Tensor> ReadAll() const;
   absl::Status ReadAsF32(float* out) const;
+  // As ReadAll, but integers are read too, as they are.
+  absl::StatusOr<Tensor> ReadNumbers() const;
 
   int64_t elements() const;
 };

@@ -33,9 +33,9 @@ class Handle:
     def __init__(self, kind: str, *arguments: object) -> None:
         opener = LIBRARY["Open" + kind]
         opener.restype = ctypes.c_void_p
-        self._as_parameter_ = ctypes.c_void_p(opener(*map(to_c, arguments)))
+        self.pointer = ctypes.c_void_p(opener(*map(to_c, arguments)))
         if hasattr(LIBRARY, "Close" + kind):
-            weakref.finalize(self, LIBRARY["Close" + kind], self._as_parameter_)
+            weakref.finalize(self, LIBRARY["Close" + kind], self.pointer)
 
 
 def to_c(value: object) -> object:
@@ -47,6 +47,10 @@ def to_c(value: object) -> object:
         return ctypes.byref(array)
     if isinstance(value, str):
         return value.encode()
+    if isinstance(value, Handle):
+        pointer = ctypes.c_void_p(value.pointer.value)
+        pointer.owner = value  # type: ignore[attr-defined]
+        return pointer
     return ctypes.c_int64(value) if isinstance(value, int) else value
 
 
@@ -60,4 +64,4 @@ class Bench(Handle):
         super().__init__("Bench", isa, threads)
         self.threads = threads
         LIBRARY.BenchIsa.restype = ctypes.c_char_p
-        self.isa: str = LIBRARY.BenchIsa(self).decode()
+        self.isa: str = LIBRARY.BenchIsa(self.pointer).decode()

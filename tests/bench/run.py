@@ -14,7 +14,7 @@ from statistics import geometric_mean
 from native import BUILD, Bench
 from timing import Row, Timer
 
-SUITES = ["heads", "dense", "depthwise", "rpc"]
+SUITES = ["heads", "dense", "depthwise", "sparse", "rpc"]
 RESULTS = BUILD / "bench.json"
 PEERS = ["onnxruntime", "torch", "numpy"]
 
@@ -36,8 +36,9 @@ def run_suites(args: argparse.Namespace, threads: int) -> None:
     print(f"\n{threads} thread(s); " + "; ".join(setting.values()))
     print(f"{'case':66} {'ours us':>9} {'peer us':>9} {'ratio':>6} {'limit us':>9}  peer")
     for suite in [args.suite] if args.suite else SUITES:
-        ratios = []
-        for name, build in importlib.import_module(f"{suite}_suite").cases(bench):
+        module = importlib.import_module(f"{suite}_suite")
+        ratios: dict[str, list[float]] = {}
+        for name, build in module.cases(bench):
             if not re.search(args.only, name):
                 continue
             case = build()
@@ -52,10 +53,16 @@ def run_suites(args: argparse.Namespace, threads: int) -> None:
                 flush=True,
             )
             record(row | setting)
-            ratios.append(row["peer_us"] / row["ours_us"])
-        if ratios:
+            others = module.comparisons(row) if hasattr(module, "comparisons") else {}
+            for against, ratio in {
+                "the fastest peer": row["peer_us"] / row["ours_us"],
+                **others,
+            }.items():
+                ratios.setdefault(against, []).append(ratio)
+        for against, each in ratios.items():
             print(
-                f"{suite}: geometric mean {geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
+                f"{suite}, against {against}: geometric mean {geometric_mean(each):.2f}x, "
+                f"worst {min(each):.2f}x"
             )
 
 

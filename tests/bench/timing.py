@@ -14,7 +14,6 @@ Contender = Callable[[int], Any]
 Row = dict[str, Any]
 
 ROUNDS = 5
-TURN_SECONDS = 0.05
 # Peers' idle threads spin for this long, and would take a core from the next contender.
 SETTLE_SECONDS = 0.15
 
@@ -41,6 +40,8 @@ class Case:
     references: Mapping[str, Contender] = field(default_factory=dict)
     before_each: Callable[[], object] | None = None
     notes: Callable[[], Row] = field(default=dict)
+    turn_seconds: float = 0.05
+    times_every_library: bool = False  # Even those that are far behind.
 
 
 # A suite gives each case's name with a way to build it, since setting up peers is slow.
@@ -64,7 +65,7 @@ class Timer:
         self.peer_ran_last = contender in [*case.peers.values(), *case.references.values()]
         times: list[float] = []
         start = time.perf_counter()
-        while len(times) < 6 or time.perf_counter() - start < TURN_SECONDS:
+        while len(times) < 6 or time.perf_counter() - start < case.turn_seconds:
             if case.before_each:
                 case.before_each()
             self.calls += 1
@@ -83,7 +84,7 @@ class Timer:
         best = {
             name.split(":")[0]: name
             for name in fastest_last
-            if trials[name] < 2 * min(trials.values())
+            if case.times_every_library or trials[name] < 2 * min(trials.values())
         }
         return {name: case.peers[name] for name in best.values()}
 
@@ -103,8 +104,8 @@ class Timer:
         for _ in range(ROUNDS):
             for name, contender in contenders.items():
                 samples[name] += self.turn(contender, case)
-        us = {name: round(statistics.median(times), 1) for name, times in samples.items()}
-        us["read"] = round(us["read"] / case.work.rotation, 1)
+        us = {name: round(statistics.median(times), 2) for name, times in samples.items()}
+        us["read"] = round(us["read"] / case.work.rotation, 2)
         peer = min(peers, key=lambda name: us[name])
         return {
             "threads": self.bench.threads,

@@ -4,6 +4,7 @@
 
 #include "kernels/ops/dense/dense.h"
 #include "kernels/ops/depthwise/depthwise.h"
+#include "kernels/ops/sparse/sparse.h"
 #include "tests/support/reference.h"
 #include "tests/support/testing.h"
 
@@ -33,7 +34,7 @@ namespace {
 // The sizes keep scratch small enough to come from the heap, where it would be counted.
 template <typename Call>
 int WarmAllocations(const Call& call) {
-  for (int i = 0; i < 3; ++i) EXPECT_TRUE(call().ok());
+  for (int i = 0; i < 6; ++i) EXPECT_TRUE(call().ok());
   const int before = allocations;
   const bool ok = call().ok();
   return ok ? allocations - before : -1;
@@ -55,6 +56,17 @@ TEST(AllocationTest, DenseAndDepthwiseAllocateOnlyTheirOutputs) {
     EXPECT_EQ(WarmAllocations([&] { return depthwise.Apply({x}, pool); }), 1);
     const std::string state = depthwise.Apply({x, true}, pool).value().state.bytes;
     EXPECT_EQ(WarmAllocations([&] { return depthwise.Apply({.x = x, .state = state}, pool); }), 2);
+  }
+}
+
+TEST(AllocationTest, SparseAllocatesOnlyItsOutput) {
+  ThreadPool pool(1);
+  const std::vector<float> values = Random(10).Gaussians(40 * 40);
+  const TensorView square = TensorView::Of<float>(values, {40, 40});
+  for (const SparseKernel kernel : {SparseKernel::kSparse, SparseKernel::kDense}) {
+    const Sparse sparse =
+        Sparse::Pack({square}, {.quantization = {.x_scale = 0.1}, .kernel = kernel}).value();
+    EXPECT_EQ(WarmAllocations([&] { return sparse.Apply({square}, pool); }), 1);
   }
 }
 

@@ -71,7 +71,9 @@ class DenseTest : public IsaTest {
     const bool plain = random_.Int(0, 1) == 0;
     const bool adds = !plain || random_.Int(0, 1) == 0;
     const GuardedTensor guarded_x(RoundTo(any_type(), x, {rows, 1, inputs}), guard);
-    const GuardedTensor guarded_residual(RoundTo(plain && rows % 4 != 0 ? DType::kF32 : any_type(), residual, {rows, 1, outputs}), guard);
+    const GuardedTensor guarded_residual(
+        RoundTo(plain && rows % 4 != 0 ? DType::kF32 : any_type(), residual, {rows, 1, outputs}),
+        guard);
     DenseWeights weights = {weight.view(), transposed, TensorView::Of<float>(bias, {outputs})};
     DenseOptions options = {.isa = GetParam(), .precision = precision};
     DenseInput input = {.x = guarded_x.view(), .output_dtype = DType::kF32};
@@ -134,9 +136,11 @@ TEST_P(DenseTest, KeepsUnfinishedSumsForSeveralChunks) {
   const Dense dense = Pack(random_.Gaussians(760 * kSize), {760, kSize}, DType::kF32);
   const std::vector<float> x = random_.Gaussians(kRows * kSize);
   ThreadPool alone(1);
-  const std::string y = dense.Apply({TensorView::Of<float>(x, {kRows, kSize})}, alone).value().bytes;
+  const std::string y =
+      dense.Apply({TensorView::Of<float>(x, {kRows, kSize})}, alone).value().bytes;
   for (const int64_t row : {0, 100, 183}) {
-    const TensorView one = TensorView::Of(absl::MakeConstSpan(x).subspan(row * kSize, kSize), {kSize});
+    const TensorView one =
+        TensorView::Of(absl::MakeConstSpan(x).subspan(row * kSize, kSize), {kSize});
     const std::string expected = dense.Apply({one}, pool_).value().bytes;
     EXPECT_TRUE(y.substr(row * expected.size(), expected.size()) == expected) << row;
   }

@@ -20,9 +20,13 @@ class ClientTest : public testing::Test {
     EXPECT_TRUE(WriteNpy(folder_.path() / "fc.npy", x_).ok());
     EXPECT_TRUE(
         WriteNpy(folder_.path() / "dw.npy", TensorView::Of<float>({1, 10, 100}, {1, 1, 3})).ok());
+    EXPECT_TRUE(
+        WriteNpy(folder_.path() / "sp.npy", TensorView::Of<int8_t>({0, 0, 127, -128}, {2, 2}))
+            .ok());
     const char* manifest = R"({"models": [
         {"name": "codes", "file": "w.npy", "heads": {}},
         {"name": "fc", "file": "fc.npy", "dense": {}},
+        {"name": "sp", "file": "sp.npy", "sparse": {"weight_scale": 0.5}},
         {"name": "dw", "file": "dw.npy", "depthwise": {"stride": [2], "pads": [0, 1]}}]})";
     return Catalog::Load(folder_.Write("models.json", manifest), engine_).value();
   }
@@ -99,11 +103,28 @@ TEST_F(ClientTest, StreamsADepthwiseConvolution) {
                  "state: is damaged");
 }
 
+TEST_F(ClientTest, CallsSparseMatmul) {
+  const std::vector<uint8_t> x = {255, 250};
+  const std::vector<int32_t> sums = {40, -400};
+  SparseMatmulCall call = {TensorView::Of<uint8_t>(x, {1, 2}),
+                           TensorView::Of<int32_t>(sums, {1, 2})};
+  const auto y = [&] { return client_.SparseMatmul("sp", call).value().y; };
+  EXPECT_THAT(y().values<int32_t>(), testing::ElementsAre(40, -15));
+  call.x_scale = 2;
+  call.x_zero_point = 3;
+  EXPECT_THAT(y().values<float>(), testing::ElementsAre(40, -12));
+  call.y_scale = 4;
+  call.y_zero_point = 100;
+  EXPECT_THAT(y().values<uint8_t>(), testing::ElementsAre(110, 97));
+  call.output_dtype = DType::kI32;
+  EXPECT_THAT(y().values<int32_t>(), testing::ElementsAre(40, -15));
+}
+
 TEST_F(ClientTest, ListsModels) {
   const v1::ListModelsResponse listing = client_.ListModels().value();
   EXPECT_EQ(listing.isa(), IsaName(BestIsa()));
   EXPECT_EQ(listing.threads(), 2);
-  ASSERT_EQ(listing.models_size(), 3);
+  ASSERT_EQ(listing.models_size(), 4);
   const v1::ModelInfo& model = listing.models(0);
   EXPECT_EQ(model.name(), "codes");
   EXPECT_EQ(model.op(), "heads");

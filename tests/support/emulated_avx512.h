@@ -49,6 +49,10 @@ LANEWISE_INLINE __m512 ShuffleBlocks(__m512 a, __m512 b, int order) {
 #define LANEWISE_SHIFT_HALF(v, index, bits) _mm256_srai_epi32(HalfOf<__m256i>(v, index), bits)
 #define _mm512_srai_epi32(v, bits) \
   Join<__m512i>(LANEWISE_SHIFT_HALF(v, 0, bits), LANEWISE_SHIFT_HALF(v, 1, bits))
+#define _mm512_cvtepu8_epi32(v) \
+  Join<__m512i>(_mm256_cvtepu8_epi32(v), _mm256_cvtepu8_epi32(_mm_srli_si128(v, 8)))
+#define _mm512_cvtepi32_epi8(v) \
+  _mm512_cvtsepi32_epi8(_mm512_srai_epi32(_mm512_slli_epi32(v, 24), 24))
 #undef _mm512_abs_ps  // It leaves -0 negative.
 #define _mm512_abs_ps(v) _mm512_andnot_ps(_mm512_set1_ps(-0.0F), v)
 #undef _mm512_madd_epi16  // Its alias has the wrong arguments.

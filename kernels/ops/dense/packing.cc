@@ -14,10 +14,8 @@ namespace {
 absl::Status ReadShape(const DenseWeights& weights, PackedDense& packed) {
   LANEWISE_RETURN_IF_ERROR(CheckFloats(weights.weight));
   const Shape& shape = weights.weight.shape;
-  // A 1x1 convolution's weight ends in one or two axes of length 1.
-  const bool matrix = shape.size() >= 2 && shape.size() <= 4 &&
-                      std::all_of(shape.begin() + 2, shape.end(), [](int64_t n) { return n == 1; });
-  if (!matrix) return Invalid("got shape ", ShapeString(shape), ", expected [N, K] or [N, K, 1]");
+  if (!IsMatrix(shape))
+    return Invalid("got shape ", ShapeString(shape), ", expected [N, K] or [N, K, 1]");
   packed.outputs = shape[weights.transposed ? 1 : 0];
   packed.inputs = shape[weights.transposed ? 0 : 1];
   const int64_t most =

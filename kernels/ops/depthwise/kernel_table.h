@@ -25,6 +25,9 @@ struct Lookahead {
 // The fewest channels that the pixel kernel takes.
 inline constexpr int64_t kChannelBlock = 16;
 
+// The usual widths of an image network's layers are multiples of this.
+inline constexpr int kLeastPairedOutputs = 7;
+
 // Taps that lie side by side in one row of the filter.
 struct TapRun {
   int32_t row;  // Offsets in the table.
@@ -50,6 +53,9 @@ struct ConvolveArgs {
   int64_t outputs;
   float* out;
   int64_t out_stride;  // Floats between outputs.
+  // If not 0, the filter is 3 x 3 with no stride or dilation, there are at least
+  // kLeastPairedOutputs, and the next row of outputs is computed too, this many floats on.
+  int64_t next_row;
 };
 
 // The runs for which there is a kernel that loads each pixel once for all the outputs that use it.

@@ -19,6 +19,11 @@ struct Tiling {
     const bool in_place = filter.channels_last && filter.channels >= kChannelBlock;
     direct_in = in_place && call.x.dtype == DType::kF32 && call.channels == filter.channels;
     direct_out = in_place && call.y.dtype == DType::kF32;
+    const auto plain = [](const Axis& axis) {
+      return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+    };
+    pairs_rows = plain(filter.height) && plain(filter.width) &&
+                 call.out_columns.size() >= kLeastPairedOutputs;
 
     // A slice is long beside the filter's reach, since neighbouring slices stage that much twice.
     // In place only the table is filled twice, and having enough slices for the threads comes
@@ -33,7 +38,7 @@ struct Tiling {
     slice = std::max({kTileFloats / least_block / line / shrink,
                       std::min(4 * axis.reach() / shrink, direct_in ? length / 8 : length),
                       int64_t{1}});
-    if (flat) slice = RoundUp(slice, 16 * filter.period);
+    slice = RoundUp(slice, flat ? 16 * filter.period : pairs_rows ? 2 : 1);
     // The last slice takes the remainder, and so does the last block.
     slices = std::max<int64_t>(length / slice, 1);
     const int64_t longest = length - (slices - 1) * slice;
@@ -54,6 +59,7 @@ struct Tiling {
 
   bool direct_in;
   bool direct_out;
+  bool pairs_rows;
   int64_t slice;
   int64_t slices;
   int64_t block;
@@ -206,13 +212,11 @@ class Tile {
       point(0, past, History(past, columns.size()));
   }
 
-  // An access that straddles two cache lines costs double. With enough channels, one extra vector
-  // aligns all the others: to x where it is read the most, and otherwise to y.
+  // A store that straddles two cache lines is slow. With enough channels, one extra vector aligns
+  // all the others.
   int64_t Skew(const float* out) const {
     if (channels_.size() < 8 * kChannelBlock || filter_.channels % kChannelBlock != 0) return 0;
-    const void* aligned_to = tiling_.direct_in && filter_.height.taps > 1 ? call_.x.data : out;
-    return static_cast<int64_t>(reinterpret_cast<uintptr_t>(aligned_to) / sizeof(float) %
-                                kChannelBlock);
+    return static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / sizeof(float) % kChannelBlock);
   }
 
   // In place, the kernel walks x and y in order, several pixels at a time. If each of those has a
@@ -221,13 +225,19 @@ class Tile {
     constexpr int64_t kPageFloats = 1024;
     if (!tiling_.direct_in || !tiling_.direct_out || filter_.channels >= kPageFloats) return {};
     const int64_t lead = std::max(8 * filter_.period, 2 * kPageFloats / filter_.channels);
-    const int64_t row = filter_.height.Window({rows_.begin, rows_.begin + 1}).end - 1;
-    const int64_t column =
-        filter_.width.Window({columns_.begin, columns_.begin + lead}).end - call_.position.consumed;
+    // Two rows at a time request the next two rows of x, and leave y to the hardware.
+    const bool pairs = tiling_.pairs_rows;
+    const int64_t row = filter_.height.Window({rows_.begin, rows_.begin + (pairs ? 3 : 1)}).end - 1;
+    const int64_t column = pairs
+                               ? 0
+                               : filter_.width.Window({columns_.begin, columns_.begin + lead}).end -
+                                     call_.position.consumed;
     const int64_t pixel = std::max<int64_t>((item_ * call_.height + row) * call_.width + column, 0);
-    return call_.LookaheadFrom(
-        pixel * call_.channels,
-        out - static_cast<const float*>(call_.y.data) + lead * filter_.channels);
+    Lookahead ahead =
+        call_.LookaheadFrom(pixel * call_.channels, out - static_cast<const float*>(call_.y.data) +
+                                                        lead * filter_.channels);
+    if (pairs) ahead.y_bytes = 0;
+    return ahead;
   }
 
   void Multiply(const float* weights, float* out, int64_t out_stride) const {
@@ -248,7 +258,9 @@ class Tile {
       args.runs = runs.data();
       args.run_count = std::ssize(runs);
       args.outputs = CeilDiv(columns_.size() - i, filter_.period);
-      for (int64_t row = 0; row < rows_.size(); ++row) {
+      for (int64_t row = 0; row < rows_.size(); row += args.next_row != 0 ? 2 : 1) {
+        args.next_row =
+            tiling_.pairs_rows && row + 1 < rows_.size() ? columns_.size() * out_stride : 0;
         args.pixels = buffers_.table + row * filter_.height.stride * args.pitch +
                       (input - window_columns_.begin);
         args.out = out + (row * columns_.size() + i) * out_stride;

@@ -37,8 +37,11 @@ struct Tiling {
     pitch = RoundUp(CeilDiv(columns - 1, parities), kAlignment) + kAlignment;
     parity_floats = std::min(SaturatingProduct({flat ? 1 : axis.Window({0, slice}).size(), pitch}),
                              int64_t{1} << 50);
-    block =
-        slices > 1 ? 1 : std::clamp<int64_t>(kTileFloats / channel_floats(), 1, filter.channels);
+    // The copy of a narrow, strided plane is mostly alignment, which is never touched.
+    block = slices > 1 ? 1
+                       : std::clamp<int64_t>((pitch <= 2 * kAlignment ? parities : 1) *
+                                                 kTileFloats / channel_floats(),
+                                             1, filter.channels);
     blocks = CeilDiv(filter.channels, block);
     out_floats =
         call.y.dtype == DType::kF32 ? 0 : block * slice * (flat ? 1 : call.out_columns.size());

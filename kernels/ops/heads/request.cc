@@ -1,6 +1,5 @@
 #include "kernels/ops/heads/request.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "kernels/base/floats.h"
@@ -11,22 +10,13 @@ namespace {
 
 // The values of a list of ids, each below `limit`.
 absl::StatusOr<std::vector<int32_t>> ReadIds(const TensorView& list, int64_t limit) {
-  LANEWISE_RETURN_IF_ERROR(list.Validate());
-  if (list.dtype != DType::kI32 && list.dtype != DType::kI64) {
-    return Invalid("got ", DTypeName(list.dtype), ", expected int32 or int64");
-  }
+  LANEWISE_RETURN_IF_ERROR(CheckIntegers(list));
   if (list.shape.size() > 1) {
     return Invalid("got shape ", ShapeString(list.shape), ", expected a list");
   }
   std::vector<int32_t> ids(list.elements());
   for (size_t i = 0; i < ids.size(); ++i) {
-    int64_t id = 0;
-    if (list.dtype == DType::kI64) {
-      std::memcpy(&id, list.bytes.data() + 8 * i, 8);
-    } else {
-      std::memcpy(&ids[i], list.bytes.data() + 4 * i, 4);
-      id = ids[i];
-    }
+    const int64_t id = IntegerAt(list, static_cast<int64_t>(i));
     if (id < 0 || id >= limit)
       return Invalid("got ", id, " at [", i, "], expected 0 to ", limit - 1);
     ids[i] = static_cast<int32_t>(id);

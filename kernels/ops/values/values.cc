@@ -39,16 +39,17 @@ absl::StatusOr<DType> OutputType(std::optional<DType> wanted, DType input) {
 
 absl::StatusOr<std::vector<float>> PerOutput(const std::optional<TensorView>& tensor, int64_t count,
                                              int64_t padded) {
-  std::vector<float> values;
-  if (tensor) {
-    LANEWISE_ASSIGN_OR_RETURN(values, WeightValues(*tensor));
-    const Shape& shape = tensor->shape;
-    if (std::ssize(values) != count ||
-        (count > 1 && std::count(shape.begin(), shape.end(), count) == 0)) {
-      return Invalid("got shape ", ShapeString(shape), ", expected [", count, "]");
-    }
+  std::vector<float> values(padded);
+  if (!tensor) return values;
+  LANEWISE_RETURN_IF_ERROR(CheckFloats(*tensor));
+  const Shape& shape = tensor->shape;
+  if (tensor->elements() != count ||
+      (count > 1 && std::count(shape.begin(), shape.end(), count) == 0)) {
+    return Invalid("got shape ", ShapeString(shape), ", expected [", count, "]");
   }
-  values.resize(padded);
+  LANEWISE_RETURN_IF_ERROR(CheckFinite(*tensor));
+  WidenToF32(tensor->dtype, tensor->bytes.data(), count, values.data());
+  ZeroSubnormals(DType::kF32, values.data(), count);
   return values;
 }
 

@@ -275,6 +275,7 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionForThreeByThree) {
     layer.channels = random_.Int(1, 17);
     layer.taps[0] = layer.taps[1] = 3;
     layer.dilation[0] = 1;
+    if (trial % 2 == 0) layer.stride[0] = layer.stride[1] = layer.dilation[1] = 1;
     layer.size[0] = random_.Int(3, 20);
     layer.size[1] = random_.Int(7, 40);
     Check(layer);

@@ -53,7 +53,8 @@ TEST_F(DepthwiseInputTest, KeepsToTheLimits) {
   for (const bool channels_last : {false, true}) {
     const DepthwiseOptions sparse = {
         .dilation = {2800}, .pads = {2800, 2800, 2800, 2800}, .channels_last = channels_last};
-    EXPECT_EXHAUSTED(Pack(sparse, {1, 1, 3, 3})->Apply({Ones({10000, 1, 1, 1})}, pool_),
+    EXPECT_EXHAUSTED(Pack(sparse, {1, 1, 3, 3})
+                         ->Apply({Ones({1000, 1, 1, 1})}, pool_, {.multiply_adds = 1 << 30}),
                      "multiply-adds");
   }
   const std::vector<int64_t> pads(4, 1 << 20);

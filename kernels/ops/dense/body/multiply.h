@@ -105,8 +105,11 @@ LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights,
     }
 #pragma GCC unroll 1
     for (const float* const chunk_end = x + kStrip; x != chunk_end; x += 2) {
-      if ((ahead & 63) < advance)
+      if ((ahead & 63) < advance) {
         Unroll<kStrips>([&](auto s) { PrefetchToL2(first + s * stride, ahead); });
+        if (sizeof(Weight) == 4 && advance > 64)
+          Unroll<kStrips>([&](auto s) { PrefetchToL2(first + s * stride, ahead + 64); });
+      }
       if constexpr (kRows == kTileRows) PrefetchToL1(x_stream += 2 * kRows, 1024);
       step(Constant<0>{});
       if constexpr (sizeof(Weight) == 2) weights = Opaque(weights);

@@ -29,8 +29,10 @@ LANEWISE_HOT_LOOP void StageAs(const StageArgs& args, const T* from) {
         put(at);
       }
       if (rest == 0) continue;
-      Unroll<kStride>(
-          [&](auto i) { vectors[i] = LoadSome(in + whole + i * counts[0], counts[i]); });
+      Unroll<kStride>([&](auto i) {
+        vectors[i] =
+            i > 0 && counts[i] == 0 ? Splat(0.0F) : LoadSome(in + whole + i * kLanes, counts[i]);
+      });
       put(whole / kStride);
     }
   }

@@ -8,14 +8,6 @@
 namespace lanewise::simd {
 namespace {
 
-// Calls body(column, count) across a row. Whole vectors get a constant count.
-template <typename Body>
-LANEWISE_INLINE void AcrossRow(int64_t columns, const Body& body) {
-  int64_t column = 0;
-  for (; column + kLanes <= columns; column += kLanes) body(column, Constant<kLanes>{});
-  if (column < columns) body(column, columns - column);
-}
-
 template <typename Body>
 LANEWISE_INLINE void WithOneSideF32(const ValuesIn& from, const ValuesOut& to, const Body& body) {
   if (to.dtype == DType::kF32) {

@@ -1,0 +1,95 @@
+// The two products over a band of blocks.
+#pragma once
+
+#include "kernels/ops/sparse/kernel_table.h"
+#include "kernels/simd/simd.h"
+
+namespace lanewise::simd {
+namespace {
+
+inline constexpr int kPanelVectors = kLanes == 4 && kRegisters == 32 ? 4 : 2;
+inline constexpr int64_t kStepsAhead = 2048;  // Bytes.
+
+template <int kVectors>
+LANEWISE_HOT_LOOP void MultiplyBandOf(const BandArgs& args) {
+  constexpr int kRows = 8 * kVectors <= kRegisters / 2 ? 8 : 4;
+  constexpr int64_t kBlockBytes = int64_t{kVectors} * kVectorBytes;
+  const BlockStep* steps = args.steps;
+  const BlockGroup* const end = args.groups + args.group_count;
+  for (const BlockGroup* group = args.groups; group != end; steps += group->steps[0], ++group) {
+    const uint8_t* const x = args.x + group->tile * kTileBlocks * kBlockBytes;
+    // Each pass over the group requests its share of what follows.
+    int64_t ahead = group->steps[0] * sizeof(BlockStep) + kStepsAhead / 4;
+#pragma GCC unroll 1
+    for (int first = 0; first < kGroupRows; first += kRows) {
+      if (group->tile > 0 && group->steps[first / 4] == 0) break;
+      I32 sums[kRows][kVectors];
+      Unroll<kRows>([&](auto r) { Unroll<kVectors>([&](auto v) { sums[r][v] = ZeroI32(); }); });
+      const BlockStep* const last = steps + group->steps[first / 4];
+      for (const BlockStep* step = steps; step != last; ++step) {
+        PrefetchToL2(steps, ahead);
+        ahead += sizeof(BlockStep) * kRows / kGroupRows;
+        uint64_t blocks = 0;  // One load for them all.
+        __builtin_memcpy(&blocks, step->blocks + first, kRows);
+        Unroll<kRows / 4>([&](auto four) {
+          const Quads weights = LoadQuads(step->weights[first + 4 * four]);
+          Unroll<4>([&](auto i) {
+            const uint8_t* const block = x + (blocks >> (8 * (4 * four + i)) & 255) * kBlockBytes;
+            Unroll<kVectors>([&](auto v) {
+              I32& sum = sums[4 * four + i][v];
+              sum = DotQuad<i>(sum, LoadBytes(block + v * kVectorBytes), weights);
+            });
+          });
+        });
+      }
+      int32_t* const base = args.sums;
+      const bool adds = group->tile > 0;
+      Unroll<kRows>([&](auto r) {
+        int32_t* const out = base + group->rows[first + r] * int64_t{kVectors} * kLanes;
+        Unroll<kVectors>([&](auto v) {
+          Store(adds ? Add(sums[r][v], Load(out + v * kLanes)) : sums[r][v], out + v * kLanes);
+        });
+      });
+    }
+  }
+}
+
+inline void MultiplyBand(const BandArgs& args) {
+  WithConstant<kPanelVectors>(args.vectors, [&](auto vectors) { MultiplyBandOf<vectors>(args); });
+}
+
+template <int kBlocks>
+LANEWISE_HOT_LOOP void GatherBandOf(const BandArgs& args) {
+  const BlockStep* step = args.steps;
+  int32_t* const out = args.sums;
+  const BlockGroup* const end = args.groups + args.group_count;
+  for (const BlockGroup* group = args.groups; group != end; ++group) {
+    const QuadTable<kBlocks> x(args.x + group->tile * kTileBlocks * kBlockColumns);
+    I32 sums[kParts];
+    Unroll<kParts>([&](auto part) { sums[part] = ZeroI32(); });
+    for (const BlockStep* const last = step + group->steps[0]; step != last; ++step) {
+      PrefetchToL1(step, kStepsAhead);
+      PrefetchToL1(step, kStepsAhead + 40);
+      Unroll<kParts>([&](auto part) {
+        sums[part] = DotLanes(sums[part], x.Pick(step->blocks + part * kLanes),
+                              LoadBytes(step->weights[part * kLanes]));
+      });
+    }
+    int32_t values[kGroupRows];
+    Unroll<kParts>([&](auto part) { Store(sums[part], values + part * kLanes); });
+    if (group->tile == 0) {
+      for (int i = 0; i < kGroupRows; ++i) out[group->rows[i]] = values[i];
+    } else {
+      for (int i = 0; i < kGroupRows; ++i) out[group->rows[i]] += values[i];
+    }
+  }
+}
+
+inline void GatherBand(const BandArgs& args) {
+  if (args.blocks > 128) return GatherBandOf<256>(args);
+  if (args.blocks > 64) return GatherBandOf<128>(args);
+  args.blocks > 32 ? GatherBandOf<64>(args) : GatherBandOf<32>(args);
+}
+
+}  // namespace
+}  // namespace lanewise::simd

@@ -1,0 +1,117 @@
+// The kernels behind the sparse product, and the layouts that they read.
+//
+// A block is four adjacent weights of one row. Rows are cut into bands and columns into tiles.
+// Within a band and a tile the rows are sorted by how many blocks they have, and taken 16 at a time
+// as a group. A step holds one block for each row of a group, so a kernel has independent sums, one
+// loop for many rows and next to no padding.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/ops/values/kernel_table.h"
+
+namespace lanewise {
+
+inline constexpr int64_t kBlockColumns = 4;
+inline constexpr int64_t kTileBlocks = 256;  // So a byte says which, and a tile of x fits in L1.
+inline constexpr int64_t kMostBandRows = 256;
+inline constexpr int kGroupRows = 16;
+inline constexpr int kMostPanelRows = 32;  // Of x.
+
+struct BlockStep {
+  int8_t weights[kGroupRows][kBlockColumns];  // Zeros for a row that has run out.
+  uint8_t blocks[kGroupRows];                 // Counted from the start of the tile.
+};
+
+// The first tile's groups cover every row of a band, rounded up to 16. Later ones omit empty
+// groups.
+struct BlockGroup {
+  int32_t tile;
+  uint16_t steps[kGroupRows / 4];  // For every four rows. The first is the longest.
+  uint8_t rows[kGroupRows];        // Counted from the start of the band.
+};
+
+struct BandArgs {
+  const BlockGroup* groups;
+  int64_t group_count;
+  const BlockStep* steps;  // Those of every group, in order.
+  const uint8_t* x;        // Less x_offset.
+  int64_t blocks;          // In a row of x.
+  int vectors;             // For a panel: how many hold its rows.
+  int32_t* sums;
+};
+
+// Some rows of x, which is [N, K], or [K, N] if transposed.
+struct PanelArgs {
+  const uint8_t* x;    // The first of them.
+  const uint8_t* end;  // Of the whole tensor, all of which may be read.
+  bool transposed;
+  int64_t stride;
+  int rows;
+  int64_t columns;
+  uint8_t* panel;  // [blocks, rounded up to 16][vectors][lanes][4]
+};
+
+// How sums become y. With s = x_scale * weight_scale, r = sum + row_sum * sum_factor and f32
+// arithmetic, rounded at each step:
+//   int32: r
+//   f32:   r * s + bias
+//   uint8: round_half_to_even((r + bias / s) * (s / y_scale)) + y_zero_point, clamped
+struct OutputRule {
+  DType dtype;
+  int32_t sum_factor;
+  float x_scale;
+  float y_scale;
+  int32_t y_zero_point;
+  bool relu;
+};
+
+// The constants of an OutputRule for the rows of a band.
+struct RowTerms {
+  int32_t correction[kMostBandRows];
+  float addend[kMostBandRows];
+  float factor[kMostBandRows];
+};
+
+struct WriteArgs {
+  const OutputRule& rule;
+  const RowTerms& terms;
+  int64_t outputs;      // Rows of the weight.
+  int64_t rows;         // Of x.
+  const int32_t* sums;  // Readable in whole vectors along both axes.
+  int64_t sums_stride;
+  bool sums_by_output;  // They are [outputs][rows], not [rows][outputs].
+  void* y;
+  int64_t y_stride;
+  bool y_by_output;
+};
+
+struct SparseKernels {
+  int lanes;
+  int panel_rows;
+  int most_gathered_rows;  // Up to this many rows of x, gather_band is the faster.
+  // 128 where bytes multiply only as signed.
+  int x_offset;
+  // Two adjacent products are added in 16 bits. The packer splits any block that could overflow.
+  bool narrow_pairs;
+  // For the dense kernel: whether it can negate no weight of -128, and the density at which it
+  // wins.
+  bool dense_lacks_lowest;
+  float dense_from;
+
+  // round_half_to_even(x / scale) + zero_point, clamped. x is finite.
+  void (*quantize)(const ValuesIn& x, int64_t count, float scale, int32_t zero_point, uint8_t* out);
+  void (*pack_panel)(const PanelArgs& args);
+  // Rows of x across the lanes, from a panel into sums[output][vectors * lanes].
+  void (*multiply_band)(const BandArgs& args);
+  // Outputs across the lanes, from one row of x, padded to whole tiles, into sums[output].
+  void (*gather_band)(const BandArgs& args);
+  // `count` is a multiple of 16.
+  void (*prepare_terms)(const OutputRule& rule, const int32_t* row_sums, const float* scales,
+                        const float* bias, int64_t count, RowTerms& terms);
+  void (*write)(const WriteArgs& args);
+};
+
+const SparseKernels& SparseKernelsFor(Isa isa);
+
+}  // namespace lanewise

@@ -1,0 +1,53 @@
+// A sparse layer's weights, in the layout of whichever kernel suits their density.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/base/aligned_buffer.h"
+#include "kernels/isa/isa.h"
+#include "kernels/ops/sparse/block_rows.h"
+#include "kernels/ops/sparse/kernel_table.h"
+
+namespace lanewise {
+
+enum class SparseKernel : uint8_t { kSparse, kDense };
+
+// Where a band starts. The last one is only the end of the one before.
+struct Band {
+  int64_t row;
+  int64_t group;
+  int64_t step;
+  int64_t work;  // Blocks to multiply, and the like for rows to write, in all earlier bands.
+};
+
+struct PackedSparse {
+  // `wanted` is followed wherever that kernel is exact for these weights.
+  static absl::StatusOr<PackedSparse> From(const SparseWeights& weights, Isa isa,
+                                           std::optional<SparseKernel> wanted);
+
+  int64_t depth() const { return RoundUp(inputs, kGroupRows); }
+  int64_t bytes() const;
+
+  int64_t outputs;
+  int64_t inputs;
+  double density;  // The share of blocks that are not all zeros.
+  SparseKernel kernel;
+  std::vector<Band> bands;
+  std::vector<BlockGroup> groups;
+  AlignedBuffer values;  // BlockSteps, or the int8 strips of kernels/ops/dense/kernel_table.h.
+
+  // These are padded to whole groups.
+  std::vector<int32_t> row_sums;
+  std::vector<float> scales;  // Empty if there are none.
+  std::vector<float> bias;
+  bool has_bias;
+  // For checking a call's scales.
+  float least_scale;
+  float most_scale;
+  double most_bias_per_scale;
+};
+
+}  // namespace lanewise

@@ -1,0 +1,29 @@
+// One checked call of a sparse layer.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "kernels/ops/dense/kernel_table.h"
+#include "kernels/ops/sparse/packing.h"
+#include "kernels/runtime/thread_pool.h"
+
+namespace lanewise {
+
+struct SparseProduct {
+  const SparseKernels& kernels;
+  const DenseKernels& dense_kernels;
+  const PackedSparse& packed;
+  OutputRule rule;  // Its sum_factor is for sums of x as it came.
+  bool transposed;  // x is [K, N], and `addends` and y are [M, N].
+  int64_t rows;     // N
+  const uint8_t* x;
+  const char* addends;  // int32, or null.
+  char* y;
+};
+
+int64_t SparseScratchBytes(const SparseProduct& product);
+// INVALID_ARGUMENT if an addend takes a total outside int32.
+absl::Status RunSparseProduct(const SparseProduct& product, ThreadPool& pool);
+
+}  // namespace lanewise
