@@ -69,12 +69,13 @@ absl::StatusOr<HeadArgmaxResult> Client::HeadArgmax(absl::string_view model,
                                                     const HeadArgmaxCall& input) const {
   v1::HeadArgmaxRequest request;
   request.set_model(std::string(model));
+  request.set_fingerprint(input.fingerprint);
   CopyToWire(input.x, *request.mutable_x());
   request.mutable_heads()->Assign(input.heads.begin(), input.heads.end());
   request.mutable_banned()->Assign(input.banned.begin(), input.banned.end());
   if (input.top_k) request.set_top_k(*input.top_k);
   LANEWISE_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::HeadArgmax, request));
-  HeadArgmaxResult result = {.timing = TimingOf(response)};
+  HeadArgmaxResult result = {.timing = TimingOf(response), .fingerprint = response.fingerprint()};
   LANEWISE_ASSIGN_OR_RETURN(result.index, TakeOutput(*response.mutable_index()));
   LANEWISE_ASSIGN_OR_RETURN(result.score, TakeOutput(*response.mutable_score()));
   return result;
@@ -83,11 +84,12 @@ absl::StatusOr<HeadArgmaxResult> Client::HeadArgmax(absl::string_view model,
 absl::StatusOr<DenseResult> Client::Dense(absl::string_view model, const DenseCall& input) const {
   v1::DenseRequest request;
   request.set_model(std::string(model));
+  request.set_fingerprint(input.fingerprint);
   CopyToWire(input.x, *request.mutable_x());
   if (input.residual) CopyToWire(*input.residual, *request.mutable_residual());
   if (input.output_dtype) request.set_output_dtype(ToWire(*input.output_dtype));
   LANEWISE_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::Dense, request));
-  DenseResult result = {.timing = TimingOf(response)};
+  DenseResult result = {.timing = TimingOf(response), .fingerprint = response.fingerprint()};
   LANEWISE_ASSIGN_OR_RETURN(result.y, TakeOutput(*response.mutable_y()));
   return result;
 }
@@ -96,6 +98,7 @@ absl::StatusOr<DepthwiseConvResult> Client::DepthwiseConv(absl::string_view mode
                                                           const DepthwiseConvCall& input) const {
   v1::DepthwiseConvRequest request;
   request.set_model(std::string(model));
+  request.set_fingerprint(input.fingerprint);
   CopyToWire(input.x, *request.mutable_x());
   request.set_stream(input.stream);
   request.set_state(std::string(input.state));
@@ -103,7 +106,8 @@ absl::StatusOr<DepthwiseConvResult> Client::DepthwiseConv(absl::string_view mode
   if (input.output_dtype) request.set_output_dtype(ToWire(*input.output_dtype));
   LANEWISE_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::DepthwiseConv, request));
   DepthwiseConvResult result = {.state = std::move(*response.mutable_state()),
-                                .timing = TimingOf(response)};
+                                .timing = TimingOf(response),
+                                .fingerprint = response.fingerprint()};
   LANEWISE_ASSIGN_OR_RETURN(result.y, TakeOutput(*response.mutable_y()));
   return result;
 }
@@ -112,6 +116,7 @@ absl::StatusOr<SparseMatmulResult> Client::SparseMatmul(absl::string_view model,
                                                         const SparseMatmulCall& input) const {
   v1::SparseMatmulRequest request;
   request.set_model(std::string(model));
+  request.set_fingerprint(input.fingerprint);
   CopyToWire(input.x, *request.mutable_x());
   if (input.sums) CopyToWire(*input.sums, *request.mutable_sums());
   if (input.x_scale) request.set_x_scale(*input.x_scale);
@@ -120,7 +125,7 @@ absl::StatusOr<SparseMatmulResult> Client::SparseMatmul(absl::string_view model,
   if (input.y_zero_point) request.set_y_zero_point(*input.y_zero_point);
   if (input.output_dtype) request.set_output_dtype(ToWire(*input.output_dtype));
   LANEWISE_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::SparseMatmul, request));
-  SparseMatmulResult result = {.timing = TimingOf(response)};
+  SparseMatmulResult result = {.timing = TimingOf(response), .fingerprint = response.fingerprint()};
   LANEWISE_ASSIGN_OR_RETURN(result.y, TakeOutput(*response.mutable_y()));
   return result;
 }
@@ -128,6 +133,7 @@ absl::StatusOr<SparseMatmulResult> Client::SparseMatmul(absl::string_view model,
 absl::StatusOr<RunResult> Client::Run(absl::string_view model, const RunCall& input) const {
   v1::RunRequest request;
   request.set_model(std::string(model));
+  request.set_fingerprint(input.fingerprint);
   for (const auto& [name, tensor] : input.inputs) {
     v1::NamedTensor& message = *request.add_inputs();
     message.set_name(name);
@@ -137,7 +143,7 @@ absl::StatusOr<RunResult> Client::Run(absl::string_view model, const RunCall& in
     (*request.mutable_parameters())[name] = ToWire(value);
   }
   LANEWISE_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::Run, request));
-  RunResult result = {.timing = TimingOf(response)};
+  RunResult result = {.timing = TimingOf(response), .fingerprint = response.fingerprint()};
   for (v1::NamedTensor& message : *response.mutable_outputs()) {
     LANEWISE_ASSIGN_OR_RETURN(Tensor tensor, TakeOutput(*message.mutable_tensor()));
     result.outputs.push_back({message.name(), std::move(tensor)});

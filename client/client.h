@@ -32,6 +32,9 @@ struct Timing {
   int64_t compute_us = 0;
 };
 
+// A result's fingerprint names the model's weights and options. A call that sets one fails with
+// FAILED_PRECONDITION if the model's differs.
+
 struct HeadArgmaxCall {
   // f32, f16 or bf16: [B, D], shared by the heads, or [B, H, D], where H counts the chosen heads.
   TensorView x;
@@ -39,12 +42,14 @@ struct HeadArgmaxCall {
   std::vector<int32_t> banned = {};  // Rows that no head may pick.
   // If set, the outputs gain a last axis of this length, best first.
   std::optional<int32_t> top_k = std::nullopt;
+  std::string fingerprint = {};
 };
 
 struct HeadArgmaxResult {
   Tensor index;  // int32 [B, H] or [B, H, top_k]
   Tensor score;  // f32, the same shape
   Timing timing;
+  std::string fingerprint;
 };
 
 // Tensors are f32, f16 or bf16.
@@ -52,11 +57,13 @@ struct DenseCall {
   TensorView x;                                       // [..., K]
   std::optional<TensorView> residual = std::nullopt;  // [..., N]
   std::optional<DType> output_dtype = std::nullopt;   // By default, that of x.
+  std::string fingerprint = {};
 };
 
 struct DenseResult {
   Tensor y;  // [..., N]
   Timing timing;
+  std::string fingerprint;
 };
 
 // With none of stream, state and final, x is a whole signal.
@@ -66,12 +73,14 @@ struct DepthwiseConvCall {
   absl::string_view state = {};  // From the result for the chunk before. Empty for the first.
   bool final = false;            // x is the last chunk: apply the end padding, and flush.
   std::optional<DType> output_dtype = std::nullopt;  // By default, that of x.
+  std::string fingerprint = {};
 };
 
 struct DepthwiseConvResult {
   Tensor y;           // A chunk may give no steps yet.
   std::string state;  // Empty unless another chunk is to follow.
   Timing timing;
+  std::string fingerprint;
 };
 
 struct SparseMatmulCall {
@@ -84,21 +93,25 @@ struct SparseMatmulCall {
   std::optional<int32_t> y_zero_point = std::nullopt;
   // By default uint8 with a y_scale, f32 with only an x_scale, or else int32: the raw sums.
   std::optional<DType> output_dtype = std::nullopt;
+  std::string fingerprint = {};
 };
 
 struct SparseMatmulResult {
   Tensor y;
   Timing timing;
+  std::string fingerprint;
 };
 
 struct RunCall {
   std::map<std::string, TensorView> inputs;
   std::map<std::string, Parameter> parameters = {};
+  std::string fingerprint = {};
 };
 
 struct RunResult {
   std::vector<NamedTensor> outputs;  // In the model's order.
   Timing timing;
+  std::string fingerprint;
 };
 
 // Thread-safe, and cheap to copy: copies share one connection. Calls block, and fail with the

@@ -42,6 +42,9 @@ function(lanewise_isa_objects target isa)
     # compile. AddressSanitizer still checks each access to a buffer.
     target_compile_options(${target} PRIVATE -fno-sanitize-address-use-after-scope
                            -fno-sanitize=alignment,bounds,null,object-size,pointer-overflow)
+    if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+      target_compile_options(${target} PRIVATE -fno-sanitize=fuzzer-no-link,signed-integer-overflow)
+    endif()
   endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     # Scheduling before register allocation hoists a whole tile's loads, and then spills them.

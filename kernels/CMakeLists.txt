@@ -42,8 +42,11 @@ add_library(lanewise_kernels_common OBJECT
   ops/sparse/quantization.cc
   ops/sparse/sparse.cc
   ops/values/values.cc
+  runtime/cgroup.cc
   runtime/cpu_budget.cc
+  runtime/memory_limit.cc
   runtime/scratch.cc
+  runtime/slices.cc
   runtime/thread_pool.cc)
 target_link_libraries(lanewise_kernels_common PUBLIC
   lanewise_base absl::function_ref Threads::Threads)

@@ -3,10 +3,8 @@ find_package(Protobuf CONFIG QUIET GLOBAL)
 if(NOT Protobuf_FOUND)
   find_package(Protobuf REQUIRED GLOBAL)
 endif()
-find_package(gRPC CONFIG REQUIRED GLOBAL)
 # Found by name, so that a cross build runs the build machine's own.
 find_program(LANEWISE_PROTOC protoc REQUIRED)
-find_program(LANEWISE_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 
 # lanewise_proto_library(<target> [MESSAGES <names>] [SERVICES <names>]), names without ".proto".
 function(lanewise_proto_library target)
@@ -28,14 +26,26 @@ function(lanewise_proto_library target)
     target_sources(${target} PRIVATE ${files})
   endforeach()
   target_include_directories(${target} SYSTEM PUBLIC ${out})
-  target_link_libraries(${target} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+  target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
+  if(arg_SERVICES)
+    target_link_libraries(${target} PUBLIC gRPC::grpc++)
+  endif()
 endfunction()
 
-lanewise_proto_library(lanewise_proto
-  MESSAGES lanewise/v1/manifest lanewise/v1/tensor
-  SERVICES lanewise/v1/service)
-target_sources(lanewise_proto PRIVATE wire.cc)
-target_link_libraries(lanewise_proto PUBLIC lanewise_base)
+lanewise_proto_library(lanewise_manifest_proto MESSAGES lanewise/v1/manifest)
 
-# Apart, so that a program can link the Lanewise client beside Triton's, which has these names too.
-lanewise_proto_library(lanewise_open_inference_proto SERVICES inference/open_inference)
+if(NOT LANEWISE_SERVICE)
+  return()
+endif()
+
+find_package(gRPC CONFIG REQUIRED GLOBAL)
+find_program(LANEWISE_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+
+lanewise_proto_library(lanewise_proto
+  MESSAGES lanewise/v1/tensor
+  SERVICES lanewise/v1/admin lanewise/v1/service)
+target_sources(lanewise_proto PRIVATE wire.cc)
+target_link_libraries(lanewise_proto PUBLIC lanewise_base lanewise_manifest_proto)
+
+# Apart, so that a program can link the Lanewise client beside others that have these names too.
+lanewise_proto_library(lanewise_standard_protos SERVICES health/health inference/open_inference)

@@ -1,27 +1,60 @@
-find_package(CLI11 CONFIG REQUIRED GLOBAL)
-find_package(spdlog CONFIG REQUIRED)
+add_subdirectory(weights)
 
-add_library(lanewise_server STATIC
+# Models and scheduling need no gRPC, so the sanitizers always see them.
+add_library(lanewise_schedule STATIC
   models/call.cc
   models/catalog.cc
   models/dense_model.cc
   models/depthwise_model.cc
+  models/fingerprint.cc
   models/head_layout.cc
   models/heads_model.cc
+  models/loader.cc
   models/manifest.cc
   models/model.cc
   models/sparse_model.cc
+  models/store.cc
   models/tensor_finder.cc
-  rpc/lanewise_service.cc
+  schedule/batch.cc
+  schedule/queues.cc
+  schedule/scheduler.cc)
+target_link_libraries(lanewise_schedule PUBLIC
+  lanewise_kernels lanewise_manifest_proto lanewise_weights absl::str_format)
+
+if(NOT LANEWISE_SERVICE)
+  return()
+endif()
+
+find_package(CLI11 CONFIG REQUIRED GLOBAL)
+find_package(OpenSSL REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+# Debian's CMake package for prometheus-cpp also demands what only its push client needs.
+find_library(LANEWISE_PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
+find_library(LANEWISE_PROMETHEUS_PULL prometheus-cpp-pull REQUIRED)
+
+add_library(lanewise_server STATIC
+  observe/logging.cc
+  observe/metrics.cc
+  rpc/address.cc
+  rpc/admin_service.cc
+  rpc/answer.cc
+  rpc/dispatcher.cc
+  rpc/health_service.cc
+  rpc/lanewise_methods.cc
+  rpc/listener.cc
+  rpc/listing_services.cc
+  rpc/message_io.cc
   rpc/open_inference_codec.cc
-  rpc/open_inference_service.cc
+  rpc/open_inference_methods.cc
+  rpc/reflection_guard.cc
   rpc/server.cc
-  schedule/runner.cc)
+  rpc/server_call.cc
+  rpc/tokens.cc
+  rpc/transport.cc)
 target_compile_definitions(lanewise_server PUBLIC LANEWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lanewise_server PUBLIC
-  lanewise_kernels lanewise_open_inference_proto lanewise_proto lanewise_weights
-  absl::str_format gRPC::grpc++_reflection)
+  lanewise_standard_protos lanewise_proto lanewise_schedule gRPC::grpc++_reflection
+  OpenSSL::Crypto spdlog::spdlog ${LANEWISE_PROMETHEUS_PULL} ${LANEWISE_PROMETHEUS_CORE})
 
-add_executable(lanewise-server main.cc)
-target_link_libraries(lanewise-server PRIVATE
-  lanewise_server absl::synchronization CLI11::CLI11 spdlog::spdlog)
+add_executable(lanewise-server flags.cc main.cc signals.cc)
+target_link_libraries(lanewise-server PRIVATE lanewise_server absl::synchronization CLI11::CLI11)

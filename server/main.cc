@@ -1,109 +1,135 @@
 // lanewise-server: loads a manifest and serves it until SIGINT or SIGTERM.
+#include <sys/resource.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <string>
+#include <thread>
 
-#include "CLI/CLI.hpp"
-#include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
-#include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
-#include "kernels/runtime/cpu_budget.h"
-#include "proto/wire.h"
+#include "server/flags.h"
+#include "server/observe/logging.h"
 #include "server/rpc/server.h"
-#include "spdlog/sinks/stdout_color_sinks.h"
+#include "server/signals.h"
 #include "spdlog/spdlog.h"
 
 namespace lanewise {
 namespace {
 
-struct Flags {
-  std::string models;
-  std::string listen = kDefaultAddress;
-  int threads = CpuBudget();
-  std::string isa = "auto";
-  std::string backend = "cpu";
-};
-
-absl::StatusOr<Catalog> LoadCatalog(const Flags& flags, const Engine& engine) {
-  LANEWISE_ASSIGN_OR_RETURN(Catalog catalog,
-                            flags.models.empty() ? Catalog() : Catalog::Load(flags.models, engine));
-  if (catalog.models().empty())
-    spdlog::warn("no models to serve; list some in a --models manifest");
-  for (const auto& [name, model] : catalog.models()) {
-    const ModelDescription& description = model->description();
-    spdlog::info("loaded {} model {}: {}; {:.1f} MB", description.op, Quote(name),
-                 absl::StrJoin(description.properties, " ", absl::PairFormatter("=")),
-                 static_cast<double>(description.weight_bytes) / 1e6);
+absl::Status CheckFlags(const Flags& flags) {
+  if (flags.backend != "cpu") return Invalid("--backend: this build has only the cpu back end");
+  if (flags.server.admin && !flags.token_file.empty() && flags.admin_token_file.empty()) {
+    return Invalid("--admin: with --token-file, it needs --admin-token-file too");
   }
-  return catalog;
+  return absl::OkStatus();
 }
 
-absl::Status Serve(const Flags& flags) {
-  if (flags.backend != "cpu") return Invalid("--backend: this build has only the cpu back end");
-  LANEWISE_ASSIGN_OR_RETURN(const Isa isa, InContext("--isa", ChooseIsa(flags.isa)));
-  LANEWISE_RETURN_IF_ERROR(InContext("--listen", CheckListenAddress(flags.listen).status()));
+absl::StatusOr<MetricsEndpoint> BindMetrics(const std::string& address) {
+  if (address.empty()) return MetricsEndpoint();
+  LANEWISE_ASSIGN_OR_RETURN(const std::string checked, CheckListenAddress(address));
+  if (!SocketPath(checked).empty()) return Invalid("got a Unix socket, expected HOST:PORT");
+  return MetricsEndpoint::Bind(checked);
+}
 
-  // Every other thread inherits the mask, so only this one ever takes the signals. During the load
-  // there is nothing to drain, and they end the process at once.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  for (const int signal : {SIGINT, SIGTERM}) {
-    sigaddset(&stop_signals, signal);
-    std::signal(signal, [](int) { _exit(0); });
+// The usual soft limit is below --max-connections.
+void AllowMoreDescriptors() {
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void AddReadings(Backend& backend, Server& server) {
+  const Metrics::Reading readings[] = {
+      {"lanewise_ready", "0 once the server is stopping.", [&] { return backend.ready ? 1 : 0; }},
+      {"lanewise_calls_waiting", "Calls in the queues.",
+       [&] { return backend.scheduler.waiting(); }},
+      {"lanewise_calls_in_flight", "Calls from arrival to the last byte of the reply.",
+       [&] { return server.dispatcher().calls().used(); }},
+      {"lanewise_streams", "Open streams.", [&] { return server.dispatcher().streams().used(); }},
+      {"lanewise_connections", "Open connections.",
+       [&] { return server.listener().CountConnections(); }},
+      {"lanewise_connections_refused_total", "Connections beyond the limit.",
+       [&] { return server.listener().refused(); }},
+      {"lanewise_call_memory_bytes", "Held for calls.",
+       [&] { return backend.scheduler.memory().used(); }},
+      {"lanewise_call_memory_limit_bytes", "--call-memory",
+       [&] { return backend.scheduler.memory().limit(); }},
+      {"lanewise_model_memory_bytes", "Held for weights.",
+       [&] { return backend.store.budget().used(); }},
+      {"lanewise_model_memory_limit_bytes", "--model-memory",
+       [&] { return backend.store.budget().limit(); }},
+  };
+  for (const Metrics::Reading& reading : readings) backend.metrics.Add(reading);
+}
+
+void Reload(Backend& backend) {
+  if (const absl::Status status = backend.tokens.Load(); !status.ok()) {
+    spdlog::error("the old tokens stay: {}", std::string(status.message()));
   }
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  ReloadModels(backend).IgnoreError();
+}
+
+// Returns only if the server could not start.
+absl::Status Serve(const Flags& flags) {
+  Signals signals;
+  LANEWISE_RETURN_IF_ERROR(CheckFlags(flags));
+  LANEWISE_ASSIGN_OR_RETURN(const Isa isa, InContext("--isa", ChooseIsa(flags.isa)));
+  ServerOptions options = flags.server;
+  LANEWISE_ASSIGN_OR_RETURN(options.credentials, CredentialsFrom(flags.tls));
+  Tokens tokens(flags.token_file, flags.admin_token_file);
+  LANEWISE_RETURN_IF_ERROR(tokens.Load());
+  AllowMoreDescriptors();
+  LANEWISE_ASSIGN_OR_RETURN(auto listener, InContext("--listen", Listener::Bind(flags.listen)));
+  LANEWISE_ASSIGN_OR_RETURN(MetricsEndpoint endpoint,
+                            InContext("--metrics-listen", BindMetrics(flags.metrics_listen)));
+
   ThreadPool pool(flags.threads);
   const Engine engine = {.isa = isa, .pool = pool};
-  pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
-  LANEWISE_ASSIGN_OR_RETURN(Catalog catalog, LoadCatalog(flags, engine));
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  ModelStore store(flags.models, engine, flags.model_memory);
+  LANEWISE_RETURN_IF_ERROR(store.Load());
+  LogChanges({}, *store.catalog());
+  if (store.catalog()->entries.empty() && !options.admin)
+    spdlog::warn("no models to serve; list some in a --models manifest");
+  if (options.admin && flags.admin_token_file.empty())
+    spdlog::warn("any caller can change the models; see --admin-token-file");
 
-  Runner runner(std::move(catalog), engine);
-  LANEWISE_ASSIGN_OR_RETURN(const auto server, Server::Start(flags.listen, runner));
-  spdlog::info("listening on {} (isa {}, threads {})", server->address(), IsaName(isa),
-               pool.threads());
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
+  Scheduler scheduler(engine, flags.scheduler);
+  const auto metrics = std::make_shared<Metrics>(store);
+  Backend backend = {store, scheduler, tokens, *metrics};
+  signals.StartServing();
+  LANEWISE_ASSIGN_OR_RETURN(auto server, Server::Start(std::move(listener), backend, options));
+  if (endpoint.exposer != nullptr) {
+    AddReadings(backend, *server);
+    endpoint.exposer->RegisterCollectable(metrics);
+    spdlog::info("metrics at http://{}/metrics", endpoint.address);
+  }
+  for (const std::string& address : server->listener().addresses()) {
+    spdlog::info("listening on {} (isa {}, threads {})", address, IsaName(isa), pool.threads());
+  }
+
+  signals.AwaitStop([&] { Reload(backend); });
+  server->ReportNotReady();
   spdlog::info("stopping");
-  return absl::OkStatus();
+  std::this_thread::sleep_for(flags.drain_delay);
+  server->Stop();
+  spdlog::info("stopped");
+  // A reload or an upload may still be under way, and nothing is lost with it.
+  _exit(0);
 }
 
 int Main(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Serves SIMD kernels for text-to-speech pipelines over gRPC.", "lanewise-server");
-  app.set_version_flag("--version", LANEWISE_VERSION);
-  app.add_option("--models", flags.models, "The manifest of models to serve")->type_name("FILE");
-  app.add_option("--listen", flags.listen, "HOST:PORT or unix:PATH; port 0 picks a free one")
-      ->type_name("ADDRESS")
-      ->capture_default_str();
-  app.add_option("--threads", flags.threads, "By default, from CPU affinity and the cgroup quota")
-      ->check(CLI::Range(1, 4096))
-      ->capture_default_str();
-  app.add_option("--isa", flags.isa,
-                 "auto, scalar, avx2, avx512, avx512vnni, neon, neondot or neoni8mm")
-      ->type_name("NAME")
-      ->capture_default_str();
-  app.add_option("--backend", flags.backend, "Where kernels run")
-      ->type_name("NAME")
-      ->capture_default_str();
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
-
-  spdlog::set_default_logger(spdlog::stderr_color_mt("lanewise"));
+  if (const std::optional<int> exit_status = flags.Parse(argc, argv)) return *exit_status;
+  SetUpLogging(flags.log_format == "json", flags.log_level);
   // Debian builds Abseil to track every mutex, gRPC's included, and to abort on a suspected cycle.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  const absl::Status status = Serve(flags);
-  if (!status.ok()) spdlog::error("{}", std::string(status.message()));
-  return status.ok() ? 0 : 1;
+  spdlog::error("{}", std::string(Serve(flags).message()));
+  return 1;
 }
 
 }  // namespace
 }  // namespace lanewise
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in the options above would throw.
+// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in the flags' definitions would throw.
 int main(int argc, char** argv) { return lanewise::Main(argc, argv); }

@@ -10,7 +10,10 @@ function(lanewise_test name)
 endfunction()
 
 if(LANEWISE_SERVICE)
-  add_subdirectory(bench)
+  add_subdirectory(fuzz)
+  if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+    add_subdirectory(bench)
+  endif()
 endif()
 
 # The tests' own code needs no more than this, and compiles twice as fast.
@@ -33,9 +36,10 @@ target_link_libraries(kernel_tests PUBLIC lanewise_base GTest::gmock)
 
 lanewise_test(kernels_test LINK kernel_tests lanewise_kernels)
 lanewise_test(runtime_test
-  kernels/base_test.cc kernels/cpu_budget_test.cc kernels/runtime_test.cc server/turns_test.cc
+  kernels/base_test.cc kernels/cpu_budget_test.cc kernels/runtime_test.cc
   LINK lanewise_kernels)
 lanewise_test(weights_test server/weights_test.cc LINK lanewise_weights)
+lanewise_test(schedule_test server/scheduler_test.cc server/store_test.cc LINK lanewise_schedule)
 
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   # It replaces malloc, as the sanitizers do.

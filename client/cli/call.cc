@@ -70,7 +70,7 @@ absl::Status WriteOutputs(const std::vector<NamedTensor>& outputs,
 
 absl::Status RunCallCommand(const Client& client, const CallFlags& flags) {
   std::map<std::string, Tensor> tensors;
-  RunCall input;
+  RunCall input = {.fingerprint = flags.fingerprint};
   for (const std::string& argument : flags.inputs) {
     const auto [name, path] = Split(argument, "x");
     if (tensors.contains(name)) return Invalid("--input: ", name, " is given twice");

@@ -14,6 +14,7 @@ struct CallFlags {
   std::vector<std::string> inputs;      // FILE for "x", or NAME=FILE.
   std::vector<std::string> outputs;     // FILE for the first output, or NAME=FILE.
   std::vector<std::string> parameters;  // NAME=VALUE.
+  std::string fingerprint;
 };
 
 // Writes the outputs asked for, or prints them all if none is.

@@ -37,6 +37,7 @@ int Main(int argc, char** argv) {
   add_repeated("--output", flags.outputs, "[NAME=]FILE",
                "Save an output, by default the first; with no --output, all are printed");
   add_repeated("--param", flags.parameters, "NAME=VALUE", "A parameter, such as top_k=5");
+  call->add_option("--fingerprint", flags.fingerprint, "Fail unless the model has this one");
   CLI::App* models = app.add_subcommand("models", "List the server's models");
 
   std::string target = kDefaultAddress;

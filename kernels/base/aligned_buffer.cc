@@ -7,7 +7,9 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/base/memory_meter.h"
 #include "kernels/base/sizes.h"
+#include "kernels/base/status_macros.h"
 
 namespace lanewise {
 namespace {
@@ -39,6 +41,7 @@ void* FromHeap(int64_t size) {
 
 absl::StatusOr<AlignedBuffer> AlignedBuffer::Allocate(int64_t size) {
   constexpr int64_t kBeyondAnyMachine = int64_t{1} << 56;
+  LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(size));
   AlignedBuffer buffer;
   if (size < kBeyondAnyMachine) {
     buffer.memory_ = {size >= kMapFrom ? Map(size) : FromHeap(size), Release{size}};

@@ -18,7 +18,8 @@ absl::Status CheckOne(const char* what, int64_t needed, int64_t limit) {
 absl::Status Limits::Check(const Cost& cost) const {
   LANEWISE_RETURN_IF_ERROR(CheckOne("bytes of output", cost.output_bytes, output_bytes));
   LANEWISE_RETURN_IF_ERROR(CheckOne("bytes of scratch", cost.scratch_bytes, scratch_bytes));
-  return CheckOne("multiply-adds", cost.multiply_adds, multiply_adds);
+  LANEWISE_RETURN_IF_ERROR(CheckOne("multiply-adds", cost.multiply_adds, multiply_adds));
+  return supervisor == nullptr ? absl::OkStatus() : supervisor->Admit(cost);
 }
 
 }  // namespace lanewise

@@ -20,7 +20,8 @@ struct Call {
   static constexpr int kMaxArguments = 64;
 
   absl::string_view model;
-  absl::string_view op;  // Set by a typed RPC, which suits only models of its own op.
+  absl::string_view op;           // Set by a typed RPC, which suits only models of its own op.
+  absl::string_view fingerprint;  // If set, the model must have it.
   absl::InlinedVector<std::pair<absl::string_view, TensorView>, 4> inputs;
   absl::InlinedVector<std::pair<absl::string_view, Parameter>, 2> parameters;
 

@@ -1,7 +1,6 @@
-// The models that a server holds.
+// The models that a server holds at one moment.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -13,23 +12,17 @@
 
 namespace lanewise {
 
-// Immutable, so thread-safe.
-class Catalog {
- public:
-  using Models = std::map<std::string, std::shared_ptr<const Model>, std::less<>>;
-
-  explicit Catalog(Models models = {}) : models_(std::move(models)) {}
-
-  // Loads and packs every model, or fails with the manifest, the model and the cause.
-  static absl::StatusOr<Catalog> Load(const std::filesystem::path& manifest, const Engine& engine);
+struct Catalog {
+  struct Entry {
+    std::shared_ptr<const Model> model;
+    bool uploaded = false;
+  };
 
   // NOT_FOUND lists the models that there are.
   absl::StatusOr<std::shared_ptr<const Model>> Find(absl::string_view name) const;
 
-  const Models& models() const { return models_; }
-
- private:
-  Models models_;
+  // The transparent comparison finds a string_view without a copy.
+  std::map<std::string, Entry, std::less<>> entries;
 };
 
 }  // namespace lanewise

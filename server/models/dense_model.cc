@@ -9,16 +9,18 @@ namespace lanewise {
 namespace {
 
 ModelDescription Describe(const Dense& dense, Activation activation) {
-  return {.op = "dense",
-          .inputs = {{"x", DType::kF32, {-1, dense.inputs()}},
-                     {"residual", DType::kF32, {-1, dense.outputs()}, /*optional=*/true}},
-          .outputs = {{"y", DType::kF32, {-1, dense.outputs()}}},
-          .parameters = {"output_dtype"},
-          .weight_bytes = dense.bytes(),
-          .properties = {{"inputs", absl::StrCat(dense.inputs())},
-                         {"outputs", absl::StrCat(dense.outputs())},
-                         {"weight_dtype", DTypeName(dense.precision())},
-                         {"activation", ActivationName(activation)}}};
+  return {
+      .op = "dense",
+      .inputs =
+          {{"x", DType::kF32, {-1, dense.inputs()}, /*optional=*/false, /*per_row=*/true},
+           {"residual", DType::kF32, {-1, dense.outputs()}, /*optional=*/true, /*per_row=*/true}},
+      .outputs = {{"y", DType::kF32, {-1, dense.outputs()}}},
+      .parameters = {"output_dtype"},
+      .weight_bytes = dense.bytes(),
+      .properties = {{"inputs", absl::StrCat(dense.inputs())},
+                     {"outputs", absl::StrCat(dense.outputs())},
+                     {"weight_dtype", DTypeName(dense.precision())},
+                     {"activation", ActivationName(activation)}}};
 }
 
 class DenseModel : public Model {
@@ -36,6 +38,11 @@ class DenseModel : public Model {
     return outputs;
   }
 
+  int64_t Work(const Call& call) const override {
+    return call.Input("x").value().elements() * dense_.outputs();
+  }
+  std::optional<int> RowAxes(const Call& call) const override { return AllButLastAxis(call); }
+
  private:
   Dense dense_;
 };
@@ -43,7 +50,7 @@ class DenseModel : public Model {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::DenseConfig& config,
-                                                 const TensorFinder& finder, const Engine& engine) {
+                                                 TensorFinder& finder, const Engine& engine) {
   DenseOptions options = {.isa = engine.isa};
   LANEWISE_ASSIGN_OR_RETURN(options.activation,
                             InContext("dense.activation", ActivationNamed(config.activation())));

@@ -50,6 +50,11 @@ class DepthwiseModel : public Model {
     return outputs;
   }
 
+  // The weights are too few for calls to gain from sharing them, so they run side by side instead.
+  int64_t Work(const Call& call) const override {
+    return call.Input("x").value().elements() * (32 + depthwise_.filter().taps());
+  }
+
  private:
   Depthwise depthwise_;
 };
@@ -57,7 +62,7 @@ class DepthwiseModel : public Model {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::DepthwiseConfig& config,
-                                                 const TensorFinder& finder, const Engine& engine) {
+                                                 TensorFinder& finder, const Engine& engine) {
   DepthwiseOptions options = {.isa = engine.isa,
                               .stride = {config.stride().begin(), config.stride().end()},
                               .dilation = {config.dilation().begin(), config.dilation().end()},

@@ -123,8 +123,26 @@ absl::Status CheckModel(const v1::ModelConfig& model, std::set<std::string>& nam
 
 }  // namespace
 
+absl::Status CheckUploadedModel(const v1::ModelConfig& model) {
+  if (!model.file().empty())
+    return Invalid("file: got ", Quote(model.file()),
+                   ", expected none: an upload brings its own bytes");
+  // The sender's schema is newer, and ignoring an option would give wrong answers.
+  v1::ModelConfig known = model;
+  known.DiscardUnknownFields();
+  if (known.ByteSizeLong() != model.ByteSizeLong())
+    return Invalid("model: has an option that this server does not know");
+  std::set<std::string> names;
+  return CheckModel(model, names);
+}
+
 absl::StatusOr<v1::Manifest> ReadManifest(const std::filesystem::path& path) {
-  LANEWISE_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
+  LANEWISE_ASSIGN_OR_RETURN(const auto file, File::Open(path));
+  return ReadManifest(*file);
+}
+
+absl::StatusOr<v1::Manifest> ReadManifest(const File& file) {
+  LANEWISE_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(file));
   LANEWISE_RETURN_IF_ERROR(CheckMessage(json, *v1::Manifest::descriptor(), ""));
   v1::Manifest manifest;
   const auto parsed = google::protobuf::util::JsonStringToMessage(json.dump(), &manifest);

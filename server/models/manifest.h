@@ -5,12 +5,17 @@
 
 #include "absl/status/statusor.h"
 #include "lanewise/v1/manifest.pb.h"
+#include "server/weights/file.h"
 
 namespace lanewise {
 
 // Every model in the result has a distinct, legal name and an op. Errors give the key's path, such
 // as models[2].heads.weight, and leave naming the file to the caller.
 absl::StatusOr<v1::Manifest> ReadManifest(const std::filesystem::path& path);
+absl::StatusOr<v1::Manifest> ReadManifest(const File& file);
+
+// What a manifest asks of a model, and that it names no file.
+absl::Status CheckUploadedModel(const v1::ModelConfig& model);
 
 // For a key with two values, of which the first is the default. Case does not matter.
 absl::StatusOr<bool> IsSecondChoice(const char* key, const std::string& value, const char* first,

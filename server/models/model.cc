@@ -7,6 +7,11 @@
 
 namespace lanewise {
 
+std::optional<int> AllButLastAxis(const Call& call) {
+  const auto rank = static_cast<int>(call.Input("x").value().shape.size());
+  return rank > 0 ? std::optional(rank - 1) : std::nullopt;
+}
+
 std::string NamesOf(const std::vector<TensorSpec>& specs) {
   return absl::StrJoin(specs, ", ",
                        [](std::string* out, const TensorSpec& spec) { *out += spec.name; });

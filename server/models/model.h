@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "kernels/base/limits.h"
 #include "kernels/base/tensor.h"
 #include "kernels/isa/isa.h"
+#include "kernels/ops/heads/stats.h"
 #include "kernels/runtime/thread_pool.h"
 #include "server/models/call.h"
 
@@ -30,7 +32,11 @@ struct TensorSpec {
   DType dtype;
   Shape shape;
   bool optional = false;
+  bool per_row = false;  // An input whose leading axes are those of x.
 };
+
+// Every axis of x but the last, if it has any.
+std::optional<int> AllButLastAxis(const Call& call);
 
 // "x, heads, banned"
 std::string NamesOf(const std::vector<TensorSpec>& specs);
@@ -47,22 +53,35 @@ struct ModelDescription {
   absl::Status CheckNames(const Call& call) const;
 };
 
-// Immutable, so thread-safe.
+// Immutable once it is shared, so thread-safe. In its methods, a call has passed CheckNames.
 class Model {
  public:
   virtual ~Model() = default;
 
   const ModelDescription& description() const { return description_; }
+  const std::string& fingerprint() const { return fingerprint_; }
+  void set_fingerprint(std::string fingerprint) { fingerprint_ = std::move(fingerprint); }
 
-  // `call` has passed CheckNames. The outputs are in the order of the description.
+  // The outputs are in the order of the description.
   virtual absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
                                                        const Engine& engine) const = 0;
+
+  // Roughly how many multiply-adds the call is worth. It may be malformed.
+  virtual int64_t Work(const Call& call) const = 0;
+
+  // If calls gain from running together: how many leading axes of x count its rows. Each output
+  // must have the same leading axes.
+  virtual std::optional<int> RowAxes(const Call& /*call*/) const { return std::nullopt; }
+
+  // Totals since the load, for a model that screens.
+  virtual std::optional<HeadStats> screening() const { return std::nullopt; }
 
  protected:
   explicit Model(ModelDescription description) : description_(std::move(description)) {}
 
  private:
   ModelDescription description_;
+  std::string fingerprint_;
 };
 
 }  // namespace lanewise

@@ -15,17 +15,19 @@ ModelDescription Describe(const Sparse& sparse) {
   const auto rows_of = [&](int64_t length) {
     return options.transposed ? Shape{length, -1} : Shape{-1, length};
   };
-  return {.op = "sparse",
-          .inputs = {{"x", DType::kU8, rows_of(packed.inputs)},
-                     {"sums", DType::kI32, rows_of(packed.outputs), /*optional=*/true}},
-          .outputs = {{"y", options.quantization.DefaultOutput(), rows_of(packed.outputs)}},
-          .parameters = {"x_scale", "x_zero_point", "y_scale", "y_zero_point", "output_dtype"},
-          .weight_bytes = packed.bytes(),
-          .properties = {{"inputs", absl::StrCat(packed.inputs)},
-                         {"outputs", absl::StrCat(packed.outputs)},
-                         {"block_density", absl::StrFormat("%.4g", packed.density)},
-                         {"kernel", packed.kernel == SparseKernel::kDense ? "dense" : "sparse"},
-                         {"activation", options.relu ? "relu" : "none"}}};
+  return {
+      .op = "sparse",
+      .inputs = {{"x", DType::kU8, rows_of(packed.inputs), /*optional=*/false, /*per_row=*/true},
+                 {"sums", DType::kI32, rows_of(packed.outputs), /*optional=*/true,
+                  /*per_row=*/true}},
+      .outputs = {{"y", options.quantization.DefaultOutput(), rows_of(packed.outputs)}},
+      .parameters = {"x_scale", "x_zero_point", "y_scale", "y_zero_point", "output_dtype"},
+      .weight_bytes = packed.bytes(),
+      .properties = {{"inputs", absl::StrCat(packed.inputs)},
+                     {"outputs", absl::StrCat(packed.outputs)},
+                     {"block_density", absl::StrFormat("%.4g", packed.density)},
+                     {"kernel", packed.kernel == SparseKernel::kDense ? "dense" : "sparse"},
+                     {"activation", options.relu ? "relu" : "none"}}};
 }
 
 class SparseModel : public Model {
@@ -45,6 +47,15 @@ class SparseModel : public Model {
     std::vector<NamedTensor> outputs(1);
     outputs[0] = {"y", std::move(y)};
     return outputs;
+  }
+
+  int64_t Work(const Call& call) const override {
+    const PackedSparse& packed = sparse_.packed();
+    return SaturatingProduct(
+        {call.Input("x").value().elements() / packed.inputs, 2 * packed.bands.back().work});
+  }
+  std::optional<int> RowAxes(const Call& call) const override {
+    return sparse_.options().transposed ? std::nullopt : AllButLastAxis(call);
   }
 
  private:
@@ -69,8 +80,8 @@ absl::StatusOr<SparseOptions> ReadOptions(const v1::SparseConfig& config, Isa is
 }
 
 // Fills in the names and the shape from a file that scipy.sparse.save_npz wrote.
-absl::Status AdoptSciPyFile(const TensorFinder& finder, v1::SparseConfig& config) {
-  LANEWISE_ASSIGN_OR_RETURN(const auto found, finder.Find("sparse", "format"));
+absl::Status AdoptSciPyFile(TensorFinder& finder, v1::SparseConfig& config) {
+  LANEWISE_ASSIGN_OR_RETURN(const auto found, finder.Find("sparse.format", "format"));
   // The format is an npy file of three letters. CSC would pass every other check if it is square.
   const StoredTensor& stored = found[0];
   std::string format(3, '?');
@@ -80,7 +91,7 @@ absl::Status AdoptSciPyFile(const TensorFinder& finder, v1::SparseConfig& config
     return Invalid(finder.Context("sparse", ""), ": got SciPy format ", Quote(format),
                    ", expected bsr or csr; save matrix.tocsr()");
   }
-  LANEWISE_ASSIGN_OR_RETURN(const Tensor shape, finder.ReadWeight("sparse", "shape"));
+  LANEWISE_ASSIGN_OR_RETURN(const Tensor shape, finder.ReadWeight("sparse.shape", "shape"));
   LANEWISE_RETURN_IF_ERROR(InContext("sparse: shape", CheckIntegers(shape.view())));
   for (int64_t i = 0; i < std::min<int64_t>(shape.view().elements(), kMaxRank); ++i) {
     config.add_shape(
@@ -92,7 +103,7 @@ absl::Status AdoptSciPyFile(const TensorFinder& finder, v1::SparseConfig& config
   return absl::OkStatus();
 }
 
-absl::StatusOr<Sparse> Pack(const v1::SparseConfig& config, const TensorFinder& finder,
+absl::StatusOr<Sparse> Pack(const v1::SparseConfig& config, TensorFinder& finder,
                             const SparseOptions& options) {
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
                             finder.ReadWeight("sparse.weight", config.weight()));
@@ -121,7 +132,7 @@ absl::StatusOr<Sparse> Pack(const v1::SparseConfig& config, const TensorFinder& 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::SparseConfig& config,
-                                                 const TensorFinder& finder, const Engine& engine) {
+                                                 TensorFinder& finder, const Engine& engine) {
   LANEWISE_ASSIGN_OR_RETURN(const SparseOptions options, ReadOptions(config, engine.isa));
   v1::SparseConfig named = config;
   if (config.weight().empty() && config.shape().empty() && finder.FileHas("format")) {

@@ -11,6 +11,6 @@
 namespace lanewise {
 
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::SparseConfig& config,
-                                                 const TensorFinder& finder, const Engine& engine);
+                                                 TensorFinder& finder, const Engine& engine);
 
 }  // namespace lanewise

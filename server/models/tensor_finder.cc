@@ -6,37 +6,49 @@
 
 namespace lanewise {
 
+absl::StatusOr<Checkpoint> TensorFinder::Open(const std::string& path) const {
+  if (!folder_)
+    return Invalid("got the path ", Quote(path), ", but an upload can use only its own tensors");
+  return Checkpoint::Open(*folder_ / path);
+}
+
+absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Note(
+    const std::string& key, absl::StatusOr<std::vector<StoredTensor>> tensors) {
+  if (tensors.ok()) found_[key] = *tensors;
+  return InContext(key, std::move(tensors));
+}
+
 absl::Status TensorFinder::UseFile(const std::string& file) {
   if (file == file_) return absl::OkStatus();
   file_.clear();
   checkpoint_.reset();
   if (file.empty()) return absl::OkStatus();
-  LANEWISE_ASSIGN_OR_RETURN(checkpoint_, Checkpoint::Open(folder_ / file));
+  LANEWISE_ASSIGN_OR_RETURN(checkpoint_, Open(file));
   file_ = file;
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<StoredTensor>> TensorFinder::FindWeight(
-    const std::string& key, const std::string& reference) const {
+absl::StatusOr<std::vector<StoredTensor>> TensorFinder::FindWeight(const std::string& key,
+                                                                   const std::string& reference) {
   if (checkpoint_ && checkpoint_->is_npy() && !absl::EndsWith(reference, ".npy")) {
-    return InContext(key, checkpoint_->Find(reference));
+    return Note(key, checkpoint_->Find(reference));
   }
   return Find(key, reference);
 }
 
 absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Find(const std::string& key,
-                                                             const std::string& reference) const {
-  return InContext(key, Resolve(reference));
+                                                             const std::string& reference) {
+  return Note(key, Resolve(reference));
 }
 
 absl::StatusOr<Tensor> TensorFinder::ReadWeight(const std::string& key,
-                                                const std::string& reference) const {
+                                                const std::string& reference) {
   LANEWISE_ASSIGN_OR_RETURN(const auto found, FindWeight(key, reference));
   return ReadOne(found, key, reference);
 }
 
 absl::StatusOr<std::optional<Tensor>> TensorFinder::Read(const std::string& key,
-                                                         const std::string& reference) const {
+                                                         const std::string& reference) {
   if (reference.empty()) return std::nullopt;
   LANEWISE_ASSIGN_OR_RETURN(const auto found, Find(key, reference));
   return ReadOne(found, key, reference);
@@ -53,7 +65,7 @@ absl::StatusOr<Tensor> TensorFinder::ReadOne(const std::vector<StoredTensor>& fo
 
 std::string TensorFinder::Context(const std::string& key, const std::string& reference) const {
   const bool own_file = !checkpoint_ || absl::EndsWith(reference, ".npy");
-  const std::string file = own_file ? folder_ / reference : checkpoint_->path();
+  const std::string file = own_file ? folder_.value_or("") / reference : checkpoint_->path();
   return absl::StrCat(key, ": ", file,
                       own_file || reference.empty() ? "" : ": " + Quote(reference));
 }
@@ -62,7 +74,7 @@ absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Resolve(
     const std::string& reference) const {
   if (reference.empty()) return Invalid("missing, expected a tensor's name or an npy file");
   if (absl::EndsWith(reference, ".npy")) {
-    LANEWISE_ASSIGN_OR_RETURN(const Checkpoint npy, Checkpoint::Open(folder_ / reference));
+    LANEWISE_ASSIGN_OR_RETURN(const Checkpoint npy, Open(reference));
     return npy.Find("");
   }
   if (!checkpoint_)

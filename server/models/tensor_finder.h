@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -16,8 +17,13 @@ namespace lanewise {
 // A reference is a name in the model's file (Checkpoint::Find), or the path of an npy file.
 class TensorFinder {
  public:
+  using Found = std::map<std::string, std::vector<StoredTensor>>;  // By key.
+
   explicit TensorFinder(std::filesystem::path manifest_folder)
       : folder_(std::move(manifest_folder)) {}
+
+  // For an upload: it has that one file, and opens no other.
+  explicit TensorFinder(Checkpoint upload) : checkpoint_(std::move(upload)) {}
 
   // Sets the model's file, which may be empty. Models in a row that share a file share its header.
   absl::Status UseFile(const std::string& file);
@@ -26,17 +32,19 @@ class TensorFinder {
 
   // The op's main tensor, which needs no reference if the model's file is an npy file.
   absl::StatusOr<std::vector<StoredTensor>> FindWeight(const std::string& key,
-                                                       const std::string& reference) const;
+                                                       const std::string& reference);
   // Any other.
   absl::StatusOr<std::vector<StoredTensor>> Find(const std::string& key,
-                                                 const std::string& reference) const;
+                                                 const std::string& reference);
 
   // The same two for one tensor, read whole. Read gives nothing for an empty reference.
-  absl::StatusOr<Tensor> ReadWeight(const std::string& key, const std::string& reference) const;
-  absl::StatusOr<std::optional<Tensor>> Read(const std::string& key,
-                                             const std::string& reference) const;
+  absl::StatusOr<Tensor> ReadWeight(const std::string& key, const std::string& reference);
+  absl::StatusOr<std::optional<Tensor>> Read(const std::string& key, const std::string& reference);
 
   bool FileHas(const std::string& name) const { return checkpoint_ && checkpoint_->Has(name); }
+
+  // What has been looked up since the last time.
+  Found TakeFound() { return std::exchange(found_, {}); }
 
   // "key: file: name", to put before an error about what was found.
   std::string Context(const std::string& key, const std::string& reference) const;
@@ -44,11 +52,15 @@ class TensorFinder {
  private:
   absl::StatusOr<Tensor> ReadOne(const std::vector<StoredTensor>& found, const std::string& key,
                                  const std::string& reference) const;
+  absl::StatusOr<std::vector<StoredTensor>> Note(const std::string& key,
+                                                 absl::StatusOr<std::vector<StoredTensor>> tensors);
+  absl::StatusOr<Checkpoint> Open(const std::string& path) const;
   absl::StatusOr<std::vector<StoredTensor>> Resolve(const std::string& reference) const;
 
-  std::filesystem::path folder_;
+  std::optional<std::filesystem::path> folder_;
   std::string file_;
   std::optional<Checkpoint> checkpoint_;
+  Found found_;
 };
 
 inline std::optional<TensorView> ViewOf(const std::optional<Tensor>& tensor) {

@@ -11,12 +11,17 @@
 namespace lanewise {
 
 // Running out of memory costs the call, not the server.
-inline grpc::Status Guarded(absl::FunctionRef<absl::Status()> handler) {
+inline absl::Status CatchingOutOfMemory(absl::FunctionRef<absl::Status()> handler) {
   try {
-    return ToWire(handler());
+    return handler();
   } catch (const std::bad_alloc&) {
-    return ToWire(absl::ResourceExhaustedError("the server is out of memory"));
+    return absl::ResourceExhaustedError("the server is out of memory");
   }
+}
+
+// Runs `handler` if the caller was let in.
+inline grpc::Status Guarded(const absl::Status& access, absl::FunctionRef<absl::Status()> handler) {
+  return ToWire(access.ok() ? CatchingOutOfMemory(handler) : access);
 }
 
 }  // namespace lanewise

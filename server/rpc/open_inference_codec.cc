@@ -148,14 +148,20 @@ void AddOutput(NamedTensor& output, inference::ModelInferResponse& response) {
 
 const char* OpenInferenceName(DType dtype) { return kNames[static_cast<int>(dtype)]; }
 
-absl::StatusOr<Call> DecodeCall(const ModelInferRequest& request, Storage& storage) {
+absl::Status CheckVersion(const std::string& version) {
+  if (version.empty() || version == kModelVersion) return absl::OkStatus();
+  return absl::NotFoundError(
+      absl::StrCat("version: got ", Quote(version), ", expected \"", kModelVersion, "\" or none"));
+}
+
+absl::Status DecodeCall(const ModelInferRequest& request, Storage& storage, Call& call) {
+  call.model = request.model_name();
   LANEWISE_RETURN_IF_ERROR(CheckArgumentCounts(request.inputs_size(), request.parameters_size()));
   const int raw = request.raw_input_contents_size();
   if (raw != 0 && raw != request.inputs_size()) {
     return Invalid("raw_input_contents: got ", raw, " entries, expected one for each of ",
                    request.inputs_size(), " inputs");
   }
-  Call call = {.model = request.model_name()};
   for (int i = 0; i < request.inputs_size(); ++i) {
     const std::string& name = request.inputs(i).name();
     LANEWISE_ASSIGN_OR_RETURN(TensorView view,
@@ -164,11 +170,16 @@ absl::StatusOr<Call> DecodeCall(const ModelInferRequest& request, Storage& stora
   }
   for (const auto& [name, parameter] : request.parameters()) {
     if (IsHint(name)) continue;
+    if (name == "fingerprint") {
+      if (!parameter.has_string_param()) return Invalid("fingerprint: expected a string");
+      call.fingerprint = parameter.string_param();
+      continue;
+    }
     LANEWISE_ASSIGN_OR_RETURN(Parameter value,
                               InContext(QuoteIfOdd(name), DecodeParameter(parameter)));
     call.parameters.emplace_back(name, std::move(value));
   }
-  return call;
+  return absl::OkStatus();
 }
 
 absl::Status CheckRequestedOutputs(const ModelInferRequest& request,
@@ -185,9 +196,11 @@ absl::Status CheckRequestedOutputs(const ModelInferRequest& request,
   return absl::OkStatus();
 }
 
-absl::Status EncodeReply(const ModelInferRequest& request, Reply reply,
+absl::Status EncodeReply(const ModelInferRequest& request, Reply& reply,
                          inference::ModelInferResponse& response) {
   response.set_model_name(request.model_name());
+  response.set_model_version(kModelVersion);
+  (*response.mutable_parameters())["fingerprint"].set_string_param(reply.fingerprint);
   response.set_id(request.id());
   (*response.mutable_parameters())["queue_us"].set_int64_param(reply.queue_us);
   (*response.mutable_parameters())["compute_us"].set_int64_param(reply.compute_us);

@@ -1,38 +1,61 @@
-// The gRPC server: Lanewise's own service, Open Inference, standard health and reflection.
+// The gRPC server: Lanewise's own services, Open Inference, standard health and reflection.
 #pragma once
 
+#include <chrono>
+#include <future>
 #include <memory>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "grpcpp/server.h"
-#include "server/rpc/lanewise_service.h"
-#include "server/rpc/open_inference_service.h"
-#include "server/schedule/runner.h"
+#include "server/rpc/admin_service.h"
+#include "server/rpc/dispatcher.h"
+#include "server/rpc/health_service.h"
+#include "server/rpc/listener.h"
+#include "server/rpc/listing_services.h"
+#include "server/rpc/transport.h"
 
 namespace lanewise {
 
-// `address` as HOST:PORT or unix:PATH. A port alone means loopback; port 0 means any free one.
-absl::StatusOr<std::string> CheckListenAddress(const std::string& address);
+struct ServerOptions {
+  std::shared_ptr<grpc::ServerCredentials> credentials = nullptr;  // Null for plain text.
+  TransportOptions transport = {};
+  CallLimits limits = {};
+  bool admin = false;
+  std::chrono::milliseconds drain_time = std::chrono::seconds(8);  // `docker stop` kills after ten.
+};
 
 class Server {
  public:
-  // `runner` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const std::string& address, Runner& runner);
+  // `backend` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(std::unique_ptr<Listener> listener,
+                                                       Backend& backend,
+                                                       const ServerOptions& options = {});
 
-  // Reports not serving, refuses new calls, and gives those in flight time to finish.
   ~Server();
 
-  // With the port that was really bound.
-  const std::string& address() const { return address_; }
+  // Refuses new calls, gives those in flight the drain time, and cancels any that remain. It does
+  // not wait for an admin RPC that is still loading; the destructor does.
+  void Stop();
+  // Calls are still served, but load balancers learn to send no more.
+  void ReportNotReady() { health_.ReportNotReady(); }
+
+  Listener& listener() { return *listener_; }
+  const Dispatcher& dispatcher() const { return dispatcher_; }
 
  private:
-  explicit Server(Runner& runner) : lanewise_(runner), open_inference_(runner) {}
+  Server(std::unique_ptr<Listener> listener, Backend& backend, const ServerOptions& options,
+         grpc::ServerBuilder& builder);
 
-  LanewiseService lanewise_;
-  OpenInferenceService open_inference_;
-  std::string address_;
+  const std::chrono::milliseconds drain_time_;
+  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  Dispatcher dispatcher_;
+  LanewiseListing lanewise_;
+  OpenInferenceListing open_inference_;
+  AdminService admin_;
+  HealthService health_;
+  std::future<void> stopped_;
 };
 
 }  // namespace lanewise

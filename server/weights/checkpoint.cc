@@ -57,6 +57,18 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& path) {
 
 absl::Status Checkpoint::ReadFile() {
   LANEWISE_ASSIGN_OR_RETURN(const auto file, File::Open(path_));
+  return Read(file);
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Of(const std::string& label,
+                                          const std::shared_ptr<const File>& file) {
+  Checkpoint checkpoint;
+  checkpoint.path_ = label;
+  LANEWISE_RETURN_IF_ERROR(InContext(label, checkpoint.Read(file)));
+  return checkpoint;
+}
+
+absl::Status Checkpoint::Read(const std::shared_ptr<const File>& file) {
   LANEWISE_ASSIGN_OR_RETURN(const std::string start, file->ReadStart(kNpzStartBytes));
   const bool npz = StartsAsNpz(start);
   if (!npz) LANEWISE_RETURN_IF_ERROR(file->CheckNotImpostor());

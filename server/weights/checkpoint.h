@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "server/weights/file.h"
 #include "server/weights/stored_tensor.h"
 
 namespace lanewise {
@@ -18,6 +19,10 @@ class Checkpoint {
   // `path` is a safetensors file, a sharded index (*.json), a folder that holds
   // model.safetensors.index.json or model.safetensors, or an npy or npz file. Reads only headers.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path);
+
+  // One that is already open, and is not an index. `label` stands for its path.
+  static absl::StatusOr<Checkpoint> Of(const std::string& label,
+                                       const std::shared_ptr<const File>& file);
 
   // The tensor called `name`; or, if it has a "*", those that have a number in that place, in
   // numeric order and with none skipped. An npy file's tensor has no name, so any plain one finds
@@ -33,6 +38,7 @@ class Checkpoint {
   Checkpoint() = default;
 
   absl::Status ReadFile();
+  absl::Status Read(const std::shared_ptr<const File>& file);
   absl::Status ReadIndex();
   absl::StatusOr<std::vector<StoredTensor>> FindNumbered(const std::string& pattern) const;
   absl::Status Missing(const std::string& name) const;

@@ -9,18 +9,26 @@
 #include <mutex>
 
 #include "absl/strings/match.h"
+#include "kernels/base/memory_meter.h"
 #include "kernels/base/status_macros.h"
 
 namespace lanewise {
 namespace {
 
-absl::Status ReadAt(int descriptor, int64_t offset, int64_t count, void* out) {
+// Overwriting a file in place during a load would mix two versions of a tensor.
+absl::Status ReadAt(int descriptor, const timespec& modified, int64_t offset, int64_t count,
+                    void* out) {
   for (int64_t done = 0; done < count;) {
     const ssize_t got =
         pread(descriptor, static_cast<char*>(out) + done, count - done, offset + done);
     if (got == 0) return absl::DataLossError("the file shrank while it was being read");
     if (got < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot read");
     done += std::max<ssize_t>(got, 0);
+  }
+  struct stat now = {};
+  if (fstat(descriptor, &now) == 0 &&
+      (now.st_mtim.tv_sec != modified.tv_sec || now.st_mtim.tv_nsec != modified.tv_nsec)) {
+    return absl::DataLossError("the file changed while it was being read");
   }
   return absl::OkStatus();
 }
@@ -44,10 +52,10 @@ absl::StatusOr<std::shared_ptr<const File>> File::Open(const std::filesystem::pa
   if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode)) {
     return Invalid(S_ISDIR(info.st_mode) ? "is a folder" : "is not a regular file");
   }
-  return std::make_shared<const File>(
-      info.st_size, [descriptor, closer](int64_t offset, int64_t count, void* out) {
-        return ReadAt(descriptor, offset, count, out);
-      });
+  return std::make_shared<const File>(info.st_size, [descriptor, closer, modified = info.st_mtim](
+                                                        int64_t offset, int64_t count, void* out) {
+    return ReadAt(descriptor, modified, offset, count, out);
+  });
 }
 
 std::shared_ptr<const File> File::InMemory(std::string bytes) {
@@ -65,13 +73,16 @@ std::shared_ptr<const File> File::Deferred(int64_t size,
     std::once_flag once;
     absl::StatusOr<std::string> bytes;
   };
-  return std::make_shared<const File>(
-      size, [made = std::make_shared<Made>(), make = std::move(make)](int64_t offset, int64_t count,
-                                                                      void* out) {
-        std::call_once(made->once, [&] { made->bytes = make(); });
-        if (made->bytes.ok()) made->bytes->copy(static_cast<char*>(out), count, offset);
-        return made->bytes.status();
-      });
+  return std::make_shared<const File>(size, [size, made = std::make_shared<Made>(),
+                                             make = std::move(make)](int64_t offset, int64_t count,
+                                                                     void* out) {
+    std::call_once(made->once, [&] {
+      const absl::Status room = ScopedMemoryMeter::Charge(2 * size);  // With what it is made from.
+      made->bytes = room.ok() ? make() : room;
+    });
+    if (made->bytes.ok()) made->bytes->copy(static_cast<char*>(out), count, offset);
+    return made->bytes.status();
+  });
 }
 
 absl::Status File::Read(int64_t offset, int64_t count, void* out) const {
@@ -117,6 +128,12 @@ absl::Status File::CheckNotImpostor() const {
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path, int64_t most) {
+  LANEWISE_ASSIGN_OR_RETURN(const auto file, File::Open(path));
+  if (file->size() > most) return Invalid("has ", file->size(), " bytes, expected at most ", most);
+  return file->ReadStart(most);
 }
 
 }  // namespace lanewise

@@ -47,4 +47,7 @@ class File {
   Reader read_;
 };
 
+// The whole of a file of at most `most` bytes.
+absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path, int64_t most);
+
 }  // namespace lanewise

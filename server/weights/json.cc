@@ -10,7 +10,6 @@
 #include "absl/strings/str_split.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
-#include "server/weights/file.h"
 
 namespace lanewise {
 namespace {
@@ -80,11 +79,15 @@ absl::StatusOr<Json> ParseJson(absl::string_view text) {
 
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path) {
   LANEWISE_ASSIGN_OR_RETURN(const auto file, File::Open(path));
-  LANEWISE_RETURN_IF_ERROR(file->CheckNotImpostor());
-  if (file->size() > kMaxJsonBytes) {
-    return Invalid("has ", file->size(), " bytes, expected JSON of at most ", kMaxJsonBytes);
+  return ReadJsonFile(*file);
+}
+
+absl::StatusOr<Json> ReadJsonFile(const File& file) {
+  LANEWISE_RETURN_IF_ERROR(file.CheckNotImpostor());
+  if (file.size() > kMaxJsonBytes) {
+    return Invalid("has ", file.size(), " bytes, expected JSON of at most ", kMaxJsonBytes);
   }
-  LANEWISE_ASSIGN_OR_RETURN(std::string text, file->ReadStart(file->size()));
+  LANEWISE_ASSIGN_OR_RETURN(std::string text, file.ReadStart(file.size()));
   if (absl::StartsWith(text, "\xFF\xFE") || absl::StartsWith(text, "\xFE\xFF")) {
     LANEWISE_ASSIGN_OR_RETURN(text, FromUtf16(std::move(text)));
   }

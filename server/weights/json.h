@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "nlohmann/json.hpp"
+#include "server/weights/file.h"
 
 namespace lanewise {
 
@@ -20,5 +21,6 @@ absl::StatusOr<Json> ParseJson(absl::string_view text);
 
 // The same for a file: UTF-8, or UTF-16 as Windows PowerShell writes it. A byte order mark is fine.
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path);
+absl::StatusOr<Json> ReadJsonFile(const File& file);
 
 }  // namespace lanewise

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/base/floats.h"
+#include "kernels/base/memory_meter.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 
@@ -33,6 +34,8 @@ absl::Status StoredTensor::ReadFloats(int64_t first, int64_t count, void* out) c
 
 absl::StatusOr<Tensor> StoredTensor::ReadAll() const {
   LANEWISE_ASSIGN_OR_RETURN(const DType type, FloatType());
+  LANEWISE_RETURN_IF_ERROR(
+      ScopedMemoryMeter::Charge(elements() * (dtype == DType::kF64 ? 12 : DTypeSize(type))));
   Tensor tensor = Tensor::Unfilled(type, shape);
   LANEWISE_RETURN_IF_ERROR(ReadFloats(0, elements(), tensor.bytes.data()));
   return tensor;
@@ -41,6 +44,7 @@ absl::StatusOr<Tensor> StoredTensor::ReadAll() const {
 absl::StatusOr<Tensor> StoredTensor::ReadNumbers() const {
   if (!dtype) return Invalid("got tensor ", Describe(), ", expected integers or floats");
   if (dtype == DType::kF64) return ReadAll();
+  LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(elements() * DTypeSize(*dtype)));
   Tensor tensor = Tensor::Unfilled(*dtype, shape);
   LANEWISE_RETURN_IF_ERROR(read(0, std::ssize(tensor.bytes), tensor.bytes.data()));
   return tensor;

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from native import BUILD, Bench
-from timing import Row, Timer
+from timing import Case, Row, Timer
 
 SUITES = ["heads", "dense", "depthwise", "sparse", "rpc"]
 RESULTS = BUILD / "bench.json"
@@ -42,13 +42,15 @@ def run_suites(args: argparse.Namespace, threads: int) -> None:
             if not re.search(args.only, name):
                 continue
             case = build()
-            row = {"suite": suite, "case": name} | timer.measure(case)
+            row = {"suite": suite, "case": name} | (
+                timer.measure(case) if isinstance(case, Case) else case
+            )
             print(
                 f"{suite + ': ' + name:66} {row['ours_us']:9.1f} {row['peer_us']:9.1f} "
                 f"{row['peer_us'] / row['ours_us']:5.2f}x {row['limit_us']:9.1f}  {row['peer']}",
                 *(
                     f"[{key} {value}]"
-                    for key, value in (row["references_us"] | case.notes()).items()
+                    for key, value in (row["references_us"] | row["notes"]).items()
                 ),
                 flush=True,
             )

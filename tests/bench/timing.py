@@ -44,8 +44,9 @@ class Case:
     times_every_library: bool = False  # Even those that are far behind.
 
 
-# A suite gives each case's name with a way to build it, since setting up peers is slow.
-Cases = Iterator[tuple[str, Callable[[], Case]]]
+# A suite gives each case's name with a way to build it, since setting up peers is slow. One that
+# cannot be timed in turns measures itself, and gives its row.
+Cases = Iterator[tuple[str, Callable[[], Case | Row]]]
 
 
 def rotating(inputs: Sequence[Any], run: Callable[[Any], Any]) -> Contender:
@@ -117,5 +118,5 @@ class Timer:
             "multiply_us": us["multiply"],
             "peers_us": {name: us[name] for name in peers},
             "references_us": {name: us[name] for name in case.references},
-            **case.notes(),
+            "notes": case.notes(),
         }

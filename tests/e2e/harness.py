@@ -8,10 +8,12 @@ import shlex
 import subprocess
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 import numpy as np
 import tritonclient.grpc as triton
+from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import np_to_triton_dtype
 
 NATIVE_BIN = Path(__file__).parents[2] / "build" / "bin"
@@ -20,6 +22,7 @@ ARCH = os.environ.get("LANEWISE_ARCH", os.uname().machine)
 EMULATOR = shlex.split(os.environ.get("LANEWISE_EMULATOR", ""))
 SERVER = [*EMULATOR, BIN / "lanewise-server"]
 NATIVE_SERVER = [NATIVE_BIN / "lanewise-server"]
+METRICS = "--metrics-listen=127.0.0.1:0"
 os.environ.update(no_grpc_proxy="127.0.0.1")
 
 
@@ -29,12 +32,48 @@ def write_manifest(folder, *models):
     return path
 
 
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 class Server:
-    def __init__(self, process, log):
+    def __init__(self, process, log_file):
         self.process = process
-        self.log = log
-        self.address = re.search(r"listening on (\S+)", log)[1]
+        self.read_log = log_file.read_text
+        self.log = self.read_log()
+        self.address = re.search(r"listening on (\S+)", self.log)[1]
         self.client = triton.InferenceServerClient(self.address)
+
+    def scrape(self):
+        url = re.search(r"metrics at (\S+/metrics)", self.log)[1]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+            return reply.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum over the series that have these labels, of which there must be one."""
+        values = [
+            sample.value
+            for family in text_string_to_metric_families(self.scrape())
+            for sample in family.samples
+            if sample.name == f"lanewise_{name}" and labels.items() <= sample.labels.items()
+        ]
+        assert values, (name, labels)
+        return sum(values)
+
+    def status(self, name):
+        """A number from the kernel's status file. Memory is in KiB."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{name}:\s+(\d+)", text)[1])
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def cpu_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
     def infer(self, model, parameters=None, outputs=None, **tensors):
         inputs = []
@@ -55,11 +94,11 @@ def serve(manifest, *flags, command=SERVER):
                 assert process.poll() is None, text
                 assert time.monotonic() < deadline, text
                 time.sleep(0.02)
-            server = Server(process, text)
+            server = Server(process, Path(log.name))
             with server.client:
                 yield server
             process.terminate()
-            assert process.wait(60) == 0
+            assert process.wait(60) == 0, server.read_log()
         finally:
             process.kill()
             process.wait()

@@ -1,10 +1,7 @@
 """The server as a process: flags, older CPUs, idleness and memory."""
 
 import os
-import re
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -13,8 +10,8 @@ from safetensors.numpy import save_file
 
 from harness import (
     ARCH,
-    BIN,
     EMULATOR,
+    METRICS,
     NATIVE_SERVER,
     SERVER,
     gaussian,
@@ -43,7 +40,9 @@ def answer_bits(server):
 def test_every_cpu_gives_the_native_bits(manifest, cpu, best, absent):
     with serve(manifest, command=NATIVE_SERVER) as native:
         expected = answer_bits(native)
-    command = [*(EMULATOR or [f"qemu-{ARCH}"]), "-cpu", cpu, BIN / "lanewise-server"]
+    # qemu cannot run a sanitized program.
+    program = SERVER if EMULATOR else [f"qemu-{ARCH}", *NATIVE_SERVER]
+    command = [*program[:-1], "-cpu", cpu, program[-1]]
     with serve(manifest, command=command) as emulated:
         assert f"(isa {best}," in emulated.log
         assert answer_bits(emulated) == expected
@@ -60,38 +59,13 @@ def test_flags(manifest, server):
     assert "only the cpu back end" in startup_error(manifest, "--backend", "opencl")
 
 
-def cpu_seconds(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-
-def test_sigterm_lets_a_running_call_finish(tmp_path):
-    np.save(tmp_path / "w.npy", gaussian(10, 2048, 1024))
-    manifest = write_manifest(
-        tmp_path, {"name": "slow", "file": "w.npy", "heads": {"screen": False}}
-    )
-    with (
-        serve(manifest, "--isa", "scalar", command=NATIVE_SERVER) as server,
-        ThreadPoolExecutor() as caller,
-    ):
-        before = cpu_seconds(server)
-        call = caller.submit(
-            server.infer, "slow", x=gaussian(11, 1, 1024), heads=np.int32([0] * 200)
-        )
-        while cpu_seconds(server) < before + 0.05 and not call.done():
-            time.sleep(0.005)
-        server.process.terminate()
-        assert call.result().as_numpy("index").shape == (1, 200)
-        assert server.process.wait(60) == 0
-
-
 # An emulator's own time and memory would count, so these two measure the native server.
 def test_an_idle_server_sleeps(manifest):
-    with serve(manifest, "--threads", "4", command=NATIVE_SERVER) as server:
+    with serve(manifest, METRICS, "--threads", "4", command=NATIVE_SERVER) as server:
         server.infer("codes", x=gaussian(8, 1000, 72))
-        before = cpu_seconds(server)
+        before = server.cpu_seconds()
         time.sleep(5)
-        assert cpu_seconds(server) - before < 0.05
+        assert server.cpu_seconds() - before < 0.05
 
 
 @pytest.mark.parametrize(("dtype", "factor"), [(np.float32, 1.4), (ml_dtypes.bfloat16, 1.7)])
@@ -103,5 +77,4 @@ def test_peak_memory_on_the_headline_shape(tmp_path, dtype, factor):
         (tmp_path / "w.safetensors").unlink()
         for batch in [1, 16] * 5:
             server.infer("codes", x=gaussian(batch, batch, 15, 1024))
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-    assert int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 <= factor * weights.nbytes + 40e6
+        assert server.status("VmHWM") * 1024 <= factor * weights.nbytes + 40e6

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "kernels/runtime/memory_limit.h"
 #include "tests/support/testing.h"
 
 namespace lanewise {
@@ -55,6 +56,23 @@ TEST_F(CpuBudgetTest, FollowsAVersion1QuotaInsideAContainer) {
   EXPECT_EQ(CgroupCpuQuota(root_.path()), 2.5);
   root_.Write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
   EXPECT_EQ(CgroupCpuQuota(root_.path()), std::nullopt);
+}
+
+TEST_F(CpuBudgetTest, MemoryFollowsTheTightestLimitInEitherVersion) {
+  MountV2("/pod/a");
+  root_.Write("sys/fs/cgroup/pod/a/memory.max", "max\n");
+  const int64_t machine = MemoryLimit(root_.path());
+  EXPECT_GT(machine, 64 << 20);
+  root_.Write("sys/fs/cgroup/pod/memory.max", "67108864\n");
+  EXPECT_EQ(MemoryLimit(root_.path()), 64 << 20);
+
+  root_.Write("proc/self/mountinfo",
+              "32 22 0:28 / /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n");
+  root_.Write("proc/self/cgroup", "4:memory:/\n");
+  root_.Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(MemoryLimit(root_.path()), machine);
+  root_.Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "1048576\n");
+  EXPECT_EQ(MemoryLimit(root_.path()), 1 << 20);
 }
 
 TEST_F(CpuBudgetTest, FollowsAffinity) {

@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "kernels/base/status_macros.h"
 #include "kernels/ops/heads/heads.h"
 #include "proto/wire.h"
 #include "server/rpc/server.h"
@@ -15,7 +16,7 @@ namespace {
 
 class ClientTest : public testing::Test {
  protected:
-  Catalog Load() {
+  std::filesystem::path WriteModels() {
     EXPECT_TRUE(WriteNpy(folder_.path() / "w.npy", weights_).ok());
     EXPECT_TRUE(WriteNpy(folder_.path() / "fc.npy", x_).ok());
     EXPECT_TRUE(
@@ -28,7 +29,13 @@ class ClientTest : public testing::Test {
         {"name": "fc", "file": "fc.npy", "dense": {}},
         {"name": "sp", "file": "sp.npy", "sparse": {"weight_scale": 0.5}},
         {"name": "dw", "file": "dw.npy", "depthwise": {"stride": [2], "pads": [0, 1]}}]})";
-    return Catalog::Load(folder_.Write("models.json", manifest), engine_).value();
+    return folder_.Write("models.json", manifest);
+  }
+
+  absl::StatusOr<std::unique_ptr<Server>> Start(const std::string& address) {
+    LANEWISE_RETURN_IF_ERROR(store_.Load());
+    LANEWISE_ASSIGN_OR_RETURN(auto listener, Listener::Bind({address}));
+    return Server::Start(std::move(listener), backend_);
   }
 
   Random random_{6};
@@ -39,9 +46,14 @@ class ClientTest : public testing::Test {
   TempFolder folder_;
   ThreadPool pool_{2};
   const Engine engine_ = {.isa = BestIsa(), .pool = pool_};
-  Runner runner_{Load(), engine_};
-  std::unique_ptr<Server> server_ = Server::Start("127.0.0.1:0", runner_).value();
-  const Client client_{server_->address()};
+  ModelStore store_{WriteModels(), engine_, int64_t{1} << 30};
+  Scheduler scheduler_{engine_, {}};
+  Tokens tokens_{"", ""};
+  Metrics metrics_{store_};
+  Backend backend_ = {store_, scheduler_, tokens_, metrics_};
+  std::unique_ptr<Server> server_ = Start("127.0.0.1:0").value();
+  const std::string address_ = server_->listener().addresses()[0];
+  const Client client_{address_};
 };
 
 TEST_F(ClientTest, TypedAndGenericCallsGiveTheKernelsBits) {
@@ -120,6 +132,14 @@ TEST_F(ClientTest, CallsSparseMatmul) {
   EXPECT_THAT(y().values<int32_t>(), testing::ElementsAre(40, -15));
 }
 
+TEST_F(ClientTest, PinsAFingerprint) {
+  const std::string fingerprint = client_.HeadArgmax("codes", {x_}).value().fingerprint;
+  EXPECT_EQ(fingerprint, client_.ListModels().value().models(0).fingerprint());
+  EXPECT_TRUE(client_.HeadArgmax("codes", {.x = x_, .fingerprint = fingerprint}).ok());
+  EXPECT_TRUE(Fails(client_.Dense("fc", {.x = x_, .fingerprint = fingerprint}),
+                    absl::StatusCode::kFailedPrecondition, fingerprint));
+}
+
 TEST_F(ClientTest, ListsModels) {
   const v1::ListModelsResponse listing = client_.ListModels().value();
   EXPECT_EQ(listing.isa(), IsaName(BestIsa()));
@@ -185,16 +205,16 @@ TEST_F(ClientTest, MessagesMayExceedGrpcsDefaultButNotTheLimit) {
 
 TEST_F(ClientTest, ABusyAddressIsAnErrorAndAStoppedServerIsUnavailable) {
   constexpr absl::StatusCode kUnavailable = absl::StatusCode::kUnavailable;
-  const std::string address = server_->address();
-  EXPECT_TRUE(Fails(Server::Start(address, runner_), kUnavailable, "cannot listen on " + address));
+  const std::string address = address_;
+  EXPECT_TRUE(Fails(Start(address), kUnavailable, "cannot listen on " + address));
   server_.reset();
   EXPECT_TRUE(Fails(client_.ListModels(), kUnavailable, "cannot reach " + address));
 }
 
 TEST_F(ClientTest, AUnixSocketIsServedAndNotTakenOver) {
   const std::string address = "unix:" + (folder_.path() / "socket").string();
-  const auto first = Server::Start(address, runner_);
-  EXPECT_TRUE(Fails(Server::Start(address, runner_), absl::StatusCode::kUnavailable, "in use"));
+  const auto first = Start(address);
+  EXPECT_TRUE(Fails(Start(address), absl::StatusCode::kUnavailable, "in use"));
   EXPECT_TRUE(Client(address).HeadArgmax("codes", {x_}).ok());
 }
 

@@ -38,7 +38,8 @@ absl::StatusOr<Tensor> Dense::Apply(const DenseInput& input, ThreadPool& pool,
                           .packed = packed_,
                           .activation = options_.activation,
                           .rows = x.elements() / inputs(),
-                          .x = {x.dtype, x.bytes.data(), inputs()}};
+                          .x = {x.dtype, x.bytes.data(), inputs()},
+                          .supervisor = limits.supervisor};
   if (const auto& residual = input.residual) {
     LANEWISE_RETURN_IF_ERROR(InContext("residual", CheckFloats(*residual)));
     if (residual->shape != shape) {

@@ -5,6 +5,7 @@
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/dense/product.h"
 #include "kernels/runtime/scratch.h"
+#include "kernels/runtime/slices.h"
 
 namespace lanewise {
 namespace {
@@ -171,14 +172,17 @@ absl::Status RunFloatProduct(const DenseProduct& product, ThreadPool& pool) {
   const Blocking blocking(product, pool.threads());
   const int64_t blocks = CeilDiv(product.rows, blocking.block_rows);
   const int64_t grain = product.Grain(blocking.block_rows, product.packed.strips());
-  return pool.TryForRanges(blocks, grain, [&](int64_t begin, int64_t end) {
-    LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(blocking.bytes()));
-    for (int64_t i = begin; i < end; ++i) {
-      Block(product, blocking, i * blocking.block_rows, reinterpret_cast<float*>(scratch.data()))
-          .Run(pool);
-    }
-    return absl::OkStatus();
-  });
+  return RunInSlices({blocks, grain, product.WorkFor(blocking.block_rows)}, pool,
+                     product.supervisor, [&](int64_t begin, int64_t end) {
+                       LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
+                                                 Scratch::Borrow(blocking.bytes()));
+                       for (int64_t i = begin; i < end; ++i) {
+                         Block(product, blocking, i * blocking.block_rows,
+                               reinterpret_cast<float*>(scratch.data()))
+                             .Run(pool);
+                       }
+                       return absl::OkStatus();
+                     });
 }
 
 }  // namespace lanewise

@@ -4,6 +4,7 @@
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/dense/product.h"
 #include "kernels/runtime/scratch.h"
+#include "kernels/runtime/slices.h"
 
 namespace lanewise {
 namespace {
@@ -102,17 +103,17 @@ int64_t Int8ScratchBytes(const DenseProduct& product) {
 
 absl::Status RunInt8Product(const DenseProduct& product, ThreadPool& pool) {
   const int64_t grain = product.Grain(kBlockRows / 4, product.packed.strips());
-  return pool.TryForRanges(
-      CeilDiv(product.rows, kBlockRows), grain, [&](int64_t begin, int64_t end) {
-        LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
-                                  Scratch::Borrow(Int8ScratchBytes(product)));
-        Carver memory(scratch.data());
-        const Quantized x(product, memory);
-        for (int64_t block = begin; block < end; ++block) {
-          LANEWISE_RETURN_IF_ERROR(RunBlock(product, block * kBlockRows, x, pool));
-        }
-        return absl::OkStatus();
-      });
+  return RunInSlices({CeilDiv(product.rows, kBlockRows), grain, product.WorkFor(kBlockRows) / 2},
+                     pool, product.supervisor, [&](int64_t begin, int64_t end) {
+                       LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
+                                                 Scratch::Borrow(Int8ScratchBytes(product)));
+                       Carver memory(scratch.data());
+                       const Quantized x(product, memory);
+                       for (int64_t block = begin; block < end; ++block) {
+                         LANEWISE_RETURN_IF_ERROR(RunBlock(product, block * kBlockRows, x, pool));
+                       }
+                       return absl::OkStatus();
+                     });
 }
 
 }  // namespace lanewise

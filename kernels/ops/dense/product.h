@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "kernels/base/limits.h"
 #include "kernels/ops/dense/packing.h"
 #include "kernels/ops/values/values.h"
 #include "kernels/runtime/thread_pool.h"
@@ -20,6 +21,7 @@ struct DenseProduct {
   ValuesIn x;
   ValuesIn residual;
   ValuesOut y;
+  Supervisor* supervisor;
 
   // Writes y from sums for `row_count` rows of `strips` strips, which lie `strips * kStrip` apart.
   void Finish(const float* sums, int64_t row, int64_t row_count, int64_t strip,
@@ -34,6 +36,11 @@ struct DenseProduct {
                    .scale = packed.scale.empty() ? nullptr : &packed.scale[column],
                    .residual = Skip(residual, first),
                    .out = Skip(y, first)});
+  }
+
+  // With the writing of y, which is what takes the time if K is small.
+  int64_t WorkFor(int64_t row_count) const {
+    return row_count * packed.strips() * kStrip * (packed.depth() + 32);
   }
 
   // How many `unit`s of strips make enough work, for `row_count` rows, to be worth another thread.

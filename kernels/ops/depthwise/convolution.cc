@@ -6,6 +6,7 @@
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/values/values.h"
 #include "kernels/runtime/scratch.h"
+#include "kernels/runtime/slices.h"
 
 namespace lanewise {
 namespace {
@@ -23,10 +24,15 @@ int64_t WidenedWeightBytes(const Filter& filter) {
 
 }  // namespace
 
-int64_t Convolution::Grain(int64_t tiles) const {
+absl::Status Convolution::ForTiles(int64_t tiles, int64_t staged, ThreadPool& pool,
+                                   absl::FunctionRef<absl::Status(int64_t, int64_t)> body) const {
   constexpr int64_t kFloatsPerRange = int64_t{1} << 15;  // Read and written, with few taps.
-  const int64_t work = in_floats() + out_floats() * CeilDiv(filter.taps_per_output(), 9);
-  return CeilDiv(kFloatsPerRange, CeilDiv(work, tiles));
+  constexpr int64_t kMultiplyAddsPerFloat = 16;
+  const int64_t floats =
+      CeilDiv(in_floats() + out_floats() * CeilDiv(filter.taps_per_output(), 9), tiles);
+  return RunInSlices(
+      {tiles, CeilDiv(kFloatsPerRange, floats), (floats + staged) * kMultiplyAddsPerFloat}, pool,
+      supervisor, body);
 }
 
 Lookahead Convolution::LookaheadFrom(int64_t x_first, int64_t y_first) const {

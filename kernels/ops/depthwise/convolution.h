@@ -28,13 +28,15 @@ struct Convolution {
   Range out_columns;  // Counted from the start of the stream.
   ValuesIn x;         // Their strides are those between pixels, or with channels first, channels.
   ValuesOut y;
+  Supervisor* supervisor;
 
   int64_t out_floats() const { return batch * out_height * out_columns.size() * filter.channels; }
 
   int64_t in_floats() const { return batch * height * width * channels; }
 
-  // How many of `tiles` equal parts make enough work to be worth another thread.
-  int64_t Grain(int64_t tiles) const;
+  // Runs `body` on ranges of `tiles` equal parts, each of which also fills `staged` floats.
+  absl::Status ForTiles(int64_t tiles, int64_t staged, ThreadPool& pool,
+                        absl::FunctionRef<absl::Status(int64_t, int64_t)> body) const;
 
   // For a kernel that goes on to read x and write y from these elements.
   Lookahead LookaheadFrom(int64_t x_first, int64_t y_first) const;

@@ -120,6 +120,7 @@ absl::StatusOr<DepthwiseOutput> Depthwise::Apply(const DepthwiseInput& input, Th
 
   DepthwiseOutput output = {Tensor::Unfilled(dtype, shape),
                             Tensor::Unfilled(DType::kU8, {state_bytes})};
+  call.supervisor = limits.supervisor;
   call.y.data = output.y.bytes.data();
   if (count > 0) LANEWISE_RETURN_IF_ERROR(Convolve(call, pool));
   if (continues) {

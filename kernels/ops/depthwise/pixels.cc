@@ -295,7 +295,7 @@ void AddPixelCost(const Convolution& call, Cost& cost) {
 absl::Status ConvolvePixels(const Convolution& call, const float* weights, ThreadPool& pool) {
   const Tiling tiling(call);
   const int64_t tiles = call.batch * tiling.slices * tiling.blocks;
-  return pool.TryForRanges(tiles, call.Grain(tiles), [&](int64_t begin, int64_t end) {
+  return call.ForTiles(tiles, tiling.table, pool, [&](int64_t begin, int64_t end) {
     LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(BufferBytes(tiling)));
     Carver memory(scratch.data());
     const Buffers buffers(tiling, memory);

@@ -247,7 +247,7 @@ void AddPlaneCost(const Convolution& call, Cost& cost) {
 absl::Status ConvolvePlanes(const Convolution& call, const float* weights, ThreadPool& pool) {
   const Tiling tiling(call);
   const int64_t tiles = call.batch * tiling.blocks * tiling.slices;
-  return pool.TryForRanges(tiles, call.Grain(tiles), [&](int64_t begin, int64_t end) {
+  return call.ForTiles(tiles, tiling.in_floats(), pool, [&](int64_t begin, int64_t end) {
     LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(BufferBytes(tiling)));
     Carver memory(scratch.data());
     const Buffers buffers(tiling, memory);

@@ -10,6 +10,7 @@
 #include "kernels/ops/heads/job.h"
 #include "kernels/ops/heads/request.h"
 #include "kernels/runtime/float_mode.h"
+#include "kernels/runtime/slices.h"
 
 namespace lanewise {
 
@@ -86,11 +87,14 @@ absl::StatusOr<HeadsOutput> Heads::Argmax(const HeadsInput& input, ThreadPool& p
     return absl::OkStatus();
   };
   const int64_t grain = CeilDiv(kWeightsPerRange, shape().vocab * shape().width);
-  const absl::Status status =
-      pool.TryForRanges(heads * blocks, grain, [&](int64_t begin, int64_t end) {
-        for (int64_t job = begin; job < end; ++job) LANEWISE_RETURN_IF_ERROR(run_job(job));
-        return absl::OkStatus();
-      });
+  // Reading a weight takes about as long as multiplying it by four queries.
+  const int64_t job_work = shape().padded_vocab() * shape().padded_width() * std::max(block, 4);
+  const absl::Status status = RunInSlices({heads * blocks, grain, job_work}, pool,
+                                          limits.supervisor, [&](int64_t begin, int64_t end) {
+                                            for (int64_t job = begin; job < end; ++job)
+                                              LANEWISE_RETURN_IF_ERROR(run_job(job));
+                                            return absl::OkStatus();
+                                          });
   if (!status.ok()) {
     // A NaN or infinity in x spoils every score, so x needs no pass of its own until a job fails.
     LANEWISE_RETURN_IF_ERROR(InContext("x", CheckFinite(input.x)));

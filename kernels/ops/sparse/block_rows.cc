@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/base/floats.h"
+#include "kernels/base/memory_meter.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/sparse/entries.h"
 #include "kernels/ops/values/values.h"
@@ -72,6 +73,10 @@ absl::Status AddRow(const std::vector<Entry>& entries, float step, BlockRows& ou
 
 absl::StatusOr<BlockRows> BlockRows::From(const SparseWeights& weights) {
   LANEWISE_ASSIGN_OR_RETURN(const Entries entries, Entries::Of(weights));
+  // These cover the vectors here and in packing, with their growth.
+  constexpr int64_t kBytesPerRow = 48;
+  constexpr int64_t kBytesPerBlock = 32;
+  LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(entries.rows() * kBytesPerRow));
   BlockRows out = {.rows = entries.rows(), .columns = entries.columns(), .starts = {0}};
   const bool floats = weights.weight.dtype != DType::kI8;
   if (floats && weights.scale) {
@@ -87,6 +92,7 @@ absl::StatusOr<BlockRows> BlockRows::From(const SparseWeights& weights) {
   for (int64_t i = 0; i < out.rows; ++i) {
     entries.Read(i, row);
     LANEWISE_RETURN_IF_ERROR(InContext("weight", AddRow(row, floats ? out.scales[i] : 1, out)));
+    LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(std::ssize(out.Row(i)) * kBytesPerBlock));
   }
   return out;
 }

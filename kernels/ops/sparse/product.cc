@@ -9,6 +9,7 @@
 
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/scratch.h"
+#include "kernels/runtime/slices.h"
 
 namespace lanewise {
 namespace {
@@ -255,8 +256,10 @@ absl::Status RunSparseProduct(const SparseProduct& product, ThreadPool& pool) {
   const Plan plan(product, pool.threads());
   const int64_t grain =
       CeilDiv(plan.work_per_range, product.packed.bands.back().work + product.packed.inputs);
-  return pool.TryForRanges(
-      CeilDiv(product.rows, plan.batch_rows), grain, [&](int64_t begin, int64_t end) {
+  const int64_t batch_work = plan.batch_rows * 2 * product.packed.bands.back().work;
+  return RunInSlices(
+      {CeilDiv(product.rows, plan.batch_rows), grain, batch_work}, pool, product.supervisor,
+      [&](int64_t begin, int64_t end) {
         LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(BatchBytes(plan)));
         Carver carver(scratch.data());
         const BatchMemory memory(plan, carver);

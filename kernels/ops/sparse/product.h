@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "kernels/base/limits.h"
 #include "kernels/ops/dense/kernel_table.h"
 #include "kernels/ops/sparse/packing.h"
 #include "kernels/runtime/thread_pool.h"
@@ -20,6 +21,7 @@ struct SparseProduct {
   const uint8_t* x;
   const char* addends;  // int32, or null.
   char* y;
+  Supervisor* supervisor;
 };
 
 int64_t SparseScratchBytes(const SparseProduct& product);

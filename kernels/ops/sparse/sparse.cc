@@ -102,6 +102,7 @@ absl::StatusOr<Tensor> Sparse::Apply(const SparseInput& input, ThreadPool& pool,
     product.x = reinterpret_cast<const uint8_t*>(quantized.emplace(std::move(bytes)).data());
   }
   Tensor y = Tensor::Unfilled(rule.dtype, shape);
+  product.supervisor = limits.supervisor;
   product.y = y.bytes.data();
   LANEWISE_RETURN_IF_ERROR(RunSparseProduct(product, pool));
   return y;

@@ -1,0 +1,129 @@
+#include "server/flags.h"
+
+#include <cmath>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "kernels/runtime/cpu_budget.h"
+#include "kernels/runtime/memory_limit.h"
+#include "proto/wire.h"
+
+namespace lanewise {
+namespace {
+
+class Parser {
+ public:
+  template <typename T>
+  CLI::Option* Add(const char* name, T& value, const char* form, const char* help) {
+    return Named(app_.add_option(name, value, help))->type_name(form)->capture_default_str();
+  }
+  void AddSwitch(const char* name, bool& value, const char* help) {
+    Named(app_.add_flag(name, value, help));
+  }
+  void AddCount(const char* name, int64_t& value, const char* help) {
+    Add(name, value, "N", help)->check(CLI::Range(int64_t{1}, int64_t{1} << 24).description(""));
+  }
+  void AddBytes(const char* name, int64_t& value, const char* help) {
+    Add(name, value, "SIZE", help)
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+        ->check(CLI::Range(int64_t{1} << 20, int64_t{1} << 50).description(""));
+  }
+  void AddSeconds(const char* name, std::chrono::milliseconds& value, double least,
+                  const char* help) {
+    const auto set = [&value, name](const double& seconds) {
+      if (std::isnan(seconds)) throw CLI::ValidationError(name, "expected a number of seconds");
+      value = std::chrono::milliseconds(std::lround(std::ceil(seconds * 1e3)));
+    };
+    Named(app_.add_option_function<double>(name, set, help))
+        ->type_name("SECONDS")
+        ->default_str(absl::StrCat(std::chrono::duration<double>(value).count()))
+        ->check(CLI::Range(least, 1e6).description(""));
+  }
+  void Group(const char* title) { app_.option_defaults()->group(title); }
+
+  std::optional<int> Parse(int argc, char** argv) {
+    app_.set_version_flag("--version", LANEWISE_VERSION)->group("Options");
+    try {
+      app_.parse(argc, argv);
+      return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+  }
+
+ private:
+  static CLI::Option* Named(CLI::Option* option) {
+    const std::string name = absl::StrReplaceAll(option->get_lnames()[0], {{"-", "_"}});
+    return option->envname("LANEWISE_" + absl::AsciiStrToUpper(name));
+  }
+
+  CLI::App app_{"Serves SIMD kernels for text-to-speech pipelines over gRPC.", "lanewise-server"};
+};
+
+}  // namespace
+
+std::optional<int> Flags::Parse(int argc, char** argv) {
+  listen = {kDefaultAddress};
+  threads = CpuBudget();
+  // gRPC's buffers may take as much again as the calls, which leaves a tenth for all else.
+  const int64_t memory = MemoryLimit();
+  model_memory = memory / 2;
+  scheduler.memory_bytes = memory / 5;
+
+  Parser parser;
+  parser.Add("--models", models, "FILE", "The manifest of models to serve; SIGHUP reloads it");
+  parser
+      .Add("--listen", listen, "ADDRESS",
+           "HOST:PORT or unix:PATH; port 0 picks a free one; repeatable")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  parser.Add("--threads", threads, "N", "By default, from CPU affinity and the cgroup quota")
+      ->check(CLI::Range(1, 4096).description(""));
+  parser.Add("--isa", isa, "NAME",
+             "auto, scalar, avx2, avx512, avx512vnni, neon, neondot or neoni8mm");
+  parser.Add("--backend", backend, "NAME", "Where kernels run");
+  parser.AddSwitch("--admin", server.admin,
+                   "Turn on the RPCs that reload, upload and unload models");
+
+  parser.Group("Security");
+  parser.Add("--tls-cert", tls.certificate, "FILE", "The certificate chain, in PEM form");
+  parser.Add("--tls-key", tls.key, "FILE", "Its private key");
+  parser.Add("--tls-client-ca", tls.client_ca, "FILE",
+             "Require client certificates that this signed");
+  parser.Add("--token-file", token_file, "FILE",
+             "Require one of these bearer tokens, one on each line");
+  parser.Add("--admin-token-file", admin_token_file, "FILE", "The same for the admin RPCs");
+
+  parser.Group("Monitoring");
+  parser.Add("--metrics-listen", metrics_listen, "ADDRESS",
+             "Serve /metrics over HTTP on HOST:PORT");
+  parser.Add("--log-format", log_format, "", "")->check(CLI::IsMember({"text", "json"}));
+  parser.Add("--log-level", log_level, "", "")
+      ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
+
+  parser.Group("Limits");
+  parser.AddBytes("--model-memory", model_memory,
+                  "For weights, such as 2GiB; by default half of the memory limit");
+  parser.AddBytes("--call-memory", scheduler.memory_bytes,
+                  "For requests and replies; by default a fifth of it");
+  parser.AddCount("--max-queue", scheduler.max_queue, "Calls that may wait for one model");
+  parser.AddCount("--max-calls", server.limits.max_calls, "Calls in flight");
+  parser.AddCount("--max-streams", server.limits.max_streams, "Open streams");
+  parser.AddCount("--max-connections", server.transport.max_connections, "Open connections");
+  parser.AddSeconds("--transfer-timeout", server.limits.transfer_timeout, 0.1,
+                    "For a request to arrive, or a reply to be taken");
+  parser.AddSeconds("--keepalive", server.transport.keepalive, 0,
+                    "Between pings to a quiet caller; 0 for none");
+  parser.AddSeconds("--max-connection-age", server.transport.max_connection_age, 0,
+                    "Callers then reconnect, and find new replicas; 0 for none");
+  parser.AddSeconds("--drain-delay", drain_delay, 0,
+                    "After SIGTERM, how long to go on serving while not ready");
+  parser.AddSeconds("--drain-time", server.drain_time, 0,
+                    "Then, how long calls in flight may take");
+  parser.AddSwitch("--accept-compression", server.transport.accept_compression,
+                   "Accept gzip and deflate, whose memory is not bounded");
+  return parser.Parse(argc, argv);
+}
+
+}  // namespace lanewise

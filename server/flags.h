@@ -1,0 +1,36 @@
+// The server's command line. Each flag has an environment variable: --max-queue,
+// LANEWISE_MAX_QUEUE.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/rpc/server.h"
+
+namespace lanewise {
+
+struct Flags {
+  // Gives an exit status if the program should end: after --help, or a mistake.
+  std::optional<int> Parse(int argc, char** argv);
+
+  std::string models;
+  std::vector<std::string> listen;
+  int threads = 0;
+  std::string isa = "auto";
+  std::string backend = "cpu";
+  std::string metrics_listen;
+  std::string log_format = "text";
+  std::string log_level = "info";
+  TlsFiles tls;
+  std::string token_file;
+  std::string admin_token_file;
+  int64_t model_memory = 0;
+  std::chrono::milliseconds drain_delay = {};
+  SchedulerOptions scheduler;
+  ServerOptions server;
+};
+
+}  // namespace lanewise

@@ -1,0 +1,40 @@
+#include "server/models/loader.h"
+
+#include "kernels/base/status_macros.h"
+#include "server/models/dense_model.h"
+#include "server/models/depthwise_model.h"
+#include "server/models/fingerprint.h"
+#include "server/models/heads_model.h"
+#include "server/models/sparse_model.h"
+
+namespace lanewise {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Model>> LoadOp(const v1::ModelConfig& config, TensorFinder& finder,
+                                              const Engine& engine) {
+  switch (config.op_case()) {
+    case v1::ModelConfig::kHeads:
+      return LoadModel(config.heads(), finder, engine);
+    case v1::ModelConfig::kDense:
+      return LoadModel(config.dense(), finder, engine);
+    case v1::ModelConfig::kDepthwise:
+      return LoadModel(config.depthwise(), finder, engine);
+    case v1::ModelConfig::kSparse:
+      return LoadModel(config.sparse(), finder, engine);
+    case v1::ModelConfig::OP_NOT_SET:
+      break;
+  }
+  return Invalid("has no op");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> LoadAnyModel(const v1::ModelConfig& config,
+                                                    TensorFinder& finder, const Engine& engine) {
+  LANEWISE_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, LoadOp(config, finder, engine));
+  LANEWISE_ASSIGN_OR_RETURN(std::string fingerprint, FingerprintOf(config, finder.TakeFound()));
+  model->set_fingerprint(std::move(fingerprint));
+  return model;
+}
+
+}  // namespace lanewise

@@ -1,0 +1,95 @@
+#include "server/observe/logging.h"
+
+#include <atomic>
+#include <ctime>
+
+#include "absl/strings/str_join.h"
+#include "google/protobuf/stubs/common.h"
+#include "grpc/support/log.h"
+#include "grpcpp/version_info.h"
+#include "kernels/base/quote.h"
+#include "server/weights/json.h"
+#include "spdlog/pattern_formatter.h"
+#include "spdlog/sinks/stdout_color_sinks.h"
+#include "spdlog/spdlog.h"
+
+// Later versions of both log through Abseil instead.
+#if GOOGLE_PROTOBUF_VERSION < 4022000
+#include "google/protobuf/stubs/logging.h"
+#define LANEWISE_PROTOBUF_HAS_LOG_HANDLER
+#endif
+#if GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR < 65
+#define LANEWISE_GRPC_HAS_LOG_HANDLER
+#endif
+
+namespace lanewise {
+namespace {
+
+class JsonMessage final : public spdlog::custom_flag_formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
+              spdlog::memory_buf_t& out) override {
+    const Json text = std::string(message.payload.begin(), message.payload.end());
+    const std::string quoted = text.dump(-1, ' ', false, Json::error_handler_t::replace);
+    out.append(quoted.data(), quoted.data() + quoted.size());
+  }
+  std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<JsonMessage>();
+  }
+};
+
+// A caller can provoke these, with a bad handshake or a bad string.
+[[maybe_unused]] void LogForLibrary(const char* library, bool error, absl::string_view text) {
+  constexpr int kMostEachSecond = 10;
+  static std::atomic<std::time_t> second;
+  static std::atomic<int> count;
+  if (const std::time_t now = std::time(nullptr); second.exchange(now) != now) count = 0;
+  if (error && ++count > kMostEachSecond) return;
+  spdlog::log(error ? spdlog::level::warn : spdlog::level::debug, "{}: {}", library,
+              absl::CHexEscape(text.substr(0, 1000)));
+}
+
+}  // namespace
+
+void SetUpLogging(bool json, const std::string& level) {
+  spdlog::set_default_logger(spdlog::stderr_color_mt(
+      "lanewise", json ? spdlog::color_mode::never : spdlog::color_mode::automatic));
+  spdlog::set_level(spdlog::level::from_str(level));
+  if (json) {
+    auto formatter = std::make_unique<spdlog::pattern_formatter>(spdlog::pattern_time_type::utc);
+    formatter->add_flag<JsonMessage>('*').set_pattern(
+        R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":%*})");
+    spdlog::set_formatter(std::move(formatter));
+  }
+#if defined(LANEWISE_GRPC_HAS_LOG_HANDLER)
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    LogForLibrary("gRPC", entry->severity == GPR_LOG_SEVERITY_ERROR, entry->message);
+  });
+#endif
+#if defined(LANEWISE_PROTOBUF_HAS_LOG_HANDLER)
+  google::protobuf::SetLogHandler([](google::protobuf::LogLevel severity, const char* /*file*/,
+                                     int /*line*/, const std::string& text) {
+    LogForLibrary("protobuf", severity != google::protobuf::LOGLEVEL_INFO, text);
+  });
+#endif
+}
+
+void LogModel(const char* verb, const std::string& name, const Model& model) {
+  const ModelDescription& description = model.description();
+  spdlog::info("{} {} model {}: {}; {:.1f} MB; fingerprint {}", verb, description.op, Quote(name),
+               absl::StrJoin(description.properties, " ", absl::PairFormatter("=")),
+               static_cast<double>(description.weight_bytes) / 1e6, model.fingerprint());
+}
+
+void LogChanges(const Catalog& before, const Catalog& after) {
+  for (const auto& [name, entry] : after.entries) {
+    const auto old = before.entries.find(name);
+    if (old == before.entries.end() || old->second.model != entry.model)
+      LogModel("loaded", name, *entry.model);
+  }
+  for (const auto& [name, entry] : before.entries) {
+    if (!after.entries.contains(name)) spdlog::info("unloaded model {}", Quote(name));
+  }
+}
+
+}  // namespace lanewise

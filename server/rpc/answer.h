@@ -1,0 +1,32 @@
+// From a request's bytes to its reply's, for any protocol.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "server/rpc/backend.h"
+#include "server/rpc/exchange.h"
+
+namespace lanewise {
+
+struct Question {
+  std::unique_ptr<Exchange> exchange;
+  Clock::time_point deadline;
+  const std::atomic<bool>* cancelled;  // It lasts until the answer.
+  absl::Status refusal = {};           // If it is already known that the call cannot run.
+};
+
+struct Answer {
+  absl::Status status;
+  grpc::ByteBuffer bytes;  // Invalid if a unary RPC failed.
+  Lease memory;            // To hold until the bytes are sent.
+};
+
+// Consumes `bytes`. `done` is called once, on any thread. This thread may compute other calls too.
+void Ask(Backend& backend, grpc::ByteBuffer& bytes, Question question,
+         std::function<void(Answer)> done);
+
+}  // namespace lanewise

@@ -1,0 +1,21 @@
+// What every handler works with.
+#pragma once
+
+#include <atomic>
+
+#include "server/models/store.h"
+#include "server/observe/metrics.h"
+#include "server/rpc/tokens.h"
+#include "server/schedule/scheduler.h"
+
+namespace lanewise {
+
+struct Backend {
+  ModelStore& store;
+  Scheduler& scheduler;
+  Tokens& tokens;
+  Metrics& metrics;
+  std::atomic<bool> ready = true;  // False once the server is stopping.
+};
+
+}  // namespace lanewise

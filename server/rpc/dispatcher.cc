@@ -1,0 +1,100 @@
+#include "server/rpc/dispatcher.h"
+
+#include <algorithm>
+
+#include "server/rpc/lanewise_methods.h"
+#include "server/rpc/open_inference_methods.h"
+#include "server/rpc/server_call.h"
+
+namespace lanewise {
+
+Dispatcher::Dispatcher(Backend& backend, const CallLimits& limits, grpc::ServerBuilder& builder)
+    : backend_(backend),
+      limits_(limits),
+      calls_(limits.max_calls, "calls in flight", "--max-calls"),
+      streams_(limits.max_streams, "open streams", "--max-streams"),
+      queue_(builder.AddCompletionQueue()) {
+  for (const auto& methods : {LanewiseMethods(), OpenInferenceMethods()}) {
+    for (const RunMethod& method : methods) methods_.emplace(method.path, method);
+  }
+  builder.RegisterAsyncGenericService(&service_);
+}
+
+void Dispatcher::Start() {
+  // Any of them may be taken up with computing, but never more than the pool has threads.
+  const int computing = backend_.store.engine().pool.threads();
+  const int threads = computing + std::max(1, computing / 4);
+  for (int i = 0; i < 4 * threads; ++i) ServerCall::Await(*this);
+  for (int i = 0; i < threads; ++i) {
+    threads_.emplace_back([this] { HandleEvents(); });
+  }
+  watchdog_ = std::thread([this] { CancelStalledCalls(); });
+}
+
+void Dispatcher::HandleEvents() {
+  void* tag = nullptr;
+  bool ok = false;
+  for (bool more = queue_->Next(&tag, &ok); more;) {
+    const auto handle = [event = tag, succeeded = ok] { ServerCall::Handle(event, succeeded); };
+    if (ServerCall::MayCompute(tag)) {
+      handle();
+      more = queue_->Next(&tag, &ok);
+    } else {
+      // An event that this causes, such as a request that had already arrived, wakes no other
+      // thread.
+      more = queue_->DoThenAsyncNext(handle, &tag, &ok, gpr_inf_future(GPR_CLOCK_MONOTONIC)) ==
+             grpc::CompletionQueue::GOT_EVENT;
+    }
+  }
+}
+
+const RunMethod* Dispatcher::FindMethod(const std::string& path) const {
+  const auto found = methods_.find(path);
+  return found == methods_.end() ? nullptr : &found->second;
+}
+
+std::vector<std::shared_ptr<ServerCall>> Dispatcher::LiveCalls() {
+  std::vector<std::shared_ptr<ServerCall>> calls;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [address, weak] : live_) {
+    if (auto call = weak.lock()) calls.push_back(std::move(call));
+  }
+  return calls;
+}
+
+void Dispatcher::CancelStalledCalls() {
+  const auto period =
+      std::min<std::chrono::milliseconds>(limits_.transfer_timeout / 2, std::chrono::seconds(1));
+  std::unique_lock lock(mutex_);
+  while (!changed_.wait_for(lock, period, [this] { return stopping_; })) {
+    lock.unlock();
+    for (const auto& call : LiveCalls())
+      call->CancelIfStalledSince(Clock::now() - limits_.transfer_timeout);
+    lock.lock();
+  }
+}
+
+void Dispatcher::Drain(Clock::time_point deadline) {
+  draining_ = true;
+  for (const auto& call : LiveCalls()) call->StopReading();
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, deadline, [this] { return live_.empty(); });
+}
+
+// No operation may start on a queue that has been shut down, so the calls must end first.
+Dispatcher::~Dispatcher() {
+  {
+    std::unique_lock lock(mutex_);
+    stopping_ = true;
+    changed_.notify_all();
+    changed_.wait(lock, [this] { return live_.empty(); });
+  }
+  if (watchdog_.joinable()) watchdog_.join();
+  queue_->Shutdown();
+  for (std::thread& thread : threads_) thread.join();
+  void* tag = nullptr;
+  for (bool ok = false; queue_->Next(&tag, &ok);) {
+  }
+}
+
+}  // namespace lanewise

@@ -1,0 +1,75 @@
+// Serves the RPCs that run models, through gRPC's generic asynchronous interface.
+//
+// Only that interface shows a call before its request is read, and says when its reply has left. So
+// tokens and limits are checked first, a waiting call holds no thread, and a reply counts against
+// the memory budget for as long as it exists.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "grpcpp/generic/async_generic_service.h"
+#include "grpcpp/server_builder.h"
+#include "server/rpc/backend.h"
+#include "server/rpc/exchange.h"
+
+namespace lanewise {
+
+struct CallLimits {
+  int64_t max_calls = 2048;  // Being received, waiting, computing or being sent.
+  int64_t max_streams = 1024;
+  // For a unary request to arrive, and for any reply to be taken.
+  std::chrono::milliseconds transfer_timeout = std::chrono::seconds(60);
+};
+
+class ServerCall;
+
+class Dispatcher {
+ public:
+  Dispatcher(Backend& backend, const CallLimits& limits, grpc::ServerBuilder& builder);
+  // After the gRPC server has shut down.
+  ~Dispatcher();
+
+  // Once the gRPC server has started.
+  void Start();
+  // Streams end as soon as they have answered what they have read. Returns when every call has
+  // ended, or at the deadline.
+  void Drain(Clock::time_point deadline);
+
+  const Budget& calls() const { return calls_; }
+  const Budget& streams() const { return streams_; }
+
+ private:
+  friend class ServerCall;
+
+  // Null unless that RPC runs models.
+  const RunMethod* FindMethod(const std::string& path) const;
+  std::vector<std::shared_ptr<ServerCall>> LiveCalls();
+  void HandleEvents();
+  void CancelStalledCalls();
+
+  Backend& backend_;
+  const CallLimits limits_;
+  std::map<std::string, RunMethod> methods_;
+  Budget calls_;
+  Budget streams_;
+  grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::vector<std::thread> threads_;
+  std::thread watchdog_;
+  std::atomic<bool> draining_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // Every call, including those that await a caller. Each adds and removes itself.
+  std::map<const ServerCall*, std::weak_ptr<ServerCall>> live_;
+  bool stopping_ = false;
+};
+
+}  // namespace lanewise

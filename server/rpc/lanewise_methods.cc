@@ -1,0 +1,213 @@
+#include "server/rpc/lanewise_methods.h"
+
+#include <algorithm>
+
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+#include "proto/wire.h"
+
+namespace lanewise {
+namespace {
+
+using Outputs = std::vector<NamedTensor>;
+
+absl::Status AddInput(absl::string_view name, const v1::Tensor& message, Call& call) {
+  absl::StatusOr<TensorView> view = ViewOf(message);
+  if (!view.ok()) return InContext(QuoteIfOdd(name), view.status());
+  call.inputs.emplace_back(name, *std::move(view));
+  return absl::OkStatus();
+}
+
+void AddList(absl::string_view name, absl::Span<const int32_t> ids, Call& call) {
+  if (!ids.empty()) call.inputs.emplace_back(name, TensorView::Of(ids, {std::ssize(ids)}));
+}
+
+absl::Status AddOutputType(v1::DataType wanted, Call& call) {
+  if (wanted == v1::DATA_TYPE_UNSPECIFIED) return absl::OkStatus();
+  LANEWISE_ASSIGN_OR_RETURN(const DType dtype, InContext("output_dtype", FromWire(wanted)));
+  call.parameters.emplace_back("output_dtype", std::string(DTypeName(dtype)));
+  return absl::OkStatus();
+}
+
+// Each RPC has an AddArguments and a MoveOutputs. What they all share is in DecodeAny and
+// EncodeAny.
+
+absl::Status AddArguments(const v1::HeadArgmaxRequest& request, Call& call) {
+  call.op = "heads";
+  AddList("heads", request.heads(), call);
+  AddList("banned", request.banned(), call);
+  if (request.has_top_k()) call.parameters.emplace_back("top_k", int64_t{request.top_k()});
+  return absl::OkStatus();
+}
+void MoveOutputs(Outputs& outputs, v1::HeadArgmaxResponse& response) {
+  MoveToWire(std::move(outputs[0].tensor), *response.mutable_index());
+  MoveToWire(std::move(outputs[1].tensor), *response.mutable_score());
+}
+
+absl::Status AddArguments(const v1::DenseRequest& request, Call& call) {
+  call.op = "dense";
+  if (request.has_residual())
+    LANEWISE_RETURN_IF_ERROR(AddInput("residual", request.residual(), call));
+  return AddOutputType(request.output_dtype(), call);
+}
+void MoveOutputs(Outputs& outputs, v1::DenseResponse& response) {
+  MoveToWire(std::move(outputs[0].tensor), *response.mutable_y());
+}
+
+absl::Status AddArguments(const v1::DepthwiseConvRequest& request, Call& call) {
+  call.op = "depthwise";
+  call.inputs.emplace_back("state",
+                           TensorView{DType::kU8, {std::ssize(request.state())}, request.state()});
+  call.parameters = {{"stream", request.stream()}, {"final", request.final()}};
+  return AddOutputType(request.output_dtype(), call);
+}
+void MoveOutputs(Outputs& outputs, v1::DepthwiseConvResponse& response) {
+  MoveToWire(std::move(outputs[0].tensor), *response.mutable_y());
+  response.set_state(std::move(outputs[1].tensor.bytes));
+}
+
+absl::Status AddArguments(const v1::SparseMatmulRequest& request, Call& call) {
+  call.op = "sparse";
+  if (request.has_sums()) LANEWISE_RETURN_IF_ERROR(AddInput("sums", request.sums(), call));
+  if (request.has_x_scale()) call.parameters.emplace_back("x_scale", request.x_scale());
+  if (request.has_y_scale()) call.parameters.emplace_back("y_scale", request.y_scale());
+  if (request.has_x_zero_point())
+    call.parameters.emplace_back("x_zero_point", int64_t{request.x_zero_point()});
+  if (request.has_y_zero_point())
+    call.parameters.emplace_back("y_zero_point", int64_t{request.y_zero_point()});
+  return AddOutputType(request.output_dtype(), call);
+}
+void MoveOutputs(Outputs& outputs, v1::SparseMatmulResponse& response) {
+  MoveToWire(std::move(outputs[0].tensor), *response.mutable_y());
+}
+
+absl::Status AddArguments(const v1::RunRequest& request, Call& call) {
+  LANEWISE_RETURN_IF_ERROR(CheckArgumentCounts(request.inputs_size(), request.parameters_size()));
+  for (const v1::NamedTensor& input : request.inputs()) {
+    LANEWISE_RETURN_IF_ERROR(AddInput(input.name(), input.tensor(), call));
+  }
+  for (const auto& [name, message] : request.parameters()) {
+    LANEWISE_ASSIGN_OR_RETURN(Parameter value, InContext(QuoteIfOdd(name), FromWire(message)));
+    call.parameters.emplace_back(name, std::move(value));
+  }
+  return absl::OkStatus();
+}
+void MoveOutputs(Outputs& outputs, v1::RunResponse& response) {
+  for (NamedTensor& output : outputs) {
+    v1::NamedTensor& message = *response.add_outputs();
+    message.set_name(output.name);
+    MoveToWire(std::move(output.tensor), *message.mutable_tensor());
+  }
+}
+
+template <typename Request>
+absl::Status DecodeAny(const Request& request, Call& call) {
+  call.model = request.model();
+  call.fingerprint = request.fingerprint();
+  if constexpr (!std::is_same_v<Request, v1::RunRequest>) {
+    if (request.has_x()) LANEWISE_RETURN_IF_ERROR(AddInput("x", request.x(), call));
+  }
+  return AddArguments(request, call);
+}
+
+template <typename Response>
+void EncodeAny(Reply& reply, Response& response) {
+  response.set_queue_us(reply.queue_us);
+  response.set_compute_us(reply.compute_us);
+  response.set_fingerprint(reply.fingerprint);
+  MoveOutputs(reply.outputs, response);
+}
+
+template <typename Request, typename TypedResponse>
+class UnaryExchange final : public Exchange {
+ public:
+  google::protobuf::Message& request() override { return request_; }
+  absl::Status Decode(Call& call) override { return DecodeAny(request_, call); }
+  absl::StatusOr<Response> Encode(Reply& reply) override {
+    auto response = std::make_unique<TypedResponse>();
+    EncodeAny(reply, *response);
+    return response;
+  }
+
+ private:
+  Request request_;
+};
+
+class StreamExchange final : public Exchange {
+ public:
+  google::protobuf::Message& request() override { return request_; }
+
+  absl::Status Decode(Call& call) override {
+    return WithCall(
+        [&](const auto& request, auto /*response_in*/) { return DecodeAny(request, call); });
+  }
+
+  std::optional<Clock::duration> timeout() const override {
+    if (request_.timeout_ms() == 0) return std::nullopt;
+    return std::chrono::milliseconds(request_.timeout_ms());
+  }
+
+  absl::StatusOr<Response> Encode(Reply& reply) override {
+    auto response = NewResponse();
+    LANEWISE_RETURN_IF_ERROR(WithCall([&](const auto& /*request*/, auto response_in) {
+      EncodeAny(reply, *((*response).*response_in)());
+      return absl::OkStatus();
+    }));
+    return response;
+  }
+
+  Response EncodeFailure(const absl::Status& status) override {
+    auto response = NewResponse();
+    response->mutable_error()->set_code(static_cast<int>(status.code()));
+    response->mutable_error()->set_message(std::string(status.message()));
+    return response;
+  }
+
+ private:
+  std::unique_ptr<v1::StreamResponse> NewResponse() const {
+    auto response = std::make_unique<v1::StreamResponse>();
+    response->set_id(request_.id());
+    return response;
+  }
+
+  // Calls body(the request inside, the accessor for its response).
+  template <typename Body>
+  absl::Status WithCall(const Body& body) const {
+    switch (request_.call_case()) {
+      case v1::StreamRequest::kHeadArgmax:
+        return body(request_.head_argmax(), &v1::StreamResponse::mutable_head_argmax);
+      case v1::StreamRequest::kDense:
+        return body(request_.dense(), &v1::StreamResponse::mutable_dense);
+      case v1::StreamRequest::kDepthwiseConv:
+        return body(request_.depthwise_conv(), &v1::StreamResponse::mutable_depthwise_conv);
+      case v1::StreamRequest::kSparseMatmul:
+        return body(request_.sparse_matmul(), &v1::StreamResponse::mutable_sparse_matmul);
+      case v1::StreamRequest::kRun:
+        return body(request_.run(), &v1::StreamResponse::mutable_run);
+      case v1::StreamRequest::CALL_NOT_SET:
+        break;
+    }
+    return Invalid("the message holds no call that this server knows");
+  }
+
+  v1::StreamRequest request_;
+};
+
+template <typename Request, typename Response>
+RunMethod Unary(const char* name) {
+  return {absl::StrCat("/lanewise.v1.Lanewise/", name), RunMethod::Kind::kUnary,
+          Begin<UnaryExchange<Request, Response>>};
+}
+
+}  // namespace
+
+std::vector<RunMethod> LanewiseMethods() {
+  return {Unary<v1::HeadArgmaxRequest, v1::HeadArgmaxResponse>("HeadArgmax"),
+          Unary<v1::DenseRequest, v1::DenseResponse>("Dense"),
+          Unary<v1::DepthwiseConvRequest, v1::DepthwiseConvResponse>("DepthwiseConv"),
+          Unary<v1::SparseMatmulRequest, v1::SparseMatmulResponse>("SparseMatmul"),
+          Unary<v1::RunRequest, v1::RunResponse>("Run"),
+          {"/lanewise.v1.Lanewise/Stream", RunMethod::Kind::kStream, Begin<StreamExchange>}};
+}
+
+}  // namespace lanewise

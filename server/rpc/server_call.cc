@@ -1,0 +1,179 @@
+#include "server/rpc/server_call.h"
+
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+#include "proto/wire.h"
+
+namespace lanewise {
+namespace {
+
+absl::Status Stopping() {
+  return absl::UnavailableError("the server is stopping; requests with no reply were not run");
+}
+
+}  // namespace
+
+ServerCall::Registration::~Registration() {
+  const std::lock_guard lock(dispatcher.mutex_);
+  dispatcher.live_.erase(call);
+  if (dispatcher.live_.empty()) dispatcher.changed_.notify_all();
+}
+
+void ServerCall::Await(Dispatcher& dispatcher) {
+  const auto call = std::make_shared<ServerCall>(dispatcher);
+  {
+    const std::lock_guard lock(dispatcher.mutex_);
+    dispatcher.live_.emplace(call.get(), call);
+  }
+  call->context_.AsyncNotifyWhenDone(call->TagFor(call->done_));
+  dispatcher.service_.RequestCall(&call->context_, &call->stream_, dispatcher.queue_.get(),
+                                  dispatcher.queue_.get(), call->TagFor(call->accept_));
+}
+
+void* ServerCall::TagFor(Operation& operation) {
+  operation.call = shared_from_this();
+  return &operation;
+}
+
+void ServerCall::Handle(void* tag, bool ok) {
+  auto& operation = *static_cast<Operation*>(tag);
+  const std::shared_ptr<ServerCall> call = std::move(operation.call);
+  ((*call).*operation.completed)(ok);
+}
+
+void ServerCall::OnAccepted(bool ok) {
+  if (!ok) {
+    done_.call.reset();  // gRPC never delivers it for a call that did not start.
+    return;
+  }
+  Await(dispatcher_);
+  const std::lock_guard lock(mutex_);
+  if (const absl::Status status = Admit(); !status.ok()) {
+    dispatcher_.backend_.metrics.CountCall("", status.code(), nullptr);
+    Close(status);
+  }
+  Advance();
+}
+
+absl::Status ServerCall::Admit() {
+  method_ = dispatcher_.FindMethod(context_.method());
+  if (method_ == nullptr)
+    return absl::UnimplementedError("this server has no RPC " + Quote(context_.method()));
+  LANEWISE_RETURN_IF_ERROR(dispatcher_.backend_.tokens.CheckCaller(context_));
+  if (!unary() && dispatcher_.draining_) return Stopping();
+  const auto left = context_.deadline() - std::chrono::system_clock::now();
+  if (left < std::chrono::years(1)) deadline_ = Clock::now() + left;
+  place_ = Lease(unary() ? dispatcher_.calls_ : dispatcher_.streams_);
+  return place_.Grow(1);
+}
+
+void ServerCall::Close(const absl::Status& status) {
+  if (!closing_) closing_ = status;
+}
+
+void ServerCall::Advance() {
+  if (finished_) return;
+  if (!closing_ && !reading_since_ && received_ - sent_ < kWindow &&
+      unsent_bytes_ < kMostUnsentBytes) {
+    reading_since_ = Clock::now();
+    stream_.Read(&incoming_, TagFor(read_));
+  }
+  if (writing_since_) return;
+  if (!unsent_.empty() &&
+      (method_->kind != RunMethod::Kind::kOrderedStream || unsent_.begin()->first == sent_)) {
+    const auto& [number, answer] = *unsent_.begin();
+    writing_since_ = Clock::now();
+    writing_ = number;
+    finished_ = unary();
+    if (!unary()) return stream_.Write(answer.bytes, TagFor(write_));
+    if (!answer.status.ok()) return stream_.Finish(ToWire(answer.status), TagFor(finish_));
+    return stream_.WriteAndFinish(answer.bytes, {}, grpc::Status::OK, TagFor(finish_));
+  }
+  if (closing_ && sent_ == received_) {
+    finished_ = true;
+    writing_since_ = Clock::now();
+    stream_.Finish(ToWire(*closing_), TagFor(finish_));
+  }
+}
+
+void ServerCall::OnRead(bool ok) {
+  std::unique_lock lock(mutex_);
+  reading_since_.reset();
+  if (!ok) Close(unary() ? Invalid("the call came without a request") : absl::OkStatus());
+  if (closing_) return Advance();
+
+  grpc::ByteBuffer bytes;
+  bytes.Swap(&incoming_);
+  const int64_t number = received_++;
+  Question question = {method_->begin(), deadline_, &cancelled_};
+  if (unary()) {
+    Close(absl::OkStatus());
+  } else {
+    question.refusal = places_.emplace(number, dispatcher_.calls_).first->second.Grow(1);
+  }
+  // Another thread reads on, since this one may now compute for a while.
+  Advance();
+  lock.unlock();
+  Ask(dispatcher_.backend_, bytes, std::move(question),
+      [call = shared_from_this(), number](Answer answer) {
+        call->OnAnswer(number, std::move(answer));
+      });
+}
+
+void ServerCall::OnAnswer(int64_t number, Answer answer) {
+  const std::lock_guard lock(mutex_);
+  if (finished_) return;
+  unsent_bytes_ += answer.memory.size();
+  unsent_.emplace(number, std::move(answer));
+  Advance();
+}
+
+void ServerCall::OnWritten(bool ok) {
+  const std::lock_guard lock(mutex_);
+  writing_since_.reset();
+  unsent_bytes_ -= unsent_.extract(writing_).mapped().memory.size();
+  places_.erase(writing_);
+  ++sent_;
+  if (!ok) {
+    // The caller has gone.
+    finished_ = true;
+    cancelled_ = true;
+    Close(absl::CancelledError());
+    context_.TryCancel();
+    Release();
+  }
+  Advance();
+}
+
+// The thread that read a request may keep this object for a long time yet, as it runs other jobs.
+void ServerCall::Release() {
+  unsent_.clear();
+  places_.clear();
+  place_.Set(0);
+}
+
+void ServerCall::OnFinished(bool /*ok*/) {
+  const std::lock_guard lock(mutex_);
+  writing_since_.reset();
+  Release();
+}
+
+void ServerCall::OnDone(bool /*ok*/) {
+  if (context_.IsCancelled()) cancelled_ = true;
+}
+
+void ServerCall::StopReading() {
+  const std::lock_guard lock(mutex_);
+  if (unary()) return;
+  Close(Stopping());
+  Advance();
+}
+
+void ServerCall::CancelIfStalledSince(Clock::time_point time) {
+  const std::lock_guard lock(mutex_);
+  if ((writing_since_ && *writing_since_ < time) ||
+      (unary() && reading_since_ && *reading_since_ < time))
+    context_.TryCancel();
+}
+
+}  // namespace lanewise

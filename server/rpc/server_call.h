@@ -1,0 +1,98 @@
+// One RPC, unary or streaming, from its first bytes to its last.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "grpcpp/generic/async_generic_service.h"
+#include "server/rpc/answer.h"
+#include "server/rpc/dispatcher.h"
+
+namespace lanewise {
+
+// Thread-safe. It lives while an operation or a job refers to it.
+class ServerCall : public std::enable_shared_from_this<ServerCall> {
+ public:
+  // A stream is not read while it has this many requests unanswered, or reply bytes unsent. gRPC's
+  // flow control then holds the caller back.
+  static constexpr int64_t kWindow = 64;
+  static constexpr int64_t kMostUnsentBytes = int64_t{4} << 20;
+
+  // Makes a call that waits for the next caller.
+  static void Await(Dispatcher& dispatcher);
+  // For each event from the completion queue.
+  static void Handle(void* tag, bool ok);
+  // Whether handling it could take long.
+  static bool MayCompute(const void* tag) {
+    return static_cast<const Operation*>(tag)->completed == &ServerCall::OnRead;
+  }
+
+  explicit ServerCall(Dispatcher& dispatcher)
+      : dispatcher_(dispatcher), registration_{dispatcher, this} {}
+
+  // A stream answers what it has read, and then ends with UNAVAILABLE.
+  void StopReading();
+  void CancelIfStalledSince(Clock::time_point time);
+
+ private:
+  struct Operation {
+    void (ServerCall::*completed)(bool ok);
+    std::shared_ptr<ServerCall> call = nullptr;  // Set while it is under way.
+  };
+  // Destroyed last, so that the dispatcher outlives all else here.
+  struct Registration {
+    ~Registration();
+    Dispatcher& dispatcher;
+    const ServerCall* call;
+  };
+
+  void* TagFor(Operation& operation);
+  void OnAccepted(bool ok);
+  void OnRead(bool ok);
+  void OnWritten(bool ok);
+  void OnFinished(bool ok);
+  void OnDone(bool ok);
+  void OnAnswer(int64_t number, Answer answer);
+
+  // These four hold the mutex.
+  absl::Status Admit();
+  void Close(const absl::Status& status);
+  void Release();
+  // Starts whichever operations are due.
+  void Advance();
+
+  bool unary() const { return method_ == nullptr || method_->kind == RunMethod::Kind::kUnary; }
+
+  Dispatcher& dispatcher_;
+  Registration registration_;
+  grpc::GenericServerContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  Operation accept_{&ServerCall::OnAccepted};
+  Operation read_{&ServerCall::OnRead};
+  Operation write_{&ServerCall::OnWritten};
+  Operation finish_{&ServerCall::OnFinished};
+  Operation done_{&ServerCall::OnDone};
+  std::atomic<bool> cancelled_ = false;
+  grpc::ByteBuffer incoming_;
+
+  std::mutex mutex_;
+  const RunMethod* method_ = nullptr;
+  Lease place_;  // Among the calls in flight, or the open streams.
+  Clock::time_point deadline_ = Clock::time_point::max();
+  std::optional<absl::Status> closing_;  // No more is read. The status to end with.
+  bool finished_ = false;
+  std::optional<Clock::time_point> reading_since_;
+  std::optional<Clock::time_point> writing_since_;
+  int64_t received_ = 0;
+  int64_t sent_ = 0;
+  std::map<int64_t, Lease> places_;   // Of a stream's requests that are not yet sent, by number.
+  std::map<int64_t, Answer> unsent_;  // By number.
+  int64_t unsent_bytes_ = 0;
+  int64_t writing_ = 0;  // The number of the one being written.
+};
+
+}  // namespace lanewise

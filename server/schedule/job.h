@@ -1,0 +1,56 @@
+// A call on its way through the scheduler.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/models/budget.h"
+#include "server/models/call.h"
+#include "server/models/model.h"
+
+namespace lanewise {
+
+using Clock = std::chrono::steady_clock;
+
+struct Reply {
+  std::vector<NamedTensor> outputs;
+  std::string fingerprint;
+  int64_t queue_us = 0;
+  int64_t compute_us = 0;  // Of the whole batch, without what ran between its slices.
+  int64_t batch_calls = 1;
+  Lease memory = {};  // For the outputs.
+};
+
+struct Job {
+  // CANCELLED or DEADLINE_EXCEEDED, once nobody wants the reply.
+  absl::Status CheckWanted(Clock::time_point now) const {
+    if (now >= deadline)
+      return absl::DeadlineExceededError("the call expired before it was computed");
+    if (cancelled != nullptr && *cancelled) return absl::CancelledError("the call was cancelled");
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<const Model> model;
+  Call call;  // What it borrows, and `cancelled`, last until `done`.
+  // Called once, on any thread, perhaps within Submit. It must not block.
+  std::function<void(absl::StatusOr<Reply>)> done;
+  Clock::time_point deadline = Clock::time_point::max();
+  const std::atomic<bool>* cancelled = nullptr;
+
+  // The scheduler fills in the rest.
+  Clock::time_point arrived = {};
+  int64_t work = 0;
+  std::optional<int> row_axes = std::nullopt;  // Nothing if it runs alone.
+  int64_t rows = 0;
+  absl::StatusOr<Reply> result = absl::UnknownError("");
+};
+
+using Jobs = std::vector<std::unique_ptr<Job>>;
+
+}  // namespace lanewise

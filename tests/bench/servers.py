@@ -1,0 +1,62 @@
+"""Server processes on loopback."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from native import BUILD, Bench, Tensor
+
+
+@dataclass
+class Server:
+    address: str
+    pid: int
+
+    def megabytes(self, field: str) -> float:
+        kib = Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]
+        return round(int(kib) * 1024 / 1e6, 1)
+
+    def cpu_seconds(self) -> float:
+        tasks = Path(f"/proc/{self.pid}/task")
+        return (
+            sum(int((tasks / t / "schedstat").read_text().split()[0]) for t in os.listdir(tasks))
+            / 1e9
+        )
+
+
+@contextlib.contextmanager
+def start(program: str, arguments: Sequence[str]) -> Iterator[Server]:
+    command = [str(BUILD / "bin" / program), *arguments]
+    with subprocess.Popen(command, env={}, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            log = ""
+            for line in process.stderr or ():
+                log += line
+                if listening := re.search(r"listening on (\S+)", line):
+                    yield Server(listening[1], process.pid)
+                    return
+            raise RuntimeError(log)
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def serve(bench: Bench, op: str, weights: Mapping[str, Tensor]) -> Iterator[Server]:
+    """Lanewise, with a model of that op for each weight."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, weight in weights.items():
+            np.save(Path(folder, f"{name}.npy"), weight)
+        models = [{"name": name, "file": f"{name}.npy", op: {}} for name in weights]
+        manifest = Path(folder, "models.json")
+        manifest.write_text(json.dumps({"models": models}))
+        flags = [f"--models={manifest}", f"--isa={bench.isa}", f"--threads={bench.threads}"]
+        with start("lanewise-server", [*flags, "--listen=0", "--metrics-listen=0"]) as server:
+            yield server

@@ -1,0 +1,288 @@
+// Batching, fairness and overload. Nothing here is timed: a gate holds the one place while calls
+// queue.
+#include "server/schedule/scheduler.h"
+
+#include <latch>
+#include <thread>
+
+#include "kernels/base/status_macros.h"
+#include "kernels/runtime/slices.h"
+#include "server/models/store.h"
+#include "server/weights/npy.h"
+#include "tests/support/reference.h"
+#include "tests/support/testing.h"
+
+namespace lanewise {
+namespace {
+
+using testing::ElementsAre;
+
+// Calls `body` with the number of each slice.
+class ScriptedModel : public Model {
+ public:
+  ScriptedModel(int64_t slices, std::function<void(int64_t)> body)
+      : Model({}), slices_(slices), body_(std::move(body)) {}
+
+  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& /*call*/,
+                                               const Engine& engine) const override {
+    LANEWISE_RETURN_IF_ERROR(RunInSlices({slices_, 1, kSliceMultiplyAdds}, engine.pool,
+                                         engine.limits.supervisor,
+                                         [&](int64_t begin, int64_t /*end*/) {
+                                           body_(begin);
+                                           return absl::OkStatus();
+                                         }));
+    return std::vector<NamedTensor>();
+  }
+  int64_t Work(const Call& /*call*/) const override { return slices_ * kSliceMultiplyAdds; }
+
+ private:
+  int64_t slices_;
+  std::function<void(int64_t)> body_;
+};
+
+class SchedulerTest : public testing::Test {
+ protected:
+  using Result = absl::StatusOr<Reply>;
+
+  void SetUp() override {
+    ASSERT_TRUE(WriteNpy(folder_.path() / "w.npy", TensorView::Of<float>(values_, {40, 24})).ok());
+    ASSERT_TRUE(
+        WriteNpy(folder_.path() / "dw.npy", TensorView::Of<float>(values_, {24, 1, 40})).ok());
+    ASSERT_TRUE(store_.Load().ok());
+  }
+
+  // Rows of the weights serve as inputs too.
+  TensorView X(int first_row, const Shape& shape) const {
+    return {DType::kF32,
+            shape,
+            {reinterpret_cast<const char*>(&values_[first_row * size_t{24}]),
+             static_cast<size_t>(ByteSize(DType::kF32, shape).value())}};
+  }
+  Job JobFor(const char* model, const TensorView& x) const {
+    return {store_.catalog()->Find(model).value(), {.model = model, .inputs = {{"x", x}}}};
+  }
+  static Job Scripted(int64_t slices, std::function<void(int64_t)> body) {
+    return {std::make_shared<ScriptedModel>(slices, std::move(body))};
+  }
+
+  const Result& Submit(Job job) {
+    Result& result = results_.emplace_back(absl::UnknownError("not finished"));
+    job.done = [&result](Result reply) { result = std::move(reply); };
+    scheduler_.Submit(std::move(job));
+    return result;
+  }
+  // Everything that `submit` submits is in the queues before any of it runs.
+  void WhileBusy(const std::function<void()>& submit) {
+    ASSERT_TRUE(Submit(Scripted(1, [&](int64_t) { submit(); })).ok());
+  }
+
+  TempFolder folder_;
+  const std::vector<float> values_ = Random(12).Gaussians(40 * 24);
+  ThreadPool pool_{1};
+  const Engine engine_ = {BestIsa(), pool_};
+  ModelStore store_{folder_.Write("models.json", R"({"models": [
+      {"name": "heads", "file": "w.npy", "heads": {}},
+      {"name": "dense", "file": "w.npy", "dense": {}},
+      {"name": "depthwise", "file": "dw.npy", "depthwise": {}},
+      {"name": "sparse", "file": "w.npy", "sparse": {"x_scale": 0.02, "x_zero_point": 128}}]})"),
+                    engine_, 1 << 30};
+  Scheduler scheduler_{engine_, {.max_queue = 80, .memory_bytes = 1 << 20}};
+  std::list<Result> results_;
+};
+
+TEST_F(SchedulerTest, CallsThatWaitRunTogetherAndGetTheirOwnBits) {
+  // Gives the size of each job's batch, after checking its outputs against a run on its own.
+  const auto together = [&](const std::function<Job(int)>& make, int count) {
+    std::vector<const Result*> batched;
+    WhileBusy([&] {
+      for (int i = 0; i < count; ++i) batched.push_back(&Submit(make(i)));
+    });
+    std::vector<int64_t> sizes;
+    for (int i = 0; i < count; ++i) {
+      const Reply& alone = Submit(make(i)).value();  // An idle scheduler finishes it within Submit.
+      const Reply& reply = batched[i]->value();
+      EXPECT_EQ(alone.batch_calls, 1);
+      for (size_t j = 0; j < alone.outputs.size(); ++j) {
+        EXPECT_EQ(reply.outputs.at(j).tensor.shape, alone.outputs[j].tensor.shape);
+        EXPECT_TRUE(reply.outputs.at(j).tensor.bytes == alone.outputs[j].tensor.bytes);
+      }
+      sizes.push_back(reply.batch_calls);
+    }
+    return sizes;
+  };
+  const Shape shapes[] = {{1, 24}, {24}, {2, 3, 24}, {0, 24}, {33, 24}, {5, 24}};
+  for (const char* model : {"dense", "sparse"}) {
+    EXPECT_THAT(together([&](int i) { return JobFor(model, X(i, shapes[i])); }, 6),
+                ElementsAre(4, 4, 4, 1, 1, 4));
+  }
+  const auto with_options = [&](int i) {
+    Job job = JobFor("heads", X(i, i == 4 ? Shape{2, 1, 24} : Shape{i + 1, 24}));
+    if (i % 2 == 1) job.call.parameters.emplace_back("top_k", int64_t{3});
+    if (i >= 5)
+      job.call.inputs.emplace_back(
+          "banned", TensorView{DType::kI32, {1}, {i == 7 ? "\7\0\0\0" : "\5\0\0\0", 4}});
+    return job;
+  };
+  EXPECT_THAT(together(with_options, 10), ElementsAre(2, 2, 2, 2, 1, 2, 2, 1, 2, 2));
+  const auto with_residual = [&](int i) {
+    Job job = JobFor("dense", X(i, {i + 1, 24}));
+    if (i > 0) job.call.inputs.emplace_back("residual", X(2 * i, {i + 1, 40}));
+    return job;
+  };
+  EXPECT_THAT(together(with_residual, 3), ElementsAre(1, 2, 2));
+  EXPECT_THAT(together(
+                  [&](int) {
+                    return JobFor("depthwise", X(0, {1, 24, 40}));
+                  },
+                  2),
+              ElementsAre(1, 1));
+  EXPECT_THAT(together(
+                  [&](int) {
+                    return JobFor("dense", X(0, {30, 24}));
+                  },
+                  3),
+              ElementsAre(2, 2, 1));
+  results_.clear();
+  EXPECT_EQ(scheduler_.memory().used(), 0);
+}
+
+TEST_F(SchedulerTest, ABadCallFailsAloneWithItsOwnMessage) {
+  std::vector<float> bad(24);
+  bad[7] = NAN;
+  std::vector<const Result*> results;
+  WhileBusy([&] {
+    for (int i = 0; i < 9; ++i)
+      results.push_back(
+          &Submit(JobFor("heads", i == 5 ? TensorView::Of<float>(bad, {1, 24}) : X(i, {1, 24}))));
+  });
+  for (int i = 0; i < 9; ++i) {
+    if (i != 5) {
+      EXPECT_THAT(results[i]->value().outputs[0].tensor.values<int32_t>(), ElementsAre(i));
+    }
+  }
+  EXPECT_INVALID(*results[5], "x: got NaN at [0, 7]");
+}
+
+TEST_F(SchedulerTest, ModelsTakeTurns) {
+  std::string order;
+  const auto first = Scripted(1, [&](int64_t) { order += 'a'; }).model;
+  const auto second = Scripted(1, [&](int64_t) { order += 'b'; }).model;
+  WhileBusy([&] {
+    for (const auto& model : {first, first, first, first, second, second}) Submit({model});
+  });
+  EXPECT_EQ(order, "ababaa");
+}
+
+TEST_F(SchedulerTest, SmallCallsRunBetweenTheSlicesOfAHugeOne) {
+  std::string order;
+  Submit(Scripted(8, [&](int64_t slice) {
+    order += 'H';
+    if (slice != 1) return;
+    Submit(Scripted(3, [&](int64_t) { order += 'm'; }));  // Too large to cut in.
+    Submit(Scripted(1, [&](int64_t) { order += 's'; }));
+  }));
+  EXPECT_EQ(order, "HHsHHHHHHmmm");
+}
+
+TEST_F(SchedulerTest, EveryOpsLongCallsHaveSlicesAndTheSameBits) {
+  struct Counter : Supervisor {
+    absl::Status Admit(const Cost& /*cost*/) override { return absl::OkStatus(); }
+    absl::Status BetweenSlices(int64_t /*multiply_adds*/) override {
+      return ++pauses > most ? absl::CancelledError() : absl::OkStatus();
+    }
+    int pauses = 0;
+    int most = 100;
+  };
+  const std::vector<float> x = Random(13).Gaussians(24 * 170000);
+  for (const char* name : {"heads", "dense", "depthwise", "sparse"}) {
+    const Job job = JobFor(
+        name, TensorView::Of<float>(
+                  x, name == std::string("depthwise") ? Shape{1, 24, 170000} : Shape{170000, 24}));
+    Counter counter;
+    const Engine supervised = {engine_.isa, pool_, {.supervisor = &counter}};
+    EXPECT_TRUE(job.model->Run(job.call, supervised).value()[0].tensor.bytes ==
+                job.model->Run(job.call, engine_).value()[0].tensor.bytes);
+    EXPECT_GT(counter.pauses, 0) << name;
+    counter.most = 0;
+    EXPECT_TRUE(absl::IsCancelled(job.model->Run(job.call, supervised).status()));
+  }
+}
+
+TEST_F(SchedulerTest, UnwantedCallsDoNotCompute) {
+  std::atomic<bool> cancelled = false;
+  int slices = 0;
+  const auto counted = [&](int64_t slice) {
+    ++slices;
+    cancelled = slice == 2;
+  };
+  Job running = Scripted(100, counted);
+  running.cancelled = &cancelled;
+  EXPECT_TRUE(absl::IsCancelled(Submit(std::move(running)).status()));
+  EXPECT_EQ(slices, 3);
+
+  const Result* results[2] = {};
+  cancelled = false;
+  WhileBusy([&] {
+    Job expired = Scripted(1, counted);
+    expired.deadline = Clock::now();
+    results[0] = &Submit(std::move(expired));
+    Job waiting = Scripted(1, counted);
+    waiting.cancelled = &cancelled;
+    results[1] = &Submit(std::move(waiting));
+    cancelled = true;
+  });
+  EXPECT_TRUE(absl::IsDeadlineExceeded(results[0]->status()));
+  EXPECT_TRUE(absl::IsCancelled(results[1]->status()));
+  EXPECT_EQ(slices, 3);
+}
+
+TEST_F(SchedulerTest, OverloadIsRefusedAtOnceAndOnlyForThatModel) {
+  WhileBusy([&] {
+    for (int i = 0; i < 80; ++i) Submit(JobFor("dense", X(0, {24})));
+    EXPECT_EXHAUSTED(Submit(JobFor("dense", X(0, {24}))), "80 calls already wait for \"dense\"");
+    Submit(JobFor("heads", X(0, {1, 24})));
+    EXPECT_EQ(scheduler_.waiting(), 81);
+  });
+  EXPECT_EQ(std::count_if(results_.begin(), results_.end(),
+                          [](const Result& result) { return result.ok(); }),
+            82);
+}
+
+TEST_F(SchedulerTest, RepliesHoldMemoryUntilTheyAreDropped) {
+  const std::vector<float> x(24 * 4000);
+  const auto run = [&]() -> const Result& {
+    return Submit(JobFor("dense", TensorView::Of<float>(x, {4000, 24})));
+  };
+  EXPECT_TRUE(run().ok());
+  EXPECT_EQ(scheduler_.memory().used(), 4000 * 40 * 4);
+  EXPECT_EXHAUSTED(run(), "--call-memory");
+  results_.clear();
+  EXPECT_TRUE(run().ok());
+}
+
+TEST_F(SchedulerTest, ManyThreadsEachGetTheirOwnAnswer) {
+  constexpr int kCallers = 8;
+  constexpr int kCalls = 200;
+  ThreadPool pool(3);
+  Scheduler scheduler({BestIsa(), pool}, {.max_queue = int64_t{kCallers} * kCalls});
+  std::latch finished(int64_t{kCallers} * kCalls);
+  std::vector<std::jthread> callers(kCallers);
+  for (int caller = 0; caller < kCallers; ++caller) {
+    callers[caller] = std::jthread([&, caller] {
+      for (int i = 0; i < kCalls; ++i) {
+        const int row = (caller + i) % 40;
+        Job job = JobFor(i % 3 == 0 ? "dense" : "heads", X(row, {1, 24}));
+        const std::string expected = job.model->Run(job.call, engine_).value()[0].tensor.bytes;
+        job.done = [&, expected](Result reply) {
+          EXPECT_TRUE(reply.value().outputs[0].tensor.bytes == expected);
+          finished.count_down();
+        };
+        scheduler.Submit(std::move(job));
+      }
+    });
+  }
+  finished.wait();
+}
+
+}  // namespace
+}  // namespace lanewise
