@@ -164,8 +164,14 @@ template <int kQuad>
 LANEWISE_INLINE I32 DotQuad(I32 sums, Bytes codes, Quads values) {
   return DotLanes(sums, codes, Splat(LoadQuad(values + int64_t{4} * kQuad)));
 }
+// Broadcasts and blends, since microcode makes the gather instruction slow on many CPUs.
 LANEWISE_INLINE Bytes GatherQuads(const uint8_t* table, const uint8_t* which) {
-  return _mm256_i32gather_epi32(reinterpret_cast<const int*>(table), Load(which), 4);
+  const auto quad = [&](int i) {
+    return Splat(LoadQuad(reinterpret_cast<const int8_t*>(table) + int64_t{4} * which[i]));
+  };
+  const auto pair = [&](int i) { return _mm256_blend_epi32(quad(i), quad(i + 1), 0xAA); };
+  const auto four = [&](int i) { return _mm256_blend_epi32(pair(i), pair(i + 2), 0xCC); };
+  return _mm256_blend_epi32(four(0), four(4), 0xF0);
 }
 
 }  // namespace

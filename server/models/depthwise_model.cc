@@ -52,7 +52,9 @@ class DepthwiseModel : public Model {
 
   // The weights are too few for calls to gain from sharing them, so they run side by side instead.
   int64_t Work(const Call& call) const override {
-    return call.Input("x").value().elements() * (32 + depthwise_.filter().taps());
+    const Filter& filter = depthwise_.filter();
+    const int64_t outputs_each = filter.width.transposed ? filter.width.stride : 1;
+    return call.Input("x").value().elements() * (32 * outputs_each + filter.taps());
   }
 
  private:

@@ -79,8 +79,7 @@ absl::StatusOr<SparseOptions> ReadOptions(const v1::SparseConfig& config, Isa is
   return options;
 }
 
-// Fills in the names and the shape from a file that scipy.sparse.save_npz wrote.
-absl::Status AdoptSciPyFile(TensorFinder& finder, v1::SparseConfig& config) {
+absl::Status CheckSciPyFormat(TensorFinder& finder) {
   LANEWISE_ASSIGN_OR_RETURN(const auto found, finder.Find("sparse.format", "format"));
   // The format is an npy file of three letters. CSC would pass every other check if it is square.
   const StoredTensor& stored = found[0];
@@ -91,6 +90,11 @@ absl::Status AdoptSciPyFile(TensorFinder& finder, v1::SparseConfig& config) {
     return Invalid(finder.Context("sparse", ""), ": got SciPy format ", Quote(format),
                    ", expected bsr or csr; save matrix.tocsr()");
   }
+  return absl::OkStatus();
+}
+
+// Fills in the names and the shape from a file that scipy.sparse.save_npz wrote.
+absl::Status AdoptSciPyFile(TensorFinder& finder, v1::SparseConfig& config) {
   LANEWISE_ASSIGN_OR_RETURN(const Tensor shape, finder.ReadWeight("sparse.shape", "shape"));
   LANEWISE_RETURN_IF_ERROR(InContext("sparse: shape", CheckIntegers(shape.view())));
   for (int64_t i = 0; i < std::min<int64_t>(shape.view().elements(), kMaxRank); ++i) {
@@ -135,8 +139,10 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::SparseConfig& config,
                                                  TensorFinder& finder, const Engine& engine) {
   LANEWISE_ASSIGN_OR_RETURN(const SparseOptions options, ReadOptions(config, engine.isa));
   v1::SparseConfig named = config;
-  if (config.weight().empty() && config.shape().empty() && finder.FileHas("format")) {
-    LANEWISE_RETURN_IF_ERROR(AdoptSciPyFile(finder, named));
+  const bool unnamed = config.weight().empty() && config.shape().empty();
+  if (finder.FileHas("format") && (unnamed || config.indptr() == "indptr")) {
+    LANEWISE_RETURN_IF_ERROR(CheckSciPyFormat(finder));
+    if (unnamed) LANEWISE_RETURN_IF_ERROR(AdoptSciPyFile(finder, named));
   }
   LANEWISE_ASSIGN_OR_RETURN(Sparse sparse, Pack(named, finder, options));
   return std::make_unique<SparseModel>(std::move(sparse));

@@ -15,15 +15,17 @@ namespace {
 
 absl::StatusOr<std::shared_ptr<const Model>> Receive(
     const grpc::ServerContext& context, grpc::ServerReader<v1::UploadModelRequest>& reader,
-    ModelStore& store, v1::ModelConfig& config) {
+    Backend& backend, v1::ModelConfig& config) {
   v1::UploadModelRequest message;
-  if (!reader.Read(&message) || !message.has_model())
-    return Invalid("model: missing from the first message");
+  const auto read = [&] {
+    return backend.stalls.Watch(context, [&] { return reader.Read(&message); });
+  };
+  if (!read() || !message.has_model()) return Invalid("model: missing from the first message");
   config = message.model();
   LANEWISE_RETURN_IF_ERROR(CheckUploadedModel(config));
   const int64_t size = message.size();
   if (size <= 0) return Invalid("size: got ", size, ", expected the length of the weight file");
-  Lease memory(store.budget());
+  Lease memory(backend.store.budget());
   LANEWISE_RETURN_IF_ERROR(memory.Grow(size));
   std::string bytes;
   bytes.reserve(size);
@@ -31,11 +33,11 @@ absl::StatusOr<std::shared_ptr<const Model>> Receive(
     if (std::ssize(message.chunk()) > size - std::ssize(bytes))
       return Invalid("chunk: goes past the ", size, " bytes that size gave");
     bytes += message.chunk();
-  } while (reader.Read(&message));
+  } while (read());
   if (context.IsCancelled()) return absl::CancelledError("the upload was cancelled");
   if (std::ssize(bytes) < size)
     return Invalid("the upload ended after ", bytes.size(), " of its ", size, " bytes");
-  return store.Upload(config, File::InMemory(std::move(bytes)));
+  return backend.store.Upload(config, File::InMemory(std::move(bytes)));
 }
 
 // A load frees many pieces that are too small for malloc to give back by itself.
@@ -60,7 +62,7 @@ absl::Status AnswerUnloadModel(Backend& backend, const v1::UnloadModelRequest& r
 }  // namespace
 
 absl::Status ReloadModels(Backend& backend) {
-  const auto before = backend.store.catalog();
+  auto before = backend.store.catalog();
   absl::Status status = CatchingOutOfMemory([&] { return backend.store.Reload(); });
   backend.metrics.CountReload(status.ok());
   if (status.ok()) {
@@ -69,6 +71,7 @@ absl::Status ReloadModels(Backend& backend) {
   } else {
     spdlog::error("reload failed, so the old models stay: {}", std::string(status.message()));
   }
+  before.reset();
   ReturnFreeMemory();
   return status;
 }
@@ -91,7 +94,7 @@ grpc::Status AdminService::UploadModel(grpc::ServerContext* context,
                                        v1::UploadModelResponse* response) {
   return Guarded(CheckAccess(*context), [&] {
     v1::ModelConfig config;
-    const auto model = Receive(*context, *reader, backend().store, config);
+    const auto model = Receive(*context, *reader, backend(), config);
     ReturnFreeMemory();
     LANEWISE_RETURN_IF_ERROR(model.status());
     LogModel("uploaded", config.name(), **model);

@@ -1,20 +1,21 @@
 // A generated service whose unary RPCs that run no model are answered on gRPC's own threads.
 //
 // The generated handlers would parse a request of any size before anything could refuse it. These
-// check the caller first, and then parse within the memory budget.
+// check the caller first, and then take only a small request. It is not charged to the budget for
+// calls, so an overloaded server still answers its probes, and probes cannot overload it.
 #pragma once
 
 #include <functional>
 #include <string>
 
 #include "google/protobuf/descriptor.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
 #include "grpcpp/support/method_handler.h"
 #include "grpcpp/support/sync_stream.h"
 #include "kernels/base/status_macros.h"
 #include "server/rpc/backend.h"
 #include "server/rpc/exchange.h"
 #include "server/rpc/guarded.h"
-#include "server/rpc/message_io.h"
 
 namespace lanewise {
 
@@ -40,11 +41,10 @@ class BlockingService : public Generated::Service {
                                                                    Streamer* streamer) {
       return Guarded(access(*context), [&] {
         Request request;
-        Lease memory(backend_.scheduler.memory());
-        LANEWISE_RETURN_IF_ERROR(ReadRequest(*streamer, request, memory));
+        LANEWISE_RETURN_IF_ERROR(ReadRequest(*context, *streamer, request));
         Response response;
         LANEWISE_RETURN_IF_ERROR(handler(backend_, request, response));
-        streamer->Write(response);
+        backend_.stalls.Watch(*context, [&] { return streamer->Write(response); });
         return absl::OkStatus();
       });
     };
@@ -53,11 +53,20 @@ class BlockingService : public Generated::Service {
   }
 
   template <typename Streamer>
-  static absl::Status ReadRequest(Streamer& streamer, google::protobuf::Message& request,
-                                  Lease& memory) {
+  absl::Status ReadRequest(const grpc::ServerContext& context, Streamer& streamer,
+                           google::protobuf::Message& request) const {
+    constexpr size_t kMaxBytes = 4096;
     grpc::ByteBuffer bytes;
-    return streamer.Read(&bytes) ? ParseRequest(bytes, request, memory)
-                                 : Invalid("the call came without a request");
+    if (!backend_.stalls.Watch(context, [&] { return streamer.Read(&bytes); }))
+      return Invalid("the call came without a request");
+    if (bytes.Length() > kMaxBytes) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "the request has ", bytes.Length(), " bytes, the limit for this RPC is ", kMaxBytes));
+    }
+    const bool parsed =
+        grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&bytes, &request).ok();
+    return parsed ? absl::OkStatus()
+                  : Invalid("the request is not a well-formed message of its type");
   }
 
   static absl::Status Anyone(const grpc::ServerContext& /*context*/) { return absl::OkStatus(); }

@@ -68,8 +68,9 @@ void Dispatcher::CancelStalledCalls() {
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, period, [this] { return stopping_; })) {
     lock.unlock();
-    for (const auto& call : LiveCalls())
-      call->CancelIfStalledSince(Clock::now() - limits_.transfer_timeout);
+    const Clock::time_point long_ago = Clock::now() - limits_.transfer_timeout;
+    for (const auto& call : LiveCalls()) call->CancelIfStalledSince(long_ago);
+    backend_.stalls.CancelIfStalledSince(long_ago);
     lock.lock();
   }
 }

@@ -45,14 +45,13 @@ absl::Status HealthService::Follow(const grpc::ServerContext& context, Streamer&
   Lease place(watches_);
   LANEWISE_RETURN_IF_ERROR(place.Grow(1));
   HealthCheckRequest request;
-  Lease memory(backend().scheduler.memory());
-  LANEWISE_RETURN_IF_ERROR(ReadRequest(streamer, request, memory));
+  LANEWISE_RETURN_IF_ERROR(ReadRequest(context, streamer, request));
   HealthCheckResponse sent;
   const auto is_stale = [&] { return StatusOf(request.service(), backend()) != sent.status(); };
   for (bool ending = false; !context.IsCancelled();) {
     if (is_stale()) {
       sent.set_status(StatusOf(request.service(), backend()));
-      streamer.Write(sent);
+      backend().stalls.Watch(context, [&] { return streamer.Write(sent); });
     }
     if (ending) break;
     std::unique_lock lock(mutex_);

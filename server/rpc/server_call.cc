@@ -73,8 +73,7 @@ void ServerCall::Close(const absl::Status& status) {
 
 void ServerCall::Advance() {
   if (finished_) return;
-  if (!closing_ && !reading_since_ && received_ - sent_ < kWindow &&
-      unsent_bytes_ < kMostUnsentBytes) {
+  if (!closing_ && !reading_since_ && received_ - sent_ < kWindow && window_bytes_ < kWindowBytes) {
     reading_since_ = Clock::now();
     stream_.Read(&incoming_, TagFor(read_));
   }
@@ -99,12 +98,17 @@ void ServerCall::Advance() {
 void ServerCall::OnRead(bool ok) {
   std::unique_lock lock(mutex_);
   reading_since_.reset();
+  // Usually gRPC has ended the call itself, and it does not say with what status.
+  if (!ok && unary())
+    dispatcher_.backend_.metrics.CountCall("", absl::StatusCode::kCancelled, nullptr);
   if (!ok) Close(unary() ? Invalid("the call came without a request") : absl::OkStatus());
   if (closing_) return Advance();
 
   grpc::ByteBuffer bytes;
   bytes.Swap(&incoming_);
   const int64_t number = received_++;
+  const auto size = static_cast<int64_t>(bytes.Length());
+  window_bytes_ += size;
   Question question = {method_->begin(), deadline_, &cancelled_};
   if (unary()) {
     Close(absl::OkStatus());
@@ -115,15 +119,15 @@ void ServerCall::OnRead(bool ok) {
   Advance();
   lock.unlock();
   Ask(dispatcher_.backend_, bytes, std::move(question),
-      [call = shared_from_this(), number](Answer answer) {
-        call->OnAnswer(number, std::move(answer));
+      [call = shared_from_this(), number, size](Answer answer) {
+        call->OnAnswer(number, size, std::move(answer));
       });
 }
 
-void ServerCall::OnAnswer(int64_t number, Answer answer) {
+void ServerCall::OnAnswer(int64_t number, int64_t request_bytes, Answer answer) {
   const std::lock_guard lock(mutex_);
   if (finished_) return;
-  unsent_bytes_ += answer.memory.size();
+  window_bytes_ += answer.memory.size() - request_bytes;
   unsent_.emplace(number, std::move(answer));
   Advance();
 }
@@ -131,7 +135,7 @@ void ServerCall::OnAnswer(int64_t number, Answer answer) {
 void ServerCall::OnWritten(bool ok) {
   const std::lock_guard lock(mutex_);
   writing_since_.reset();
-  unsent_bytes_ -= unsent_.extract(writing_).mapped().memory.size();
+  window_bytes_ -= unsent_.extract(writing_).mapped().memory.size();
   places_.erase(writing_);
   ++sent_;
   if (!ok) {

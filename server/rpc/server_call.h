@@ -17,10 +17,10 @@ namespace lanewise {
 // Thread-safe. It lives while an operation or a job refers to it.
 class ServerCall : public std::enable_shared_from_this<ServerCall> {
  public:
-  // A stream is not read while it has this many requests unanswered, or reply bytes unsent. gRPC's
-  // flow control then holds the caller back.
+  // A stream is not read while it has this many requests unanswered, or this many bytes of those
+  // and of unsent replies. gRPC's flow control then holds the caller back.
   static constexpr int64_t kWindow = 64;
-  static constexpr int64_t kMostUnsentBytes = int64_t{4} << 20;
+  static constexpr int64_t kWindowBytes = int64_t{4} << 20;
 
   // Makes a call that waits for the next caller.
   static void Await(Dispatcher& dispatcher);
@@ -56,7 +56,7 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   void OnWritten(bool ok);
   void OnFinished(bool ok);
   void OnDone(bool ok);
-  void OnAnswer(int64_t number, Answer answer);
+  void OnAnswer(int64_t number, int64_t request_bytes, Answer answer);
 
   // These four hold the mutex.
   absl::Status Admit();
@@ -91,7 +91,7 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   int64_t sent_ = 0;
   std::map<int64_t, Lease> places_;   // Of a stream's requests that are not yet sent, by number.
   std::map<int64_t, Answer> unsent_;  // By number.
-  int64_t unsent_bytes_ = 0;
+  int64_t window_bytes_ = 0;
   int64_t writing_ = 0;  // The number of the one being written.
 };
 

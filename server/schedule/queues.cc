@@ -5,18 +5,23 @@
 namespace lanewise {
 
 int64_t Queues::Length(const Model* model) const {
-  const auto found = by_model_.find(model);
-  return found == by_model_.end() ? 0 : std::ssize(found->second->jobs);
+  const auto found = queues_.find(model);
+  return found == queues_.end() ? 0 : std::ssize(found->second.jobs);
 }
 
 void Queues::Add(std::unique_ptr<Job> job) {
-  const auto [found, added] = by_model_.try_emplace(job->model.get());
-  if (added) found->second = turns_.insert(turns_.end(), Queue{job->model.get()});
-  found->second->jobs.push_back(std::move(job));
+  const auto [found, added] = queues_.try_emplace(job->model.get());
+  for (const Lane lane : {kOwnPlace, kBetweenSlices}) {
+    if (added) found->second.turn[lane] = turns_[lane].insert(turns_[lane].end(), found->first);
+  }
+  found->second.jobs.push_back(std::move(job));
   ++length_;
 }
 
-Jobs Queues::TakeFrom(Queue& queue, int64_t most_work, Jobs& dropped) {
+Jobs Queues::TakeFrom(Queue& queue, Lane lane, int64_t most_work, Jobs& dropped) {
+  // A free thread does not wait for a batch between slices, whose thread may not come back for
+  // more.
+  const bool busy = queue.batch_running[kOwnPlace] || queue.batch_running[lane];
   const Clock::time_point now = Clock::now();
   Jobs taken;
   int64_t rows = 0;
@@ -32,7 +37,7 @@ Jobs Queues::TakeFrom(Queue& queue, int64_t most_work, Jobs& dropped) {
       move_to(dropped);
       continue;
     }
-    const bool fits = taken.empty() ? !job.row_axes || !queue.batch_running
+    const bool fits = taken.empty() ? !job.row_axes || !busy
                                     : job.row_axes && rows + job.rows <= kMostBatchRows &&
                                           CanJoin(*taken[0], job);
     if (!fits || job.work > most_work) {
@@ -41,37 +46,38 @@ Jobs Queues::TakeFrom(Queue& queue, int64_t most_work, Jobs& dropped) {
     }
     move_to(taken);
     if (!job.row_axes) break;
-    queue.batch_running = true;
+    queue.batch_running[lane] = true;
     rows += job.rows;
     most_work -= job.work;
   }
   return taken;
 }
 
-void Queues::EndTurn(Turns::iterator queue) {
-  if (queue->jobs.empty() && !queue->batch_running) {
-    by_model_.erase(queue->model);
-    turns_.erase(queue);
-  } else {
-    turns_.splice(turns_.end(), turns_, queue);
-  }
+void Queues::ForgetIfIdle(const Model* model) {
+  const Queue& queue = queues_.at(model);
+  if (!queue.jobs.empty() || queue.batch_running[kOwnPlace] || queue.batch_running[kBetweenSlices])
+    return;
+  for (const Lane lane : {kOwnPlace, kBetweenSlices}) turns_[lane].erase(queue.turn[lane]);
+  queues_.erase(model);
 }
 
-Jobs Queues::Take(int64_t most_work, Jobs& dropped) {
-  for (auto next = turns_.begin(); next != turns_.end();) {
-    const auto queue = next++;
-    Jobs taken = TakeFrom(*queue, most_work, dropped);
-    if (!taken.empty() || (queue->jobs.empty() && !queue->batch_running)) EndTurn(queue);
+Jobs Queues::Take(Lane lane, int64_t most_work, Jobs& dropped) {
+  std::list<const Model*>& turns = turns_[lane];
+  for (auto next = turns.begin(); next != turns.end();) {
+    const Model* const model = *next++;
+    Queue& queue = queues_.at(model);
+    Jobs taken = TakeFrom(queue, lane, most_work, dropped);
+    if (!taken.empty()) turns.splice(turns.end(), turns, queue.turn[lane]);
+    ForgetIfIdle(model);
     if (!taken.empty()) return taken;
   }
   return {};
 }
 
-void Queues::Release(const Jobs& taken) {
+void Queues::Release(Lane lane, const Jobs& taken) {
   if (taken.empty() || !taken[0]->row_axes) return;
-  const Turns::iterator queue = by_model_.at(taken[0]->model.get());
-  queue->batch_running = false;
-  EndTurn(queue);
+  queues_.at(taken[0]->model.get()).batch_running[lane] = false;
+  ForgetIfIdle(taken[0]->model.get());
 }
 
 }  // namespace lanewise

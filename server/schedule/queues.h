@@ -14,6 +14,10 @@ namespace lanewise {
 // batch at a time, and the calls that arrive meanwhile make the next.
 class Queues {
  public:
+  // Where jobs run. Each has turns of its own, or a model's small calls between slices would use up
+  // the turns that its large calls need.
+  enum Lane : uint8_t { kOwnPlace, kBetweenSlices };
+
   // Of jobs that wait for `model`, and for any.
   int64_t Length(const Model* model) const;
   int64_t length() const { return length_; }
@@ -22,23 +26,23 @@ class Queues {
 
   // The next jobs to run together, of at most `most_work` in all; none if none can run now. Those
   // that nobody wants any more get their result, and go to `dropped`.
-  Jobs Take(int64_t most_work, Jobs& dropped);
+  Jobs Take(Lane lane, int64_t most_work, Jobs& dropped);
   // `taken` have run.
-  void Release(const Jobs& taken);
+  void Release(Lane lane, const Jobs& taken);
 
  private:
   struct Queue {
-    const Model* model;
-    std::list<std::unique_ptr<Job>> jobs = {};
-    bool batch_running = false;
+    std::list<std::unique_ptr<Job>> jobs;
+    // By lane.
+    std::list<const Model*>::iterator turn[2];
+    bool batch_running[2] = {};
   };
-  using Turns = std::list<Queue>;
 
-  Jobs TakeFrom(Queue& queue, int64_t most_work, Jobs& dropped);
-  void EndTurn(Turns::iterator queue);
+  Jobs TakeFrom(Queue& queue, Lane lane, int64_t most_work, Jobs& dropped);
+  void ForgetIfIdle(const Model* model);
 
-  Turns turns_;  // Only those with jobs or a running batch.
-  std::unordered_map<const Model*, Turns::iterator> by_model_;
+  std::unordered_map<const Model*, Queue> queues_;  // Only those with jobs or a running batch.
+  std::list<const Model*> turns_[2];
   int64_t length_ = 0;
 };
 

@@ -25,6 +25,16 @@ absl::Status CheckCall(const Model& model, const Call& call) {
   return model.description().CheckNames(call);
 }
 
+absl::Status CheckAnyWanted(JobSpan jobs) {
+  const Clock::time_point now = Clock::now();
+  absl::Status status;
+  for (const auto& job : jobs) {
+    status = job->CheckWanted(now);
+    if (status.ok()) break;
+  }
+  return status;
+}
+
 int64_t BytesOf(const std::vector<NamedTensor>& outputs) {
   int64_t bytes = 0;
   for (const NamedTensor& output : outputs) bytes += std::ssize(output.tensor.bytes);
@@ -77,8 +87,7 @@ class Scheduler::Execution final : public Supervisor {
 
   absl::Status BetweenSlices(int64_t multiply_adds) override {
     const Clock::time_point paused = Clock::now();
-    const auto wanted = [&](const auto& job) { return job->CheckWanted(paused).ok(); };
-    if (std::none_of(jobs_.begin(), jobs_.end(), wanted)) return jobs_[0]->CheckWanted(paused);
+    LANEWISE_RETURN_IF_ERROR(CheckAnyWanted(jobs_));
     // Calls that are long themselves may take half of this one's time, and no more.
     const bool behind = 2 * lent_ > paused - started_;
     const int64_t most_work =
@@ -134,10 +143,11 @@ void Scheduler::Submit(Job job) {
 
 bool Scheduler::RunNext(int64_t most_work, int depth) {
   const int places = depth == 0 ? 1 : 0;
+  const Queues::Lane lane = depth == 0 ? Queues::kOwnPlace : Queues::kBetweenSlices;
   Jobs dropped;
   Lock lock = LockSoon(mutex_);
   if (free_places_ < places) return false;
-  const Jobs jobs = queues_.Take(most_work, dropped);
+  const Jobs jobs = queues_.Take(lane, most_work, dropped);
   if (!jobs.empty()) free_places_ -= places;
   lock.unlock();
   for (const auto& job : dropped) job->done(std::move(job->result));
@@ -148,14 +158,14 @@ bool Scheduler::RunNext(int64_t most_work, int depth) {
   // Another thread may start the next batch while this one sends its replies.
   LockSoon(lock);
   free_places_ += places;
-  queues_.Release(jobs);
+  queues_.Release(lane, jobs);
   lock.unlock();
   for (const auto& job : jobs) job->done(std::move(job->result));
   return true;
 }
 
 void Scheduler::Run(JobSpan jobs, int depth) {
-  absl::Status status = jobs.size() == 1 ? jobs[0]->CheckWanted(Clock::now()) : absl::OkStatus();
+  absl::Status status = CheckAnyWanted(jobs);
   try {
     if (status.ok()) status = Execution(*this, jobs, depth).Run();
   } catch (const std::bad_alloc&) {

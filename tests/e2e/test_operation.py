@@ -117,10 +117,15 @@ def test_old_connections_are_replaced_without_losing_a_call(manifest):
 
 
 def test_two_replicas_share_the_calls_and_one_can_stop(manifest):
-    with serve(manifest, METRICS) as first, serve(manifest, METRICS) as second:
-        policy = [("grpc.lb_policy_name", "round_robin")]
+    with serve(manifest, METRICS, "--drain-delay=2") as first, serve(manifest, METRICS) as second:
+        config = {
+            "loadBalancingConfig": [{"round_robin": {}}],
+            "healthCheckConfig": {"serviceName": ""},
+        }
+        policy = [("grpc.service_config", json.dumps(config))]
         with Connection(f"ipv4:{first.address},{second.address}", options=policy) as connection:
             call = connection.rpc("Lanewise.HeadArgmax")
+            call(REQUEST)
             wait_for(lambda: first.metric("connections") == second.metric("connections") == 1)
             for _ in range(100):
                 call(REQUEST)

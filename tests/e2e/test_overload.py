@@ -109,13 +109,17 @@ def test_a_caller_that_stops_reading_holds_little_and_is_cut_off(manifest):
         assert failure(list, replies).startswith("CANCELLED")
 
 
-def test_a_request_that_never_comes_is_cut_off(manifest):
+@pytest.mark.parametrize(
+    "rpc",
+    ["lanewise.v1.Lanewise/Dense", "grpc.health.v1.Health/Check", "lanewise.v1.Admin/UploadModel"],
+)
+def test_a_request_that_never_comes_is_cut_off(manifest, rpc):
     hold = threading.Event()
-    with limited(manifest, "--transfer-timeout=0.2") as (_, connection):
-        call = connection.channel.stream_unary("/lanewise.v1.Lanewise/Dense")
+    with limited(manifest, "--transfer-timeout=0.5", "--admin") as (_, connection):
+        call = connection.channel.stream_unary(f"/{rpc}")
         assert failure(call, iter(hold.wait, True)).startswith("CANCELLED")
         hold.set()
-        assert failure(call, iter([])) == "INVALID_ARGUMENT: the call came without a request"
+        assert failure(call, iter([])).startswith("INVALID_ARGUMENT")
 
 
 def test_requests_that_would_swell_are_refused_before_they_do(manifest):
@@ -128,7 +132,7 @@ def test_requests_that_would_swell_are_refused_before_they_do(manifest):
         assert "--call-memory" in failure(connection.dense, "wide", np.ones((200, 1)))
         for name in ["ServerLive", "ModelMetadata"]:
             listing = connection.channel.unary_unary(f"/inference.GRPCInferenceService/{name}")
-            assert "--call-memory" in failure(listing, b"\x18\x00" * 3 * 10**6)
+            assert "the limit for this RPC is 4096" in failure(listing, b"\x18\x00" * 3 * 10**6)
         gzip = grpc.Compression.Gzip
         assert "disabled" in failure(connection.dense, "fc", 0 * ROW, compression=gzip)
         assert server.status("VmHWM") - before < 40_000

@@ -100,6 +100,7 @@ def test_a_bad_call_names_its_field(server):
     ("file", "op", "message"),
     [
         ("csc.npz", {}, 'got SciPy format "csc", expected bsr or csr'),
+        ("csc.npz", {"weight": "data", **INDEX, "shape": [50, 50]}, 'got SciPy format "csc"'),
         ("plain.npz", {"weight": "note"}, "expected integers or floats"),
         ("w.safetensors", {"weight": "data", "indices": "indices"}, "indptr and a shape"),
         ("w.safetensors", {"weight": "data", **INDEX, "shape": [50, 8]}, "indices: got"),

@@ -184,6 +184,26 @@ TEST_F(SchedulerTest, SmallCallsRunBetweenTheSlicesOfAHugeOne) {
   EXPECT_EQ(order, "HHsHHHHHHmmm");
 }
 
+TEST_F(SchedulerTest, AModelsSmallCallsDoNotCostItsLargeOnesTheirTurn) {
+  const std::vector<float> x(24 * 200000);  // More than a quarter of the others.
+  Scheduler roomy(engine_, {});
+  std::string order;
+  const auto submit = [&](Job job, char letter) {
+    job.done = [&order, letter](const Result& reply) { order += reply.ok() ? letter : '!'; };
+    roomy.Submit(std::move(job));
+  };
+  const auto busy = Scripted(2, [&](int64_t slice) {
+                      if (slice == 0) submit(JobFor("dense", X(0, {24})), 's');
+                    }).model;
+  submit(Scripted(1,
+                  [&](int64_t) {
+                    for (int i = 0; i < 3; ++i) submit({busy}, 'B');
+                    submit(JobFor("dense", TensorView::Of<float>(x, {200000, 24})), 'L');
+                  }),
+         '.');
+  EXPECT_EQ(order, ".sBLsBsB");
+}
+
 TEST_F(SchedulerTest, EveryOpsLongCallsHaveSlicesAndTheSameBits) {
   struct Counter : Supervisor {
     absl::Status Admit(const Cost& /*cost*/) override { return absl::OkStatus(); }

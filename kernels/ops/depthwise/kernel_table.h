@@ -67,7 +67,8 @@ struct ConvolveArgs {
 
 // Rows of x, for some channels. A row goes to whole vectors, with zeros after its end.
 struct StageArgs {
-  ValuesIn from;  // Its stride is that between channels, whose rows are adjacent.
+  ValuesIn from;  // Its stride is that between channels.
+  int64_t width;  // Between its rows.
   int64_t channels;
   int64_t rows;
   int64_t columns;

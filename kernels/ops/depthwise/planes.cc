@@ -197,6 +197,7 @@ class Slice {
       const ValuesIn from = Skip(call_.x, x_first + (c / m - channels.begin / m) * call_.x.stride);
       call_.kernels.stage(
           {.from = {from.dtype, from.data, m == 1 ? from.stride : 0},
+           .width = call_.width,
            .channels = count,
            .rows = x_rows_.size(),
            .columns = x_columns_.size(),

@@ -73,9 +73,9 @@ absl::Status AddRow(const std::vector<Entry>& entries, float step, BlockRows& ou
 
 absl::StatusOr<BlockRows> BlockRows::From(const SparseWeights& weights) {
   LANEWISE_ASSIGN_OR_RETURN(const Entries entries, Entries::Of(weights));
-  // These cover the vectors here and in packing, with their growth.
+  // These cover the vectors, with their growth.
   constexpr int64_t kBytesPerRow = 48;
-  constexpr int64_t kBytesPerBlock = 32;
+  constexpr int64_t kBytesPerBlock = 2 * sizeof(WeightBlock);
   LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(entries.rows() * kBytesPerRow));
   BlockRows out = {.rows = entries.rows(), .columns = entries.columns(), .starts = {0}};
   const bool floats = weights.weight.dtype != DType::kI8;

@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "kernels/base/memory_meter.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/dense/packing.h"
 #include "kernels/ops/values/values.h"
@@ -23,9 +24,14 @@ bool Overflows(int a, int b) {
 // One band's blocks in one tile, by row.
 using TileRows = std::vector<std::vector<WeightBlock>>;
 
+bool NeedsSplit(const WeightBlock& block) {
+  const auto [a, b, c, d] = block.weights;
+  return Overflows(a, b) || Overflows(c, d);
+}
+
 void AddBlock(const WeightBlock& block, bool narrow_pairs, std::vector<WeightBlock>& row) {
   const auto [a, b, c, d] = block.weights;
-  if (narrow_pairs && (Overflows(a, b) || Overflows(c, d))) {
+  if (narrow_pairs && NeedsSplit(block)) {
     row.push_back({block.column, {a, 0, c, 0}});
     row.push_back({block.column, {0, b, 0, d}});
   } else {
@@ -88,7 +94,10 @@ absl::Status PackBlocks(const BlockRows& rows, bool narrow_pairs, PackedSparse& 
         }
         wait(row, block);
       }
+      const int64_t before = std::ssize(steps);
       AddGroups(tile, in_tile, packed.groups, steps);
+      LANEWISE_RETURN_IF_ERROR(
+          ScopedMemoryMeter::Charge((std::ssize(steps) - before) * 2 * sizeof(BlockStep)));
       if (waiting.empty()) break;
     }
     packed.bands.push_back({end, std::ssize(packed.groups), std::ssize(steps),
@@ -157,9 +166,15 @@ absl::StatusOr<PackedSparse> PackedSparse::From(const SparseWeights& weights, Is
   LANEWISE_ASSIGN_OR_RETURN(BlockRows rows, BlockRows::From(weights));
   PackedSparse packed = {.outputs = rows.rows, .inputs = rows.columns, .bands = {Band{}}};
   LANEWISE_RETURN_IF_ERROR(KeepRowValues(weights, rows, packed));
-  packed.density = static_cast<double>(rows.blocks.size()) /
-                   static_cast<double>(rows.rows * CeilDiv(rows.columns, kBlockColumns));
-  const bool dense = wanted ? wanted == SparseKernel::kDense : packed.density >= kernels.dense_from;
+  const auto share = [&](int64_t blocks) {
+    return static_cast<double>(blocks) /
+           static_cast<double>(rows.rows * CeilDiv(rows.columns, kBlockColumns));
+  };
+  packed.density = share(std::ssize(rows.blocks));
+  const int64_t split =
+      kernels.narrow_pairs ? std::count_if(rows.blocks.begin(), rows.blocks.end(), NeedsSplit) : 0;
+  const bool dense =
+      wanted ? wanted == SparseKernel::kDense : packed.density + share(split) >= kernels.dense_from;
   packed.kernel =
       dense && DenseIsExact(rows, kernels) ? SparseKernel::kDense : SparseKernel::kSparse;
   LANEWISE_RETURN_IF_ERROR(packed.kernel == SparseKernel::kDense

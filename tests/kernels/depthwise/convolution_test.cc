@@ -282,6 +282,20 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionForThreeByThree) {
   }
 }
 
+// A stride can leave the last rows and columns unread.
+TEST_P(DepthwiseTest, MatchesTheDefinitionWithoutPadding) {
+  for (int trial = 0; trial < 80; ++trial) {
+    SCOPED_TRACE(trial);
+    Layer layer = Draw(2, false);
+    layer.channels = random_.Int(1, 17);
+    std::fill_n(layer.pads, 4, 0);
+    layer.stride[1] = 2;
+    layer.size[0] += 6;
+    layer.size[1] += 22;
+    Check(layer);
+  }
+}
+
 TEST_P(DepthwiseTest, AnyChunkingGivesTheBitsOfTheWholeSignal) {
   for (int trial = 0; trial < 100; ++trial) {
     SCOPED_TRACE(trial);

@@ -10,14 +10,15 @@ namespace {
 template <int kStride, typename T>
 LANEWISE_HOT_LOOP void StageAs(const StageArgs& args, const T* from) {
   // Stores could alias the arguments, so they are copied.
-  const auto [source, channels, rows, columns, to, channel_pitch, row_pitch, odd_offset] = args;
+  const auto [source, width, channels, rows, columns, to, channel_pitch, row_pitch, odd_offset] =
+      args;
   const int64_t rest = columns % (kStride * kLanes);
   const int64_t whole = columns - rest;
   const int64_t counts[2] = {Least(rest, kLanes), Most(rest - kLanes, 0)};
   for (int64_t channel = 0; channel < channels; ++channel) {
     const T* in = from + channel * source.stride;
     float* out = to + channel * channel_pitch;
-    for (int64_t row = 0; row < rows; ++row, in += columns, out += row_pitch) {
+    for (int64_t row = 0; row < rows; ++row, in += width, out += row_pitch) {
       F32 vectors[kStride];
       const auto put = [&, odd = odd_offset](int64_t at) {
         if constexpr (kStride == 2) Unzip(vectors);

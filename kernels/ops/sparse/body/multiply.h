@@ -7,7 +7,8 @@
 namespace lanewise::simd {
 namespace {
 
-inline constexpr int kPanelVectors = kLanes == 4 && kRegisters == 32 ? 4 : 2;
+// As many as leave registers for four rows of weights, and keep a tile of x in the L1 cache.
+inline constexpr int kPanelVectors = Least(kMostPanelRows / kLanes, kRegisters > 16 ? 4 : 3);
 inline constexpr int64_t kStepsAhead = 2048;  // Bytes.
 
 template <int kVectors>
