@@ -162,7 +162,10 @@ using Quads = const int8_t*;
 LANEWISE_INLINE Quads LoadQuads(const int8_t* from) { return from; }
 template <int kQuad>
 LANEWISE_INLINE I32 DotQuad(I32 sums, Bytes codes, Quads values) {
-  return DotLanes(sums, codes, Splat(LoadQuad(values + int64_t{4} * kQuad)));
+  const I32 dots = DotLanes(ZeroI32(), codes, Splat(LoadQuad(values + int64_t{4} * kQuad)));
+  // Around the intrinsic, g++ 12 keeps two copies of the sums.
+  asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(dots));
+  return sums;
 }
 // Broadcasts and blends, since microcode makes the gather instruction slow on many CPUs.
 LANEWISE_INLINE Bytes GatherQuads(const uint8_t* table, const uint8_t* which) {

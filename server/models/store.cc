@@ -45,7 +45,7 @@ absl::StatusOr<std::shared_ptr<const Model>> ModelStore::LoadOne(const v1::Model
   }
   counted->lease.Set(counted->model->description().weight_bytes);
   // Keeping an unchanged model lets a reload get by with little spare memory.
-  const auto old = catalog()->Find(config.name());
+  auto old = catalog()->Find(config.name());
   if (old.ok() && (*old)->fingerprint() == counted->model->fingerprint()) return old;
   return std::shared_ptr<const Model>(counted, counted->model.get());
 }

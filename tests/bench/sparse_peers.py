@@ -78,7 +78,7 @@ class Fbgemm:
 
 def onnx_peer(job: SparseJob, threads: int) -> Contender:
     def calls(weight: Tensor) -> list[Callable[[], Any]]:
-        constants = {
+        constants: dict[str, Tensor] = {
             "xs": np.array(X_SCALE, np.float32),
             "xz": np.array(X_ZERO, np.uint8),
             "w": weight.T,

@@ -31,7 +31,8 @@ def make_job(rows: int, outputs: int, inputs: int, percent: int) -> SparseJob:
 
     def layer() -> Tensor:
         kept = np.repeat(random.random((outputs, -(-inputs // 4))) < percent / 100, 4, 1)
-        return random.integers(-128, 128, (outputs, inputs), np.int8) * kept[:, :inputs]
+        weights: Tensor = random.integers(-128, 128, (outputs, inputs), np.int8) * kept[:, :inputs]
+        return weights
 
     return SparseJob(
         [layer() for _ in range(COPIES.get((outputs, inputs), 1))],

@@ -1,5 +1,6 @@
 """TLS and tokens, on every protocol."""
 
+import contextlib
 import queue
 import signal
 
@@ -26,10 +27,8 @@ def triton_calls(client, headers):
     def stream():
         replies = queue.Queue()
         client.start_stream(lambda result, error: replies.put(error), headers=headers)
-        try:
+        with contextlib.suppress(InferenceServerException):  # A refusal may have closed it already.
             client.async_stream_infer("codes", [x])
-        except InferenceServerException:
-            pass  # The refusal has already closed the stream.
         error = replies.get(timeout=120)
         client.stop_stream()
         if error:

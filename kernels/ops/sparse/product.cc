@@ -185,6 +185,7 @@ class Batch {
   }
 
   // The kernels' sums differ from the raw ones by an offset, so they may wrap here and wrap back.
+  // NOLINTNEXTLINE(readability-non-const-parameter): written through `sum`.
   absl::Status Accumulate(const WriteArgs& tile, int64_t row, int64_t output, int32_t* sums) const {
     for (int64_t i = 0; i < tile.rows; ++i) {
       for (int64_t j = 0; j < tile.outputs; ++j) {
