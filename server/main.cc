@@ -1,4 +1,5 @@
 // lanewise-server: loads a manifest and serves it until SIGINT or SIGTERM.
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -72,6 +73,9 @@ void Reload(Backend& backend) {
 
 // Returns only if the server could not start.
 absl::Status Serve(const Flags& flags) {
+  // gRPC's threads come and go, and glibc would give them eight arenas for each of the machine's
+  // cores, every one of which keeps some megabytes that are free.
+  mallopt(M_ARENA_MAX, flags.threads + 1);
   Signals signals;
   LANEWISE_RETURN_IF_ERROR(CheckFlags(flags));
   LANEWISE_ASSIGN_OR_RETURN(const Isa isa, InContext("--isa", ChooseIsa(flags.isa)));

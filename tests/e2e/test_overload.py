@@ -146,17 +146,16 @@ def test_memory_threads_and_descriptors_level_off(manifest):
     with limited(manifest, "--admin", command=NATIVE_SERVER) as (server, connection):
         connection.upload("tiny", weight[:4, :4])
 
-        def churn(cycles):
-            for _ in range(cycles):
-                connection.upload("m", weight)
-                connection.rpc("Admin.UnloadModel")({"name": "m"})
-                with Connection(server.address) as fresh:
-                    assert len(list(fresh.rpc("Lanewise.Stream")(iter(requests)))) == 500
-                    assert fresh.dense("tiny", ROW[:4]).shape == (4,)
+        def cycle():
+            connection.upload("m", weight)
+            connection.rpc("Admin.UnloadModel")({"name": "m"})
+            with Connection(server.address) as fresh:
+                assert len(list(fresh.rpc("Lanewise.Stream")(iter(requests)))) == 500
+                assert fresh.dense("tiny", ROW[:4]).shape == (4,)
             wait_for(lambda: server.metric("connections") == 1)
-            return np.array(
-                [server.status("VmRSS"), server.status("Threads"), server.descriptors()]
-            )
+            return server.status("VmRSS"), server.status("Threads"), server.descriptors()
 
-        settled = churn(10)
-        assert (churn(CYCLES) - settled <= [16_000, 4, 4]).all()
+        # Each reading swings with what malloc happens to hold, but a leak raises the lowest too.
+        readings = np.array([cycle() for _ in range(10 + CYCLES)])
+        print("MB resident:", readings[::5, 0] // 1000)
+        assert (readings[-10:].min(0) - readings[:10].max(0) <= [16_000, 4, 4]).all()
