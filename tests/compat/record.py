@@ -1,4 +1,4 @@
-"""Adds what is new in the protos and in tests/e2e/every_op.py to tests/compat/stored.
+"""Adds what is new in the protos, tests/e2e/every_op.py and streams.py to tests/compat/stored.
 
 It changes nothing that is there, and adds nothing unless all that is there still holds.
 """
@@ -15,6 +15,7 @@ from routes import OPEN_INFERENCE, ROUTES, RUN, TYPED, Streamed, ask
 from rpcs import Connection
 from schemas import compiled, lines_of, missing
 from stored import Stored, changed_replies, encode, reply_to
+from streams import chunk_requests, stream_samples
 
 
 class BrokenPromiseError(Exception):
@@ -56,7 +57,8 @@ def add_calls(stored, samples, channel):
         raise BrokenPromiseError("\n  ".join(["these get other replies now:", *changed]))
     names = {call["name"] for call in stored.calls()}
     for sample in samples:
-        for name, path, request in requests_of(channel, sample):
+        requests = requests_of if sample.cases else chunk_requests
+        for name, path, request in requests(channel, sample):
             if name not in names:
                 call = {"name": name, "op": sample.op, "path": path, "request": encode(request)}
                 call["reply"] = encode(reply_to(channel, path, call["request"]))
@@ -65,7 +67,7 @@ def add_calls(stored, samples, channel):
 
 def record(stored):
     """Works on a copy, so that a failure leaves nothing half done."""
-    samples = every_op()
+    samples = every_op() + stream_samples()
     with tempfile.TemporaryDirectory() as folder:
         copy = Stored(shutil.copytree(stored.folder, Path(folder, "stored")))
         add_schema(copy)
