@@ -142,6 +142,7 @@ absl::Status Decode(v1::StreamResponse& response, RunResult& result) {
     result.outputs.push_back({message.name()});
     LANEWISE_RETURN_IF_ERROR(Take(message.mutable_tensor(), result.outputs.back().tensor));
   }
+  if (response.run().has_seed()) result.seed = response.run().seed();
   return TakeCommon(response.mutable_run(), result);
 }
 

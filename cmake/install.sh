@@ -2,9 +2,9 @@
 # What ./dev installs. Sourced from the project's root.
 
 # Needed for each architecture that is built.
-LIBRARY_PACKAGES=(libabsl-dev libcli11-dev libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev
-  libspdlog-dev libssl-dev libxxhash-dev libzip-dev nlohmann-json3-dev prometheus-cpp-dev
-  protobuf-compiler-grpc zlib1g-dev)
+LIBRARY_PACKAGES=(libabsl-dev libcli11-dev libgmock-dev libgrpc++-dev libgtest-dev libonnx-dev
+  libprotobuf-dev libspdlog-dev libssl-dev libxxhash-dev libzip-dev nlohmann-json3-dev
+  prometheus-cpp-dev protobuf-compiler-grpc zlib1g-dev)
 # shellcheck disable=SC2034  # ./dev reads it.
 BUILD_PACKAGES=("${LIBRARY_PACKAGES[@]}" ccache cmake g++ libsimde-dev ninja-build pkgconf
   protobuf-compiler)
@@ -60,9 +60,9 @@ need_venv() {
   need_packages ca-certificates python3-venv
   if is_debian_12; then python=/usr/bin/python3; fi
   echo "dev: installing $2 into $venv" >&2
-  "$python" -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet --requirement "$2"
-  cp "$2" "$venv/requirements.txt"
+  "$python" -m venv --clear "$venv" &&
+    "$venv/bin/pip" install --quiet --requirement "$2" &&
+    cp "$2" "$venv/requirements.txt"
 }
 
 # need_reference NAME puts the speech models' own code in build/reference, with build/venv-NAME's pip.

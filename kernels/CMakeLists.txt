@@ -15,29 +15,43 @@ target_link_libraries(lanewise_base PUBLIC
   absl::inlined_vector absl::span absl::status absl::statusor absl::strings)
 
 # The rest of what runs on the architecture's oldest CPU, except its detection, which tests replace.
+file(GLOB nodes CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} graph/nodes/*.cc)
 add_library(lanewise_kernels_common OBJECT
+  ${nodes}
+  graph/build.cc
+  graph/deferred.cc
+  graph/fuse.cc
+  graph/graph.cc
+  graph/held_rows.cc
+  graph/node.cc
+  graph/operator.cc
+  graph/order.cc
+  graph/patterns.cc
+  graph/port.cc
+  graph/region.cc
+  graph/row_stage.cc
+  graph/run.cc
+  graph/workspace.cc
   isa/isa.cc
-  ops/chain/arrange.cc
   ops/chain/chain.cc
-  ops/chain/ends.cc
-  ops/chain/job.cc
-  ops/chain/progress.cc
+  ops/chain/lower.cc
   ops/chain/resolve.cc
-  ops/chain/row_stage.cc
-  ops/chain/shapes.cc
+  ops/conv/conv.cc
+  ops/conv/packing.cc
+  ops/conv/product.cc
+  ops/conv/tiling.cc
   ops/dense/dense.cc
   ops/dense/device_product.cc
-  ops/dense/float_product.cc
-  ops/dense/int8_product.cc
-  ops/dense/packing.cc
   ops/depthwise/convolution.cc
   ops/depthwise/depthwise.cc
   ops/depthwise/filter.cc
-  ops/depthwise/geometry.cc
   ops/depthwise/pixels.cc
   ops/depthwise/planes.cc
   ops/depthwise/state.cc
   ops/elementwise/elementwise.cc
+  ops/gemm/float_product.cc
+  ops/gemm/int8_product.cc
+  ops/gemm/packing.cc
   ops/heads/draw.cc
   ops/heads/head_weights.cc
   ops/heads/heads.cc
@@ -47,6 +61,7 @@ add_library(lanewise_kernels_common OBJECT
   ops/heads/screen.cc
   ops/heads/screen_query.cc
   ops/heads/top_k.cc
+  ops/math/math.cc
   ops/matmul/device_product.cc
   ops/matmul/matmul.cc
   ops/matmul/product.cc
@@ -55,6 +70,7 @@ add_library(lanewise_kernels_common OBJECT
   ops/predictor/transformer.cc
   ops/reduce/partition.cc
   ops/reduce/reduce.cc
+  ops/shared/geometry.cc
   ops/shared/operands.cc
   ops/sparse/block_rows.cc
   ops/sparse/entries.cc

@@ -6,12 +6,16 @@ endif()
 # Found by name, so that a cross build runs the build machine's own.
 find_program(LANEWISE_PROTOC protoc REQUIRED)
 
-# lanewise_proto_library(<target> [MESSAGES <names>] [SERVICES <names>]), names without ".proto".
+# lanewise_proto_library(<target> [FROM <folder>] [MESSAGES <names>] [SERVICES <names>]), names without ".proto".
 function(lanewise_proto_library target)
-  cmake_parse_arguments(arg "" "" "MESSAGES;SERVICES" ${ARGN})
+  cmake_parse_arguments(arg "" "FROM" "MESSAGES;SERVICES" ${ARGN})
+  if(NOT arg_FROM)
+    set(arg_FROM ${CMAKE_CURRENT_SOURCE_DIR})
+  endif()
   set(out ${CMAKE_CURRENT_BINARY_DIR})
   set(protos ${arg_MESSAGES} ${arg_SERVICES})
   list(TRANSFORM protos APPEND .proto)
+  list(TRANSFORM protos PREPEND ${arg_FROM}/)
   add_library(${target} STATIC)
   foreach(name IN LISTS arg_MESSAGES arg_SERVICES)
     set(files ${out}/${name}.pb.cc ${out}/${name}.pb.h)
@@ -22,7 +26,7 @@ function(lanewise_proto_library target)
     endif()
     add_custom_command(OUTPUT ${files} DEPENDS ${protos}
       COMMAND ${LANEWISE_PROTOC} -I . ${flags} ${name}.proto
-      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+      WORKING_DIRECTORY ${arg_FROM})
     target_sources(${target} PRIVATE ${files})
   endforeach()
   target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
@@ -33,6 +37,10 @@ function(lanewise_proto_library target)
 endfunction()
 
 lanewise_proto_library(lanewise_manifest_proto MESSAGES lanewise/v1/manifest)
+
+# Only the schema is taken from ONNX, so the programs need none of its libraries.
+find_path(LANEWISE_ONNX_DIR onnx/onnx.proto REQUIRED)
+lanewise_proto_library(lanewise_onnx_proto FROM ${LANEWISE_ONNX_DIR} MESSAGES onnx/onnx)
 
 if(NOT LANEWISE_SERVICE)
   return()

@@ -12,25 +12,29 @@ add_library(lanewise_schedule STATIC
   models/dense_model.cc
   models/depthwise_model.cc
   models/fingerprint.cc
+  models/graph_model.cc
   models/head_layout.cc
   models/heads_model.cc
   models/loader.cc
   models/manifest.cc
   models/model.cc
-  models/pass_model.cc
+  models/onnx/digest.cc
+  models/onnx/parse.cc
+  models/onnx/read.cc
+  models/onnx/source.cc
   models/predictor_config.cc
   models/predictor_model.cc
   models/predictor_tensors.cc
   models/predictor_weights.cc
   models/references.cc
   models/sparse_model.cc
+  models/stacked_model.cc
   models/store.cc
   models/tensor_finder.cc
-  schedule/batch.cc
   schedule/queues.cc
   schedule/scheduler.cc)
 target_link_libraries(lanewise_schedule PUBLIC
-  lanewise_manifest_proto lanewise_opencl lanewise_weights absl::str_format)
+  lanewise_manifest_proto lanewise_onnx_proto lanewise_opencl lanewise_weights absl::str_format)
 lanewise_compile_together(lanewise_schedule)
 
 if(NOT LANEWISE_SERVICE)

@@ -1,5 +1,6 @@
 #include "server/flags.h"
 
+#include <algorithm>
 #include <cmath>
 #include <iostream>
 
@@ -42,6 +43,14 @@ class Parser {
         ->default_str(absl::StrCat(std::chrono::duration<double>(value).count()))
         ->check(CLI::Range(least, 1e6).description(""));
   }
+  void AddFiles(std::vector<std::string>& files, const char* help) {
+    app_.add_option("FILE", files, help)->type_name("");
+    // A bare word is more likely to be a command of the other program than a file.
+    app_.callback([&files] {
+      const auto is_word = [](const std::string& file) { return file.find_first_of("./") == std::string::npos; };
+      if (std::any_of(files.begin(), files.end(), is_word)) throw CLI::ExtrasError(files);
+    });
+  }
   void Group(const char* title) { app_.option_defaults()->group(title); }
 
   std::optional<int> Parse(int argc, char** argv) {
@@ -65,7 +74,7 @@ class Parser {
     return option->envname("LANEWISE_" + absl::AsciiStrToUpper(name));
   }
 
-  CLI::App app_{"Serves SIMD kernels for text-to-speech pipelines over gRPC.", "lanewise-server"};
+  CLI::App app_{"Serves text-to-speech voices and their kernels over gRPC.", "lanewise-server"};
 };
 
 }  // namespace
@@ -79,9 +88,10 @@ std::optional<int> Flags::Parse(int argc, char** argv) {
   scheduler.memory_bytes = memory / 5;
 
   Parser parser;
+  parser.AddFiles(files, "ONNX files to serve, each under its own name without .onnx");
   parser.Add("--models", models, "FILE", "The manifest of models to serve; SIGHUP reloads it");
   parser.Add("--models-mount", models_mount, "FOLDER",
-             "Without --models: serve its models.json, or a demo if nothing is mounted there");
+             "With no other models: serve its models.json, or a demo if nothing is mounted there");
   parser
       .Add("--listen", listen, "ADDRESS",
            "HOST:PORT or unix:PATH; port 0 picks a free one; repeatable")

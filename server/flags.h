@@ -16,6 +16,7 @@ struct Flags {
   // Gives an exit status if the program should end: after --help, or a mistake.
   std::optional<int> Parse(int argc, char** argv);
 
+  std::vector<std::string> files;
   std::string models;
   std::string models_mount;
   std::vector<std::string> listen;

@@ -1,4 +1,4 @@
-// lanewise-server: loads a manifest and serves it until SIGINT or SIGTERM.
+// lanewise-server: loads models and serves them until SIGINT or SIGTERM.
 #include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -96,11 +96,11 @@ absl::Status Serve(const Flags& flags) {
   LANEWISE_ASSIGN_OR_RETURN(engine.device,
                             InContext("--backend", DeviceFor(flags.backend, &device_source)));
   std::filesystem::path manifest = flags.models;
-  const bool from_mount = manifest.empty() && !flags.models_mount.empty();
+  const bool from_mount = manifest.empty() && flags.files.empty() && !flags.models_mount.empty();
   if (from_mount) {
     LANEWISE_ASSIGN_OR_RETURN(manifest, ManifestInMount(flags.models_mount));
   }
-  ModelStore store(manifest, engine, flags.model_memory);
+  ModelStore store(manifest, engine, flags.model_memory, flags.files);
   if (from_mount && manifest.empty())
     LANEWISE_RETURN_IF_ERROR(AddDemoModel(flags.models_mount, store));
   LANEWISE_RETURN_IF_ERROR(store.Load());
@@ -108,7 +108,7 @@ absl::Status Serve(const Flags& flags) {
     spdlog::info("OpenCL device: {}", Quote(device->name()));
   LogChanges({}, *store.catalog());
   if (store.catalog()->entries.empty() && !options.admin)
-    spdlog::warn("no models to serve; list some in a --models manifest");
+    spdlog::warn("no models to serve; name an ONNX file, or list some in a --models manifest");
   if (options.admin && flags.admin_token_file.empty())
     spdlog::warn("any caller can change the models; see --admin-token-file");
 

@@ -22,6 +22,7 @@ add_compile_options(-O1)
 
 add_library(kernel_tests OBJECT
   kernels/chain_test.cc
+  kernels/conv/conv_test.cc
   kernels/dense_test.cc
   kernels/depthwise/convolution_test.cc
   kernels/depthwise/input_test.cc
@@ -33,6 +34,7 @@ add_library(kernel_tests OBJECT
   kernels/heads/picks_test.cc
   kernels/heads/problems.cc
   kernels/isa_test.cc
+  kernels/math_test.cc
   kernels/matmul_test.cc
   kernels/predictor/attention_test.cc
   kernels/predictor/frames_test.cc
@@ -47,6 +49,7 @@ lanewise_test(kernels_test LINK kernel_tests lanewise_kernels)
 lanewise_test(runtime_test
   kernels/base_test.cc kernels/cpu_budget_test.cc kernels/runtime_test.cc
   LINK lanewise_kernels)
+lanewise_test(graph_test kernels/graph_test.cc LINK lanewise_kernels)
 lanewise_test(weights_test server/weights_test.cc LINK lanewise_weights)
 lanewise_test(schedule_test server/scheduler_test.cc server/store_test.cc LINK lanewise_schedule)
 

@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<double>> TimeBatch(const Model& model, int64_t batch,
   contenders.reserve(pools.size());
   for (ThreadPool& pool : pools) {
     contenders.emplace_back([&](int64_t number) {
-      return model.Run(calls[number % kInputs], {isa, pool}).status();
+      return RunAlone(model, calls[number % kInputs], {isa, pool}).status();
     });
   }
   return MediansOf(contenders, seconds * static_cast<double>(pools.size()));

@@ -232,7 +232,7 @@ class Commands {
   }
 
   void AddFileCommands() {
-    constexpr char kCheckpoint[] = "A safetensors, npy or npz file, an index, or a folder";
+    constexpr char kCheckpoint[] = "An ONNX, safetensors, npy or npz file, an index, or a folder";
     AddWord(
         Add("inspect", "List a checkpoint's tensors", [&] { return InspectCommand(word_, json_); }),
         "file", word_, kCheckpoint);
@@ -246,7 +246,7 @@ class Commands {
     init.Switch("--force", init_.force, "Replace an existing manifest");
     AddWord(Add("check", "Validate a manifest, and report the memory that it needs",
                 [&] { return CheckCommand(word_, json_); }),
-            "manifest", word_, "As for the server's --models");
+            "manifest", word_, "As for the server's --models, or an ONNX file");
   }
 
   void AddServerCommands() {
@@ -257,7 +257,7 @@ class Commands {
     }).add_flag("--live", live_, "Ask only whether it is alive");
     CLI::App& upload = Add("upload", "Send a manifest's models to a running server", 600,
                            [&](const auto& to) { return UploadCommand(to, word_, words_, json_); });
-    AddWord(upload, "manifest", word_, "A manifest on this machine");
+    AddWord(upload, "manifest", word_, "A manifest or an ONNX file on this machine");
     upload.add_option("models", words_, "By default, all of them")->type_name("");
     AddWord(Add("unload", "Remove a model from a running server", 60,
                 [&](const auto& from) { return UnloadCommand(from, word_, json_); }),

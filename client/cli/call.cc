@@ -44,6 +44,7 @@ absl::Status CallCommand(const ConnectFlags& server, const InputFlags& flags,
                      {"queue_us", result.timing.queue_us},
                      {"compute_us", result.timing.compute_us},
                      {"fingerprint", result.fingerprint}};
+    if (result.seed) report["seed"] = *result.seed;
     for (const auto& [name, tensor] : result.outputs)
       report["outputs"][name] = TensorReport(tensor, /*values=*/outputs.empty());
     std::cout << JsonText(report);
@@ -52,6 +53,7 @@ absl::Status CallCommand(const ConnectFlags& server, const InputFlags& flags,
     std::cout << "queue_us " << result.timing.queue_us << ", compute_us "
               << result.timing.compute_us << "\n";
   }
+  if (result.seed && !json) std::cout << "seed " << *result.seed << "\n";
   return absl::OkStatus();
 }
 

@@ -1,11 +1,13 @@
-// `lanewise init`: a manifest for a checkpoint.
+// `lanewise init`: a manifest for a checkpoint or an ONNX file.
 #include <filesystem>
 #include <iostream>
 
 #include "client/cli/commands.h"
+#include "client/cli/local_models.h"
 #include "client/cli/suggest.h"
 #include "kernels/base/status_macros.h"
 #include "server/models/manifest.h"
+#include "server/models/onnx/source.h"
 #include "server/weights/replace_file.h"
 
 namespace lanewise {
@@ -45,19 +47,38 @@ absl::StatusOr<std::vector<Suggestion>> Suggest(const Checkpoint& checkpoint,
   return models;
 }
 
+// The graph is built, so that a file which the server would refuse is refused here.
+absl::StatusOr<Suggestion> SuggestGraph(const fs::path& path) {
+  Suggestion suggestion = {.op = "graph", .options = Report::object()};
+  ThreadPool pool(1);
+  LANEWISE_RETURN_IF_ERROR(ForEachModel(path, {BestIsa(), pool}, [&](const std::string& name, const Model& model, int64_t /*bytes*/) {
+    suggestion.name = name;
+    suggestion.note = absl::StrCat("a whole graph, from ", NamesOf(model.description().inputs), " to ", NamesOf(model.description().outputs));
+    return absl::OkStatus();
+  }));
+  return suggestion;
+}
+
 }  // namespace
 
 absl::Status InitCommand(const InitFlags& flags, bool json) {
-  LANEWISE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.file));
-  LANEWISE_ASSIGN_OR_RETURN(const auto suggestions, Suggest(checkpoint, flags.layers));
+  fs::path source = flags.file;
+  std::vector<Suggestion> suggestions;
+  if (IsOnnxPath(source) && flags.layers.empty()) {
+    LANEWISE_ASSIGN_OR_RETURN(suggestions.emplace_back(), SuggestGraph(source));
+  } else {
+    LANEWISE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(source));
+    LANEWISE_ASSIGN_OR_RETURN(suggestions, Suggest(checkpoint, flags.layers));
+    source = checkpoint.path();
+  }
   const bool printed = flags.output == "-";
-  const fs::path output = flags.output.empty() ? checkpoint.path().parent_path() / "models.json"
+  const fs::path output = flags.output.empty() ? source.parent_path() / "models.json"
                                                : fs::path(flags.output);
   Report models = Report::array();
   Report notes = Report::array();
   for (const Suggestion& each : suggestions) {
     const std::string file =
-        RelativeTo(output.parent_path(), each.file.empty() ? checkpoint.path() : each.file);
+        RelativeTo(output.parent_path(), each.file.empty() ? source : each.file);
     models.push_back({{"name", each.name}, {"file", file}, {each.op, each.options}});
     notes.push_back({{"name", each.name}, {"op", each.op}, {"note", each.note}});
   }

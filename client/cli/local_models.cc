@@ -11,7 +11,7 @@ absl::Status ForEachModel(
     const std::filesystem::path& manifest, const Engine& engine,
     absl::FunctionRef<absl::Status(const std::string&, const Model&, int64_t)> use) {
   LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed,
-                            InContext(manifest.string(), ReadManifest(manifest)));
+                            ReadManifestOrModel(manifest));
   TensorFinder finder(manifest.parent_path());
   for (const v1::ModelConfig& config : parsed.models()) {
     int64_t taken = 0;
@@ -20,7 +20,7 @@ absl::Status ForEachModel(
       return absl::OkStatus();
     });
     const std::string context = ModelContext(manifest, config);
-    LANEWISE_RETURN_IF_ERROR(InContext(context, finder.UseFile(config.file())));
+    LANEWISE_RETURN_IF_ERROR(InContext(context, finder.UseFileOf(config)));
     LANEWISE_ASSIGN_OR_RETURN(const auto model,
                               InContext(context, LoadAnyModel(config, finder, engine)));
     LANEWISE_RETURN_IF_ERROR(use(config.name(), *model, taken));

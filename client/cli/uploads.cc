@@ -8,6 +8,7 @@
 #include "kernels/base/status_macros.h"
 #include "server/models/chain_repeats.h"
 #include "server/models/manifest.h"
+#include "server/models/onnx/read.h"
 #include "server/models/predictor_model.h"
 #include "server/models/references.h"
 #include "server/models/sparse_model.h"
@@ -75,8 +76,13 @@ absl::Status CollectPredictor(v1::PredictorConfig& config, TensorFinder& finder,
 }
 
 absl::StatusOr<Upload> Gather(v1::ModelConfig config, TensorFinder& finder) {
-  LANEWISE_RETURN_IF_ERROR(finder.UseFile(config.file()));
+  LANEWISE_RETURN_IF_ERROR(finder.UseFileOf(config));
   config.clear_file();
+  if (config.has_graph()) {
+    LANEWISE_ASSIGN_OR_RETURN(const OnnxSource source, InContext("graph", finder.onnx()));
+    LANEWISE_ASSIGN_OR_RETURN(std::string bytes, InContext(source.label(), SelfContainedOnnx(source)));
+    return Upload{std::move(config), File::InMemory(std::move(bytes))};
+  }
   if (config.has_sparse())
     LANEWISE_RETURN_IF_ERROR(NameSciPyParts(finder, *config.mutable_sparse()));
   if (config.has_chain()) LANEWISE_RETURN_IF_ERROR(NameSciPySteps(finder, *config.mutable_chain()));
@@ -104,7 +110,7 @@ absl::StatusOr<Upload> Gather(v1::ModelConfig config, TensorFinder& finder) {
 absl::StatusOr<std::vector<Upload>> UploadsFrom(const std::filesystem::path& manifest,
                                                 const std::vector<std::string>& names) {
   LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed,
-                            InContext(manifest.string(), ReadManifest(manifest)));
+                            ReadManifestOrModel(manifest));
   for (const std::string& name : names) {
     if (absl::c_none_of(parsed.models(), [&](const auto& model) { return model.name() == name; }))
       return absl::NotFoundError(manifest.string() + ": has no model " + Quote(name));

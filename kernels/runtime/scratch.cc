@@ -29,10 +29,13 @@ Store& TheStore() {
 }
 
 // The newest that this thread used is the likeliest to be in its core's cache.
-AlignedBuffer TakeWarmest(int64_t most) {
+AlignedBuffer TakeWarmest(int64_t size, int64_t most) {
   Store& store = TheStore();
   const std::unique_lock lock = LockSoon(store.mutex);
-  const auto fits = [&](const Idle& idle) { return idle.buffer.size() <= most; };
+  const auto fits = [&](const Idle& idle) {
+    const int64_t has = idle.buffer.size();
+    return has <= most && (has >= Scratch::kLargeBytes) == (size >= Scratch::kLargeBytes);
+  };
   auto found = std::find_if(store.idle.rbegin(), store.idle.rend(), [&](const Idle& idle) {
     return idle.last_user == std::this_thread::get_id() && fits(idle);
   });
@@ -48,7 +51,7 @@ AlignedBuffer TakeWarmest(int64_t most) {
 
 absl::StatusOr<Scratch> Scratch::Borrow(int64_t size, int64_t most) {
   // A buffer that is too small is replaced, so that small ones do not pile up.
-  AlignedBuffer buffer = TakeWarmest(most);
+  AlignedBuffer buffer = TakeWarmest(size, most);
   if (buffer.size() < size) {
     LANEWISE_ASSIGN_OR_RETURN(buffer, AlignedBuffer::Allocate(size));
   }

@@ -15,6 +15,10 @@ class Scratch {
   // The store keeps at most this much between calls.
   static constexpr int64_t kMaxIdleBytes = int64_t{64} << 20;
 
+  // Loans from this size on are kept apart from smaller ones. Otherwise every buffer would in time
+  // be replaced by a large one, and few of those can be kept.
+  static constexpr int64_t kLargeBytes = int64_t{6} << 20;
+
   // At least `size` bytes, aligned to a cache line, with arbitrary contents. Thread-safe. A loan
   // that outlasts other calls should give `most`, so as not to keep a large buffer from them.
   static absl::StatusOr<Scratch> Borrow(int64_t size, int64_t most = kMaxIdleBytes);

@@ -6,6 +6,7 @@
 #include "kernels/ops/reduce/reduce.h"
 #include "kernels/runtime/slices.h"
 #include "server/models/backends.h"
+#include "server/models/stacked_model.h"
 
 namespace lanewise {
 namespace {
@@ -46,16 +47,16 @@ absl::StatusOr<Tensor> RunMatmul(const Call& call, ThreadPool& pool, const RunOp
 }
 
 // Calls share no weights, so they run side by side rather than in batches.
-class BuiltInModel : public Model {
+class BuiltInModel : public StackedModel {
  public:
   using Op = absl::StatusOr<Tensor> (*)(const Call&, ThreadPool&, const RunOptions&);
 
   BuiltInModel(ModelDescription description, Op op, Device* device)
-      : Model(std::move(description)), op_(op), device_(device) {
+      : StackedModel(std::move(description)), op_(op), device_(device) {
     set_fingerprint(std::string(16, '0'));
   }
 
-  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
+  absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
                                                const Engine& engine) const override {
     std::vector<NamedTensor> outputs(1);
     outputs[0].name = "y";

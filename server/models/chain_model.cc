@@ -4,6 +4,7 @@
 #include "kernels/ops/chain/chain.h"
 #include "server/models/chain_steps.h"
 #include "server/models/chunk.h"
+#include "server/models/stacked_model.h"
 
 namespace lanewise {
 namespace {
@@ -15,7 +16,7 @@ ModelDescription Describe(const Chain& chain, int64_t steps) {
   const chain::Program& program = chain.program();
   const ChainOptions& options = program.options;
   const auto shape_of = [&](int value) {
-    const chain::Extent& extent = program.values[value].width;
+    const chain::Extent& extent = program.shapes[value].width;
     const int64_t width = extent.fixed() ? extent.size() : -1;
     return options.channels_first ? Shape{-1, width, -1}
            : chain.row_wise()     ? Shape{-1, width}
@@ -26,31 +27,31 @@ ModelDescription Describe(const Chain& chain, int64_t steps) {
       .parameters = {"stream", "final", "output_dtype"},
       .weight_bytes = chain.bytes(),
       .properties = {{"steps", absl::StrCat(steps)},
-                     {"width", absl::StrCat(program.values[0].width.size())},
+                     {"width", absl::StrCat(program.shapes[0].width.size())},
                      {"streams", chain.streams() ? "true" : "false"}}};
-  for (int i = 0; i < program.inputs(); ++i) {
+  for (const int i : program.region.inputs()) {
     description.inputs.push_back({i == 0 ? "x" : options.inputs[i - 1].name, DType::kF32,
                                   shape_of(i), /*optional=*/false, /*per_row=*/true});
   }
   description.inputs.push_back({"state", DType::kU8, {-1}, /*optional=*/true});
 
-  const Shape last = shape_of(program.outputs[0]);
+  const Shape last = shape_of(program.region.outputs()[0]);
   std::vector<TensorSpec>& outputs = description.outputs;
   outputs = {{"y", DType::kF32, last}};
-  if (program.stages.back().as<Heads>() != nullptr)
+  if (program.picks)
     outputs = {{"index", DType::kI32, last}, {"score", DType::kF32, last}};
   for (size_t i = 0; i < options.outputs.size(); ++i)
-    outputs.push_back({options.outputs[i], DType::kF32, shape_of(program.outputs[i + 1])});
+    outputs.push_back({options.outputs[i], DType::kF32, shape_of(program.region.outputs()[i + 1])});
   outputs.push_back({"state", DType::kU8, chain.row_wise() ? Shape{-1, 0} : Shape{-1}});
   return description;
 }
 
-class ChainModel : public Model {
+class ChainModel : public StackedModel {
  public:
   ChainModel(Chain chain, int64_t steps)
-      : Model(Describe(chain, steps)), chain_(std::move(chain)) {}
+      : StackedModel(Describe(chain, steps)), chain_(std::move(chain)) {}
 
-  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
+  absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
                                                const Engine& engine) const override {
     ChainInput input = {.x = call.Input("x").value(), .owner = fingerprint()};
     for (const ChainOptions::Input& other : options().inputs)

@@ -5,6 +5,7 @@
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/values/values.h"
 #include "server/models/manifest.h"
+#include "server/models/stacked_model.h"
 
 namespace lanewise {
 namespace {
@@ -25,11 +26,11 @@ ModelDescription Describe(const Dense& dense) {
       .backend = BackendName(dense.on_device())};
 }
 
-class DenseModel : public Model {
+class DenseModel : public StackedModel {
  public:
-  explicit DenseModel(Dense dense) : Model(Describe(dense)), dense_(std::move(dense)) {}
+  explicit DenseModel(Dense dense) : StackedModel(Describe(dense)), dense_(std::move(dense)) {}
 
-  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
+  absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
                                                const Engine& engine) const override {
     DenseInput input = {.x = call.Input("x").value(), .residual = call.Input("residual")};
     LANEWISE_ASSIGN_OR_RETURN(input.output_dtype, call.DTypeParameter("output_dtype"));

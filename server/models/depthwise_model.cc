@@ -4,6 +4,7 @@
 #include "kernels/ops/values/values.h"
 #include "server/models/chunk.h"
 #include "server/models/manifest.h"
+#include "server/models/stacked_model.h"
 
 namespace lanewise {
 namespace {
@@ -26,12 +27,12 @@ ModelDescription Describe(const Depthwise& depthwise) {
                          {"activation", ActivationName(filter.activation)}}};
 }
 
-class DepthwiseModel : public Model {
+class DepthwiseModel : public StackedModel {
  public:
   explicit DepthwiseModel(Depthwise depthwise)
-      : Model(Describe(depthwise)), depthwise_(std::move(depthwise)) {}
+      : StackedModel(Describe(depthwise)), depthwise_(std::move(depthwise)) {}
 
-  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
+  absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
                                                const Engine& engine) const override {
     DepthwiseInput input = {.x = call.Input("x").value()};
     LANEWISE_RETURN_IF_ERROR(ReadChunk(call, input));

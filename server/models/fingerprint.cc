@@ -12,36 +12,28 @@
 namespace lanewise {
 namespace {
 
-// Callers pin fingerprints across releases, so neither the order nor the form of the parts may
-// change.
-class Hash {
- public:
-  void Add(absl::string_view part) {
-    value_ = XXH3_64bits_withSeed(part.data(), part.size(), value_);
+absl::Status AddStored(const StoredTensor& tensor, Hash& hash) {
+  constexpr int64_t kPiece = 1 << 18;
+  if (!tensor.dtype) return absl::OkStatus();
+  hash.Add(absl::StrCat(DTypeName(*tensor.dtype), ShapeString(tensor.shape)));
+  const int64_t size = tensor.elements() * DTypeSize(*tensor.dtype);
+  std::string piece;
+  for (int64_t at = 0; at < size; at += kPiece) {
+    piece.resize(std::min(kPiece, size - at));
+    LANEWISE_RETURN_IF_ERROR(tensor.read(at, std::ssize(piece), piece.data()));
+    hash.Add(piece);
   }
-
-  absl::Status Add(const StoredTensor& tensor) {
-    constexpr int64_t kPiece = 1 << 18;
-    if (!tensor.dtype) return absl::OkStatus();
-    Add(absl::StrCat(DTypeName(*tensor.dtype), ShapeString(tensor.shape)));
-    const int64_t size = tensor.elements() * DTypeSize(*tensor.dtype);
-    std::string piece;
-    for (int64_t at = 0; at < size; at += kPiece) {
-      piece.resize(std::min(kPiece, size - at));
-      LANEWISE_RETURN_IF_ERROR(tensor.read(at, std::ssize(piece), piece.data()));
-      Add(piece);
-    }
-    return absl::OkStatus();
-  }
-
-  std::string Hex() const { return absl::StrCat(absl::Hex(value_, absl::kZeroPad16)); }
-
- private:
-  uint64_t value_ = 0;
-};
+  return absl::OkStatus();
+}
 
 }  // namespace
 
+void Hash::Add(absl::string_view part) { value_ = XXH3_64bits_withSeed(part.data(), part.size(), value_); }
+
+std::string Hash::Hex() const { return absl::StrCat(absl::Hex(value_, absl::kZeroPad16)); }
+
+// Callers pin fingerprints across releases, so neither the order nor the form of the parts may
+// change.
 absl::StatusOr<std::string> FingerprintOf(const v1::ModelConfig& config,
                                           const TensorFinder::Found& found) {
   v1::ModelConfig options = config;
@@ -57,7 +49,7 @@ absl::StatusOr<std::string> FingerprintOf(const v1::ModelConfig& config,
     const auto* field = op.GetDescriptor()->FindFieldByName(key.substr(key.find('.') + 1));
     if (field != nullptr) op.GetReflection()->ClearField(&op, field);
     hash.Add(key);
-    for (const StoredTensor& tensor : tensors) LANEWISE_RETURN_IF_ERROR(hash.Add(tensor));
+    for (const StoredTensor& tensor : tensors) LANEWISE_RETURN_IF_ERROR(AddStored(tensor, hash));
   }
   // With no maps and no unknown fields, this is the set fields in order of their numbers.
   hash.Add(options.SerializeAsString());

@@ -12,6 +12,16 @@
 
 namespace lanewise {
 
+// Of a list of parts, in which it matters where each one ends.
+class Hash {
+ public:
+  void Add(absl::string_view part);
+  std::string Hex() const;
+
+ private:
+  uint64_t value_ = 0;
+};
+
 // `found` are the tensors that loading `config` looked up. They are read again.
 absl::StatusOr<std::string> FingerprintOf(const v1::ModelConfig& config,
                                           const TensorFinder::Found& found);

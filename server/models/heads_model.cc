@@ -6,7 +6,6 @@
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/shared/operands.h"
 #include "server/models/head_layout.h"
-#include "server/models/pass_model.h"
 #include "server/models/picking.h"
 
 namespace lanewise {
@@ -63,9 +62,9 @@ std::vector<NamedTensor> Named(HeadsOutput output) {
 }
 
 // Every call takes one pass.
-class HeadsModel : public PassModel {
+class HeadsModel : public Model {
  public:
-  explicit HeadsModel(Heads heads) : PassModel(Describe(heads)), heads_(std::move(heads)) {}
+  explicit HeadsModel(Heads heads) : Model(Describe(heads)), heads_(std::move(heads)) {}
 
   absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call,
                                               const Engine& engine) const override {
@@ -98,11 +97,11 @@ class HeadsModel : public PassModel {
     return SaturatingProduct({x.elements(), shared_by, heads_.shape().vocab});
   }
   // A list that repeats heads at length makes a long call of few rows, which must hold up no batch.
-  std::optional<int> RowAxes(const Call& call) const override {
+  std::optional<int64_t> Rows(const Call& call) const override {
     constexpr int64_t kMostRepeats = 32;
     const auto chosen = call.Input("heads");
     if (chosen && chosen->elements() > heads_.shape().heads + kMostRepeats) return std::nullopt;
-    return PassModel::RowAxes(call);
+    return RowsOfX(call);
   }
   std::optional<HeadStats> screening() const override { return totals_.Get(); }
 

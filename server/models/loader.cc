@@ -5,6 +5,7 @@
 #include "server/models/dense_model.h"
 #include "server/models/depthwise_model.h"
 #include "server/models/fingerprint.h"
+#include "server/models/graph_model.h"
 #include "server/models/heads_model.h"
 #include "server/models/predictor_model.h"
 #include "server/models/sparse_model.h"
@@ -27,6 +28,8 @@ absl::StatusOr<std::unique_ptr<Model>> LoadOp(const v1::ModelConfig& config, Ten
       return LoadModel(config.chain(), finder, engine);
     case v1::ModelConfig::kPredictor:
       return LoadModel(config.predictor(), finder, engine);
+    case v1::ModelConfig::kGraph:
+      return LoadModel(config.graph(), finder, engine);
     case v1::ModelConfig::OP_NOT_SET:
       break;
   }

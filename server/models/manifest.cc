@@ -15,6 +15,7 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/shared/operands.h"
+#include "server/models/onnx/source.h"
 #include "server/weights/json.h"
 
 namespace lanewise {
@@ -123,7 +124,32 @@ absl::Status CheckModel(const v1::ModelConfig& model, std::set<std::string>& nam
 }  // namespace
 
 std::string ModelContext(const std::filesystem::path& manifest, const v1::ModelConfig& model) {
-  return absl::StrCat(manifest.string(), ": model ", Quote(model.name()));
+  const bool listed = !manifest.empty() && !IsOnnxPath(manifest);
+  return absl::StrCat(listed ? manifest.string() + ": " : "", "model ", Quote(model.name()));
+}
+
+absl::Status AddFiles(const std::vector<std::string>& files, v1::Manifest& manifest) {
+  std::set<std::string> names;
+  for (const v1::ModelConfig& model : manifest.models()) names.insert(model.name());
+  for (const std::filesystem::path file : files) {
+    if (!IsOnnxPath(file)) {
+      return Invalid(file.string(), ": expected an .onnx file; give a manifest with --models, and "
+                                    "write one for a checkpoint with `lanewise init`");
+    }
+    v1::ModelConfig& model = *manifest.add_models();
+    model.set_name(file.stem());
+    model.set_file(absolute(file));
+    model.mutable_graph();
+    LANEWISE_RETURN_IF_ERROR(InContext(file.string(), CheckModel(model, names)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Manifest> ReadManifestOrModel(const std::filesystem::path& path) {
+  if (!IsOnnxPath(path)) return InContext(path.string(), ReadManifest(path));
+  v1::Manifest manifest;
+  LANEWISE_RETURN_IF_ERROR(AddFiles({path}, manifest));
+  return manifest;
 }
 
 absl::Status CheckUploadedModel(const v1::ModelConfig& model) {

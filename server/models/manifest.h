@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "lanewise/v1/manifest.pb.h"
@@ -13,6 +15,12 @@ namespace lanewise {
 // as models[2].heads.weight, and leave naming the file to the caller.
 absl::StatusOr<v1::Manifest> ReadManifest(const std::filesystem::path& path);
 absl::StatusOr<v1::Manifest> ReadManifest(const File& file);
+
+// Adds a model for each ONNX file, named after it, with an absolute path.
+absl::Status AddFiles(const std::vector<std::string>& files, v1::Manifest& manifest);
+
+// For a command that takes a manifest or an ONNX file. Its errors name the file.
+absl::StatusOr<v1::Manifest> ReadManifestOrModel(const std::filesystem::path& path);
 
 // `path: model "name"`, to put before an error about that model.
 std::string ModelContext(const std::filesystem::path& manifest, const v1::ModelConfig& model);

@@ -7,11 +7,6 @@
 
 namespace lanewise {
 
-std::optional<int> AllButLastAxis(const Call& call) {
-  const auto rank = static_cast<int>(call.Input("x").value().shape.size());
-  return rank > 0 ? std::optional(rank - 1) : std::nullopt;
-}
-
 std::string NamesOf(const std::vector<TensorSpec>& specs) {
   return absl::StrJoin(specs, ", ",
                        [](std::string* out, const TensorSpec& spec) { *out += spec.name; });
@@ -43,6 +38,12 @@ absl::Status ModelDescription::CheckNames(const Call& call) const {
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<NamedTensor>> RunAlone(const Model& model, const Call& call, const Engine& engine) {
+  LANEWISE_ASSIGN_OR_RETURN(const std::unique_ptr<Model::Task> task, model.Begin(call, engine));
+  while (!task->outputs) LANEWISE_RETURN_IF_ERROR(model.Advance({task.get()}, engine));
+  return *std::move(task->outputs);
 }
 
 }  // namespace lanewise

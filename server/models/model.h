@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -37,10 +38,8 @@ struct TensorSpec {
   Shape shape;
   bool optional = false;
   bool per_row = false;  // An input whose leading axes are those of x.
+  std::vector<std::string> axis_names = {};  // None, or for each axis its name in a graph, if any.
 };
-
-// Every axis of x but the last, if it has any.
-std::optional<int> AllButLastAxis(const Call& call);
 
 // "x, heads, banned"
 std::string NamesOf(const std::vector<TensorSpec>& specs);
@@ -58,27 +57,41 @@ struct ModelDescription {
   absl::Status CheckNames(const Call& call) const;
 };
 
+// A call begins, and is then advanced pass by pass until it has its outputs. Several calls may share a
+// pass over the weights, and others may join them between any two passes.
+//
 // Immutable once it is shared, so thread-safe. In its methods, a call has passed CheckNames.
 class Model {
  public:
+  // A call that has begun. It borrows the call, and what that does.
+  struct Task {
+    virtual ~Task() = default;
+
+    // After its last pass, in the order of the description.
+    std::optional<std::vector<NamedTensor>> outputs;
+    std::optional<int64_t> seed;  // That decided them, if the reply is to carry it.
+  };
+
   virtual ~Model() = default;
 
   const ModelDescription& description() const { return description_; }
   const std::string& fingerprint() const { return fingerprint_; }
   void set_fingerprint(std::string fingerprint) { fingerprint_ = std::move(fingerprint); }
 
-  // The outputs are in the order of the description.
-  virtual absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
-                                                       const Engine& engine) const = 0;
+  // Checks the call, and the cost of whatever it holds until its last pass has ended.
+  virtual absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call, const Engine& engine) const = 0;
+  // Takes each of its own unfinished tasks one pass on or, if it fails, none.
+  virtual absl::Status Advance(absl::Span<Task* const> tasks, const Engine& engine) const = 0;
 
   // Roughly how many multiply-adds the call is worth. It may be malformed.
   virtual int64_t Work(const Call& call) const = 0;
   // The part of that which a batch pays once.
   virtual int64_t SharedWork() const { return 0; }
 
-  // If calls gain from running together: how many leading axes of x count its rows. Each output
-  // must have the same leading axes.
-  virtual std::optional<int> RowAxes(const Call& /*call*/) const { return std::nullopt; }
+  // How many rows the call adds to a pass, if it gains from sharing one. It may be malformed.
+  virtual std::optional<int64_t> Rows(const Call& /*call*/) const { return std::nullopt; }
+  // Whether two calls that have rows may share a pass.
+  virtual bool CanShare(const Call& /*a*/, const Call& /*b*/) const { return true; }
 
   // Totals since the load, for a model that screens.
   virtual std::optional<HeadStats> screening() const { return std::nullopt; }
@@ -90,5 +103,8 @@ class Model {
   ModelDescription description_;
   std::string fingerprint_;
 };
+
+// Takes one call through all its passes.
+absl::StatusOr<std::vector<NamedTensor>> RunAlone(const Model& model, const Call& call, const Engine& engine);
 
 }  // namespace lanewise

@@ -42,4 +42,10 @@ class ScreeningTotals {
   HeadStats totals_;
 };
 
+// x is [B, ...].
+inline std::optional<int64_t> RowsOfX(const Call& call) {
+  const Shape x = call.Input("x").value().shape;
+  return x.size() >= 2 ? std::optional(x[0]) : std::nullopt;
+}
+
 }  // namespace lanewise

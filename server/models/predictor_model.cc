@@ -3,7 +3,6 @@
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/slices.h"
 #include "server/models/dense_model.h"
-#include "server/models/pass_model.h"
 #include "server/models/picking.h"
 #include "server/models/predictor_weights.h"
 
@@ -64,10 +63,10 @@ ModelDescription Describe(const Predictor& predictor, const Configs& configs) {
                          {"top_p", absl::StrCat(sampling.top_p)}}};
 }
 
-class PredictorModel : public PassModel {
+class PredictorModel : public Model {
  public:
   PredictorModel(Predictor predictor, const Configs& configs)
-      : PassModel(Describe(predictor, configs)),
+      : Model(Describe(predictor, configs)),
         predictor_(std::move(predictor)),
         defaults_(configs.sampling) {}
 
@@ -110,6 +109,7 @@ class PredictorModel : public PassModel {
   int64_t SharedWork() const override {
     return kMultiplyAddsPerByte * predictor_.transformer().bytes();
   }
+  std::optional<int64_t> Rows(const Call& call) const override { return RowsOfX(call); }
   std::optional<HeadStats> screening() const override { return totals_.Get(); }
 
  private:

@@ -4,6 +4,7 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "server/models/manifest.h"
+#include "server/models/stacked_model.h"
 
 namespace lanewise {
 namespace {
@@ -29,11 +30,11 @@ ModelDescription Describe(const Sparse& sparse) {
                      {"activation", options.relu ? "relu" : "none"}}};
 }
 
-class SparseModel : public Model {
+class SparseModel : public StackedModel {
  public:
-  explicit SparseModel(Sparse sparse) : Model(Describe(sparse)), sparse_(std::move(sparse)) {}
+  explicit SparseModel(Sparse sparse) : StackedModel(Describe(sparse)), sparse_(std::move(sparse)) {}
 
-  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& call,
+  absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
                                                const Engine& engine) const override {
     SparseInput input = {.x = call.Input("x").value(), .sums = call.Input("sums")};
     Quantization& given = input.quantization;

@@ -11,8 +11,9 @@
 
 namespace lanewise {
 
-ModelStore::ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes)
+ModelStore::ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes, std::vector<std::string> files)
     : manifest_(std::move(manifest)),
+      files_(std::move(files)),
       engine_(engine),
       budget_(budget_bytes, "bytes of weights", "--model-memory"),
       catalog_(std::make_shared<Catalog>(Catalog{.built_in = BuiltInModels(engine.device)})) {}
@@ -53,17 +54,22 @@ absl::StatusOr<std::shared_ptr<const Model>> ModelStore::LoadOne(const v1::Model
 }
 
 absl::Status ModelStore::LoadManifest(bool metered) {
-  if (manifest_.empty()) return absl::OkStatus();
+  if (manifest_.empty() && files_.empty()) return absl::OkStatus();
   const std::lock_guard lock(changing_);
-  LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed,
-                            InContext(manifest_.string(), ReadManifest(manifest_)));
+  v1::Manifest parsed;
+  if (!manifest_.empty()) {
+    LANEWISE_ASSIGN_OR_RETURN(parsed, InContext(manifest_.string(), ReadManifest(manifest_)));
+  }
+  const int listed = parsed.models_size();
+  LANEWISE_RETURN_IF_ERROR(AddFiles(files_, parsed));
   Catalog next = *catalog();
   std::erase_if(next.entries, [](const auto& entry) { return !entry.second.uploaded; });
   TensorFinder finder(manifest_.parent_path());
-  for (const v1::ModelConfig& config : parsed.models()) {
+  for (int i = 0; i < parsed.models_size(); ++i) {
+    const v1::ModelConfig& config = parsed.models(i);
     if (next.entries.contains(config.name())) continue;
-    const std::string context = ModelContext(manifest_, config);
-    LANEWISE_RETURN_IF_ERROR(InContext(context, finder.UseFile(config.file())));
+    const std::string context = ModelContext(i < listed ? manifest_ : "", config);
+    LANEWISE_RETURN_IF_ERROR(InContext(context, finder.UseFileOf(config)));
     LANEWISE_ASSIGN_OR_RETURN(next.entries[config.name()].model,
                               InContext(context, LoadOne(config, finder, metered)));
   }
@@ -72,8 +78,8 @@ absl::Status ModelStore::LoadManifest(bool metered) {
 }
 
 absl::Status ModelStore::Reload() {
-  if (manifest_.empty())
-    return absl::FailedPreconditionError("the server was started without --models");
+  if (manifest_.empty() && files_.empty())
+    return absl::FailedPreconditionError("the server was started without --models or any FILE");
   return LoadManifest(/*metered=*/true);
 }
 
@@ -88,8 +94,11 @@ absl::StatusOr<std::shared_ptr<const Model>> ModelStore::Upload(
     return absl::ResourceExhaustedError(
         absl::StrCat("the server has ", kMaxUploads, " uploaded models, which is the limit"));
   }
-  LANEWISE_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Of("the upload", file));
-  TensorFinder finder(std::move(checkpoint));
+  TensorFinder finder(OnnxSource{file});
+  if (!config.has_graph()) {
+    LANEWISE_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Of("the upload", file));
+    finder = TensorFinder(std::move(checkpoint));
+  }
   LANEWISE_ASSIGN_OR_RETURN(const auto model, LoadOne(config, finder, /*metered=*/true));
   next.entries[config.name()] = {model, /*uploaded=*/true};
   Publish(std::move(next));

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "lanewise/v1/manifest.pb.h"
@@ -23,8 +24,9 @@ class ModelStore {
  public:
   static constexpr int64_t kMaxUploads = 4096;
 
-  // `manifest` may be empty. Nothing is loaded yet.
-  ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes);
+  // `manifest` may be empty. `files` are served as well, as if it listed them. Nothing is loaded yet.
+  ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes,
+             std::vector<std::string> files = {});
 
   std::shared_ptr<const Catalog> catalog() const;
   const Engine& engine() const { return engine_; }
@@ -47,6 +49,7 @@ class ModelStore {
   void Publish(Catalog catalog);
 
   const std::filesystem::path manifest_;
+  const std::vector<std::string> files_;
   const Engine engine_;
   Budget budget_;
   std::mutex changing_;  // Held for the whole of a change.

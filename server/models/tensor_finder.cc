@@ -18,11 +18,22 @@ absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Note(
   return InContext(key, std::move(tensors));
 }
 
-absl::Status TensorFinder::UseFile(const std::string& file) {
-  if (file == file_) return absl::OkStatus();
+absl::StatusOr<OnnxSource> TensorFinder::onnx() const {
+  if (!onnx_) return Invalid("needs an ONNX file as the model's \"file\"");
+  return *onnx_;
+}
+
+absl::Status TensorFinder::UseFileOf(const v1::ModelConfig& config) {
+  const std::string& file = config.file();
+  onnx_.reset();
+  if (file == file_ && !config.has_graph()) return absl::OkStatus();
   file_.clear();
   checkpoint_.reset();
   if (file.empty()) return absl::OkStatus();
+  if (config.has_graph()) {
+    LANEWISE_ASSIGN_OR_RETURN(onnx_, OnnxSource::Open(folder_.value() / file));
+    return absl::OkStatus();
+  }
   LANEWISE_ASSIGN_OR_RETURN(checkpoint_, Open(file));
   file_ = file;
   return absl::OkStatus();

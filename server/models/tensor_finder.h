@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "lanewise/v1/manifest.pb.h"
+#include "server/models/onnx/source.h"
 #include "server/weights/checkpoint.h"
 #include "server/weights/json.h"
 #include "server/weights/stored_tensor.h"
@@ -25,9 +27,13 @@ class TensorFinder {
 
   // For an upload: it has that one file, and opens no other.
   explicit TensorFinder(Checkpoint upload) : checkpoint_(std::move(upload)) {}
+  explicit TensorFinder(OnnxSource upload) : onnx_(std::move(upload)) {}
 
-  // Sets the model's file, which may be empty. Models in a row that share a file share its header.
-  absl::Status UseFile(const std::string& file);
+  // Opens the model's file, if it has one. Models in a row that share a checkpoint share its header.
+  absl::Status UseFileOf(const v1::ModelConfig& config);
+
+  // The file of a graph, which is read whole rather than searched for tensors.
+  absl::StatusOr<OnnxSource> onnx() const;
 
   // In these, `key` is where the reference stands in the manifest, and errors name it.
 
@@ -76,6 +82,7 @@ class TensorFinder {
   std::optional<std::filesystem::path> folder_;
   std::string file_;
   std::optional<Checkpoint> checkpoint_;
+  std::optional<OnnxSource> onnx_;
   std::string scope_;
   Found found_;
 };

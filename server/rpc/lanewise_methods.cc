@@ -185,6 +185,9 @@ void EncodeAny(Reply& reply, Response& response) {
   response.set_queue_us(reply.queue_us);
   response.set_compute_us(reply.compute_us);
   if constexpr (requires { response.fingerprint(); }) response.set_fingerprint(reply.fingerprint);
+  if constexpr (requires { response.seed(); }) {
+    if (reply.seed) response.set_seed(*reply.seed);
+  }
   MoveOutputs(reply.outputs, response);
 }
 

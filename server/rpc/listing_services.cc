@@ -22,6 +22,7 @@ void Describe(const TensorSpec& spec, v1::TensorInfo& info) {
   info.set_dtype(ToWire(spec.dtype));
   info.mutable_shape()->Assign(spec.shape.begin(), spec.shape.end());
   info.set_is_optional(spec.optional);
+  info.mutable_axis_names()->Assign(spec.axis_names.begin(), spec.axis_names.end());
 }
 
 void Describe(const TensorSpec& spec, inference::ModelMetadataResponse::TensorMetadata& metadata) {

@@ -204,6 +204,7 @@ absl::Status EncodeReply(const ModelInferRequest& request, Reply& reply,
   response.set_id(request.id());
   (*response.mutable_parameters())["queue_us"].set_int64_param(reply.queue_us);
   (*response.mutable_parameters())["compute_us"].set_int64_param(reply.compute_us);
+  if (reply.seed) (*response.mutable_parameters())["seed"].set_int64_param(*reply.seed);
   if (request.outputs().empty()) {
     for (NamedTensor& output : reply.outputs) AddOutput(output, response);
   }

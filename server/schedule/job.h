@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "server/models/budget.h"
 #include "server/models/call.h"
-#include "server/models/pass_model.h"
+#include "server/models/model.h"
 
 namespace lanewise {
 
@@ -21,6 +21,7 @@ using Clock = std::chrono::steady_clock;
 struct Reply {
   std::vector<NamedTensor> outputs;
   std::string fingerprint;
+  std::optional<int64_t> seed = std::nullopt;
   int64_t queue_us = 0;
   int64_t compute_us = 0;   // Of the whole batch, without what ran between its slices and passes.
   int64_t batch_calls = 1;  // The most that it ran with, itself included.
@@ -46,10 +47,8 @@ struct Job {
   // The scheduler fills in the rest.
   Clock::time_point arrived = {};
   int64_t work = 0;
-  std::optional<int> row_axes = std::nullopt;  // Nothing if it runs alone.
-  int64_t rows = 0;
-  const PassModel* by_passes = nullptr;  // The model, if it is one.
-  std::unique_ptr<PassModel::Task> task = nullptr;
+  int64_t rows = 0;  // That it adds to a batch. 0 if it runs alone.
+  std::unique_ptr<Model::Task> task = nullptr;
   Lease task_memory = {};
   Clock::duration computed = {};
   int64_t batch_calls = 1;
@@ -57,5 +56,10 @@ struct Job {
 };
 
 using Jobs = std::vector<std::unique_ptr<Job>>;
+using JobSpan = absl::Span<const std::unique_ptr<Job>>;
+
+// Past these, a weight that has been read is already used many times, and a batch gains nothing.
+inline constexpr int64_t kMostRowsToJoin = 32;
+inline constexpr int64_t kMostBatchRows = 64;
 
 }  // namespace lanewise

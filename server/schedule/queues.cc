@@ -1,7 +1,5 @@
 #include "server/schedule/queues.h"
 
-#include "server/schedule/batch.h"
-
 namespace lanewise {
 
 int64_t Queues::Length(const Model* model) const {
@@ -42,16 +40,16 @@ Jobs Queues::TakeFrom(Queue& queue, Lane lane, int64_t most_work, Jobs& dropped)
       move_to(dropped);
       continue;
     }
-    const bool fits = taken.empty() ? !job.row_axes || !busy
-                                    : job.row_axes && rows + job.rows <= kMostBatchRows &&
-                                          CanJoin(*taken[0], job);
+    const bool fits = taken.empty() ? job.rows == 0 || !busy
+                                    : job.rows > 0 && rows + job.rows <= kMostBatchRows &&
+                                          job.model->CanShare(taken[0]->call, job.call);
     const int64_t work = job.work - (taken.empty() ? 0 : job.model->SharedWork());
     if (!fits || work > most_work) {
       ++next;
       continue;
     }
     move_to(taken);
-    if (!job.row_axes) break;
+    if (job.rows == 0) break;
     queue.batch_running[lane] = true;
     rows += job.rows;
     most_work -= work;
@@ -83,7 +81,7 @@ Jobs Queues::Take(Lane lane, int64_t most_work, Jobs& dropped) {
 void Queues::Release(Lane lane, Jobs& taken) {
   const Model* const model = taken[0]->model.get();
   Queue& queue = QueueOf(model);
-  if (taken[0]->row_axes) queue.batch_running[lane] = false;
+  if (taken[0]->rows > 0) queue.batch_running[lane] = false;
   const auto front = queue.jobs.begin();
   for (std::unique_ptr<Job>& job : taken) {
     if (!job->result) queue.jobs.insert(front, std::move(job));

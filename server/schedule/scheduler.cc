@@ -51,7 +51,7 @@ int64_t BytesOf(const std::vector<NamedTensor>& outputs) {
 
 }  // namespace
 
-// One run of a model, for one job or several.
+// One pass of a model, for one job or several.
 class Scheduler::Execution final : public Supervisor {
  public:
   Execution(Scheduler& scheduler, JobSpan jobs, int depth)
@@ -61,13 +61,24 @@ class Scheduler::Execution final : public Supervisor {
   absl::Status Run() {
     Engine engine = scheduler_.engine_;
     engine.limits.supervisor = this;
-    const PassModel* model = jobs_[0]->by_passes;
-    return model != nullptr ? RunPass(*model, engine) : RunStacked(*jobs_[0]->model, engine);
+    const Model& model = *jobs_[0]->model;
+    absl::InlinedVector<Model::Task*, 4> tasks;
+    for (const auto& job : jobs_) {
+      if (!job->result && job->task == nullptr) Begin(model, engine, *job);
+      if (!job->result) tasks.push_back(job->task.get());
+    }
+    if (tasks.empty()) return absl::OkStatus();
+    LANEWISE_RETURN_IF_ERROR(model.Advance(tasks, engine));
+    CountTime(std::ssize(tasks));
+    for (const auto& job : jobs_) {
+      if (job->result) continue;
+      if (auto& outputs = job->task->outputs) Finish(*job, *std::move(outputs));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Admit(const Cost& cost) override {
-    const bool unstacked = charged_ == &memory_ && jobs_.size() > 1;
-    const int64_t bytes = cost.output_bytes * (unstacked ? 2 : 1) + cost.scratch_bytes;
+    const int64_t bytes = cost.output_bytes + cost.scratch_bytes;
     return charged_->Grow(std::max<int64_t>(bytes - charged_->size(), 0));
   }
 
@@ -86,42 +97,8 @@ class Scheduler::Execution final : public Supervisor {
   }
 
  private:
-  absl::Status RunStacked(const Model& model, const Engine& engine) {
-    std::forward_list<std::string> storage;
-    if (jobs_.size() == 1) {
-      LANEWISE_ASSIGN_OR_RETURN(auto outputs, model.Run(jobs_[0]->call, engine));
-      CountTime(1);
-      Finish(*jobs_[0], std::move(outputs));
-      return absl::OkStatus();
-    }
-    LANEWISE_ASSIGN_OR_RETURN(const auto outputs, model.Run(Stack(jobs_, storage), engine));
-    CountTime(std::ssize(jobs_));
-    int64_t first_row = 0;
-    for (const auto& job : jobs_) {
-      Finish(*job, Unstack(outputs, *job, first_row));
-      first_row += job->rows;
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status RunPass(const PassModel& model, const Engine& engine) {
-    std::vector<PassModel::Task*> tasks;
-    for (const auto& job : jobs_) {
-      if (!job->result && job->task == nullptr) Begin(model, engine, *job);
-      if (!job->result) tasks.push_back(job->task.get());
-    }
-    if (tasks.empty()) return absl::OkStatus();
-    LANEWISE_RETURN_IF_ERROR(model.Advance(tasks, engine));
-    CountTime(std::ssize(tasks));
-    for (const auto& job : jobs_) {
-      if (job->result) continue;
-      if (auto& outputs = job->task->outputs) Finish(*job, *std::move(outputs));
-    }
-    return absl::OkStatus();
-  }
-
   // A task outlives this run, so its job is charged for it. A refusal costs the others nothing.
-  void Begin(const PassModel& model, const Engine& engine, Job& job) {
+  void Begin(const Model& model, const Engine& engine, Job& job) {
     job.task_memory = Lease(scheduler_.memory_);
     charged_ = &job.task_memory;
     const absl::Status begun = CatchingOutOfMemory([&] {
@@ -145,6 +122,7 @@ class Scheduler::Execution final : public Supervisor {
     Reply reply = {
         .outputs = std::move(outputs),
         .fingerprint = job.model->fingerprint(),
+        .seed = job.task->seed,
         .queue_us = std::chrono::floor<microseconds>(ended_ - job.arrived - job.computed).count(),
         .compute_us = std::chrono::ceil<microseconds>(job.computed).count(),
         .batch_calls = job.batch_calls,
@@ -180,8 +158,7 @@ absl::Status Scheduler::Enqueue(std::unique_ptr<Job>& job) {
   LANEWISE_RETURN_IF_ERROR(CheckCall(*job->model, job->call));
   job->arrived = Clock::now();
   job->work = job->model->Work(job->call);
-  job->by_passes = dynamic_cast<const PassModel*>(job->model.get());
-  CountRows(*job);
+  if (const int64_t rows = job->model->Rows(job->call).value_or(0); rows <= kMostRowsToJoin) job->rows = rows;
   const Lock lock = LockSoon(mutex_);
   if (queues_.Length(job->model.get()) >= options_.max_queue) {
     return absl::ResourceExhaustedError(
@@ -226,7 +203,7 @@ void Scheduler::Run(JobSpan jobs, int depth) {
   bool repeatable = true;
   if (status.ok()) {
     status = CatchingOutOfMemory([&] {
-      repeatable = jobs[0]->by_passes == nullptr;  // An exception may leave a task half advanced.
+      repeatable = false;  // An exception may leave a task half advanced.
       absl::Status outcome = Execution(*this, jobs, depth).Run();
       repeatable = true;
       return outcome;

@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "server/models/budget.h"
-#include "server/schedule/batch.h"
 #include "server/schedule/job.h"
 #include "server/schedule/queues.h"
 
@@ -24,7 +23,7 @@ struct SchedulerOptions {
 // Between the slices of a long call, its thread runs waiting calls of up to a quarter of its size.
 // So no call waits behind a much larger one, and the nesting is shallow.
 //
-// A PassModel's batch is formed anew for each pass, so calls join and leave between passes.
+// A batch is formed anew for each pass, so calls join and leave between passes.
 class Scheduler {
  public:
   Scheduler(const Engine& engine, const SchedulerOptions& options);

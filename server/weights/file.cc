@@ -129,7 +129,7 @@ absl::Status File::CheckHolds(int64_t needed) const {
                  needed, "; was its download or copy incomplete?");
 }
 
-absl::Status File::CheckNotImpostor() const {
+absl::Status File::CheckNotPlaceholder() const {
   if (size_ == 0) return Invalid("the file is empty; was its download or copy incomplete?");
   LANEWISE_ASSIGN_OR_RETURN(const std::string start, ReadStart(64));
   if (absl::StartsWith(start, "version https://git-lfs")) {
@@ -139,13 +139,19 @@ absl::Status File::CheckNotImpostor() const {
       absl::StartsWithIgnoreCase(start, "<html")) {
     return Invalid("is an HTML page, not the data itself; download the raw file");
   }
+  return absl::OkStatus();
+}
+
+absl::Status File::CheckNotImpostor() const {
+  LANEWISE_RETURN_IF_ERROR(CheckNotPlaceholder());
+  LANEWISE_ASSIGN_OR_RETURN(const std::string start, ReadStart(64));
   // A safetensors file opens with a length, which could spell anything, and then a brace.
   if (start.size() > 8 && start[8] == '{') return absl::OkStatus();
   if (absl::StartsWith(start, "PK\x03\x04")) {
     return NeedsConverter("a zip archive (such as a PyTorch checkpoint)", "torch");
   }
   if (absl::StartsWith(start, "\x80\x02\x8a")) return NeedsConverter("a PyTorch pickle", "torch");
-  if (StartsAsOnnx(start)) return NeedsConverter("an ONNX model", "onnx");
+  if (StartsAsOnnx(start)) return NeedsConverter("an ONNX model, which only a \"graph\" runs whole", "onnx");
   for (const auto& [magic, name] :
        {std::pair{"GGUF", "a GGUF file"}, std::pair{"\x1f\x8b\x08", "a gzip archive"}}) {
     if (absl::StartsWith(start, magic)) {

@@ -39,7 +39,9 @@ class File {
   absl::Status CheckHolds(int64_t needed) const;
 
   // An error that says what the file is, if it is a common stand-in for real data: empty, a Git LFS
-  // pointer, a web page, or a format that needs converting.
+  // pointer or a web page.
+  absl::Status CheckNotPlaceholder() const;
+  // The same, and for a format that needs converting before its tensors can be read by name.
   absl::Status CheckNotImpostor() const;
 
  private:

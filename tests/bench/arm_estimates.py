@@ -41,12 +41,12 @@ class Kernel:
 
 
 KERNELS = [
-    Kernel("Dense and matmul, f32", "dense", "MultiplyTile<float, 6, 1>"),
-    Kernel("Dense, bf16", "dense", "MultiplyTile<BF16, 6, 1>"),
-    Kernel("Dense, f16", "dense", "MultiplyTile<F16, 6, 1>"),
+    Kernel("Dense and matmul, f32", "gemm", "MultiplyTile<float, 6, 1>"),
+    Kernel("Dense, bf16", "gemm", "MultiplyTile<BF16, 6, 1>"),
+    Kernel("Dense, f16", "gemm", "MultiplyTile<F16, 6, 1>"),
     Kernel(
         "Dense, int8",
-        "dense",
+        "gemm",
         "ByteTile<4, false, SingleDot, 1, 16>",
         "ByteTile<4, false, BatchDot, 1, 8>",
     ),
@@ -64,8 +64,8 @@ KERNELS = [
     Kernel("Depthwise, 3 x 3, channels last", "depthwise", "ConvolveTwoRows<7>"),
     Kernel("Depthwise, 1-D, channels first", "depthwise", "ConvolveStripes<Across<1>, 8>"),
     Kernel("Depthwise, 3 x 3, channels first", "depthwise", "ConvolveStripes<Down<1>, 8>"),
-    Kernel("Dense, f32, one row", "dense", "MultiplyTile<float, 1, 6>"),
-    Kernel("Dense, int8, one row", "dense", "ByteTile<4, false, SingleDot, 8, 1>"),
+    Kernel("Dense, f32, one row", "gemm", "MultiplyTile<float, 1, 6>"),
+    Kernel("Dense, int8, one row", "gemm", "ByteTile<4, false, SingleDot, 8, 1>"),
     Kernel("Screen, one query", "heads", "ByteTile<3, false, SingleDot, 8, 1>"),
     Kernel("Screen's second pass", "heads", "FineBounds"),
     Kernel("Full scan, one query", "heads", "ScanTile<float, 4, 1>"),

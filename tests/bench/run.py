@@ -15,9 +15,9 @@ from statistics import geometric_mean
 from native import BUILD, Bench
 from timing import Case, Row, Timer
 
-SUITES = ["heads", "dense", "depthwise", "sparse", "vector", "rpc", "chain", "frame"]
+SUITES = ["heads", "dense", "depthwise", "sparse", "vector", "rpc", "chain", "frame", "conv", "voice"]
 RESULTS = BUILD / "bench.json"
-PEERS = ["onnxruntime", "torch", "numpy"]
+PEERS = ["onnxruntime", "openvino", "torch", "numpy"]
 
 
 def record(row: Row) -> None:
@@ -45,6 +45,7 @@ def run_suites(args: argparse.Namespace, threads: int) -> None:
     for suite in [args.suite] if args.suite else SUITES:
         module = importlib.import_module(f"{suite}_suite")
         ratios: dict[str, list[float]] = {}
+        rows: list[Row] = []
         for name, build in module.cases(bench):
             if not re.search(args.only, name):
                 continue
@@ -65,8 +66,11 @@ def run_suites(args: argparse.Namespace, threads: int) -> None:
             if hasattr(module, "comparisons"):
                 row["ratios"] |= module.comparisons(row)
             record(row | setting)
+            rows.append(row)
             for against, ratio in row["ratios"].items():
                 ratios.setdefault(against, []).append(ratio)
+        if rows and hasattr(module, "summary"):
+            print(f"{suite}, {module.summary(rows)}")
         for against, each in ratios.items():
             print(
                 f"{suite}, against {against}: geometric mean {geometric_mean(each):.2f}x, "
@@ -79,10 +83,13 @@ def main() -> None:
     parser.add_argument("suite", nargs="?", choices=SUITES, help="by default, all")
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run")
     parser.add_argument("--threads", type=int, action="append", help="by default, 1 and then 2")
-    parser.add_argument("--isa", default="auto", help="ours alone: the peers choose their own")
+    parser.add_argument("--isa", default="auto", help="avx2 limits oneDNN and so OpenVINO too")
     args = parser.parse_args()
     for name in ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"]:
         os.environ.pop(name, None)
+    if args.isa == "avx2":
+        # ONNX Runtime has no such setting, and goes on using the best that the CPU has.
+        os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2")
     # Our weights ask for huge pages, so the peers' get them too.
     os.environ.update(GLIBC_TUNABLES="glibc.malloc.hugetlb=1", THP_MEM_ALLOC_ENABLE="1")
     os.environ.update(no_grpc_proxy="127.0.0.1")

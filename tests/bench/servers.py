@@ -48,9 +48,15 @@ def start(program: str, arguments: Sequence[str]) -> Iterator[Server]:
             process.terminate()
 
 
-def serve_manifest(bench: Bench, manifest: Path) -> contextlib.AbstractContextManager[Server]:
-    flags = [f"--models={manifest}", f"--isa={bench.isa}", f"--threads={bench.threads}"]
+def serve_files(
+    bench: Bench, files: Sequence[Path | str]
+) -> contextlib.AbstractContextManager[Server]:
+    flags = [*map(str, files), f"--isa={bench.isa}", f"--threads={bench.threads}"]
     return start("lanewise-server", [*flags, "--listen=0", "--metrics-listen=0"])
+
+
+def serve_manifest(bench: Bench, manifest: Path) -> contextlib.AbstractContextManager[Server]:
+    return serve_files(bench, [f"--models={manifest}"])
 
 
 @contextlib.contextmanager

@@ -29,6 +29,7 @@ SHAPES = {
 SHAPES |= {"up": (2 * C, C), "down": (C, 2 * C), "g": (C,), "b": (C,), "dw": (C, 1, 4)}
 SHAPES |= {"twice": (2 * C, 1, 3), "image": (C, 1, 3, 3), "head.0": (9, C), "head.1": (9, C)}
 SHAPES |= {f"grid.{i}.{k}": (C, C) for i in (1, 2) for k in range(3)}
+SHAPES |= {"full": (C, C, 5), "gated": (2 * C, C, 3), "halves": (C, C // 2, 2)}
 W = {
     name: gaussian(seed, *shape) / np.float32(math.prod(shape[1:]) ** 0.5)
     for seed, (name, shape) in enumerate(SHAPES.items())
@@ -58,6 +59,13 @@ def convolve(x, weight, pads, stride=1):
     return (windows * weight[:, 0]).sum(-1)[:, ::stride]
 
 
+def convolve_fully(x, weight, pads, stride=1):
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x, [(0, 0), pads, (0, 0)]), weight.shape[-1], 1
+    )
+    return np.einsum("btck,nck->btn", windows[:, ::stride], weight)
+
+
 def upsample(x, weight):
     """Transposed, with four taps, stride 2 and one output removed at each end."""
     spread = np.zeros((len(x), 2 * x.shape[1] - 1, x.shape[2]))
@@ -84,6 +92,10 @@ def depthwise(pads, weight="dw", **options):
     return {"depthwise": {"weight": weight, "pads": pads, **options}}
 
 
+def conv(pads, weight="full", **options):
+    return {"conv": {"weight": weight, "pads": pads, **options}}
+
+
 def repeat(count, *steps, first=0):
     return {"repeat": {"count": count, "first": first, "steps": steps}}
 
@@ -97,6 +109,21 @@ def grid(x):
     for name in [f"grid.{i}.{k}" for i in (1, 2) for k in range(3)]:
         x = np.tanh(x @ W[name].T)
     return x
+
+
+def resampled(x):
+    """Down by two with two groups, and up again by a transposed convolution."""
+    pairs = zip(np.split(x, 2, -1), np.split(W["halves"], 2), strict=True)
+    down = np.concatenate([convolve_fully(part, w, (0, 0), 2) for part, w in pairs], -1)
+    spread = np.zeros_like(x[:, 1:])
+    spread[:, ::2] = down
+    return convolve_fully(spread, W["full"].swapaxes(0, 1)[..., ::-1], (2, 3)) + x
+
+
+def wavenet(x):
+    first, second = np.split(convolve_fully(gelu(x), W["gated"], (1, 1)), 2, -1)
+    late = convolve(x, W["dw"], (0, 3))
+    return convolve_fully(np.tanh(first) * second, W["full"], (4, 0)) * W["g"] + late
 
 
 UP = depthwise([1, 1], transposed=True, stride=[2])
@@ -157,6 +184,26 @@ SIGNALS = {
     "late_residual": (
         [depthwise([0, 3]) | {"name": "h"}, dense("grid.1.0", input="x"), {"residual": "h"}],
         lambda x: x @ W["grid.1.0"].T + convolve(x, W["dw"], (0, 3)),
+    ),
+    "resampled": (
+        [
+            conv([], "halves", stride=[2], groups=2),
+            conv([2, 2], stride=[2], transposed=True, output_padding=1),
+            {"residual": "x"},
+        ],
+        resampled,
+    ),
+    "wavenet": (
+        [
+            depthwise([0, 3]) | {"name": "late"},
+            {"activation": "gelu", "input": "x"},
+            conv([1, 1], "gated"),
+            {"gate": {"activation": "tanh"}},
+            conv([4, 0]),
+            {"scale": {"weight": "g"}},
+            {"residual": "late"},
+        ],
+        wavenet,
     ),
     "down_and_up": (
         [depthwise([1, 1], stride=[2]), UP, {"residual": "x"}],

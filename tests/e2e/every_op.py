@@ -6,8 +6,9 @@ import math
 import ml_dtypes
 import numpy as np
 
-from chains import convolve, gelu, layer_norm, rms_norm, sigmoid
+from chains import convolve, convolve_fully, gelu, layer_norm, rms_norm, sigmoid
 from draws import draw
+from graphs import evaluate, sentence, small_voice
 from harness import gaussian, head_scores
 from predictors import CODES, VOCAB, Predictor
 from samples import Case, Sample
@@ -191,6 +192,32 @@ def predictor(make):
     yield Sample("predictor", "predictor", cases, options, model.tensors, "npz")
 
 
+def conv_chain(make):
+    """Its layers use each scheme, whose tiles decide what a stream's state holds."""
+    x, taps = gaussian(9, 1, 60 + make.rows, 8), {"winograd": 3, "fft16": 7, "fft32": 11}
+    tensors = {name: make.weight(20 + k, 8, 8, k) / 3 for name, k in taps.items()}
+    steps = [{"conv": {"weight": name, "pads": [k - 1, 0]}} for name, k in taps.items()]
+    y = x.astype(np.float64)
+    for name, k in taps.items():
+        y = convolve_fully(y, tensors[name], (k - 1, 0))
+    # After 57 steps, tiles of 6, 12 and 24 have given 54, 48 and 48.
+    cases = {
+        "whole": Case({"x": x}, {}, {"y": y + x}),
+        "first": Case({"x": x[:, :57]}, {"stream": True}, {"y": (y + x)[:, :48]}),
+        "last": Case({"x": x[:, 57:]}, {"final": True}, {"y": (y + x)[:, 48:]}, continues=True),
+    }
+    yield Sample("conv-chain", "chain", cases, {"steps": [*steps, {"residual": "x"}]}, tensors)
+
+
+def graph(make):
+    model, inputs = small_voice(make.seed, width=8), sentence(make.rows, 2)
+    expected = evaluate(model, inputs)
+    noisy = sentence(make.rows, 2, noise=1e-3)
+    cases = {"plain": Case(inputs, {"seed": 1}, expected)}
+    cases["noisy"] = Case(noisy, {"seed": 7}, expected, tolerance=0.05)
+    yield Sample("graph", "graph", cases, {}, model.SerializeToString(), "onnx")
+
+
 def built_in(make):
     a, b = make.x, gaussian(7, *make.x.shape)
     wide, long = a.astype(np.float64), gaussian(8, 1, a.size)
@@ -215,5 +242,5 @@ def built_in(make):
 
 def every_op(seed=0, size=1):
     make = Maker(seed, size)
-    ops = [heads, dense, depthwise, sparse, chain, predictor, built_in]
+    ops = [heads, dense, depthwise, sparse, chain, conv_chain, predictor, graph, built_in]
     return [sample for op in ops for sample in op(make)]

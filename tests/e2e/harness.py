@@ -99,7 +99,8 @@ class Server:
 @contextlib.contextmanager
 def serve(manifest, *flags, command=SERVER):
     with tempfile.NamedTemporaryFile() as log:
-        arguments = [*command, "--models", manifest, "--listen", "127.0.0.1:0", *flags]
+        models = [] if manifest is None else ["--models", manifest]
+        arguments = [*command, *models, "--listen", "127.0.0.1:0", *flags]
         process = subprocess.Popen(arguments, stderr=log)
         try:
             deadline = time.monotonic() + 300

@@ -5,6 +5,7 @@ import functools
 from typing import NamedTuple
 
 import grpc
+import ml_dtypes
 import numpy as np
 from google.protobuf import message_factory
 from tritonclient.grpc import service_pb2 as triton
@@ -13,8 +14,10 @@ from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
 from rpcs import schema
 
 DTYPES = {f"DATA_TYPE_F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)} | {
-    f"DATA_TYPE_{name.upper()}": np.dtype(name) for name in ("int32", "int64", "uint8")
+    f"DATA_TYPE_{name.upper()}": np.dtype(name)
+    for name in [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["bool"]
 }
+DTYPES["DATA_TYPE_BF16"] = np.dtype(ml_dtypes.bfloat16)
 WIRE_DTYPES = {dtype: name for name, dtype in DTYPES.items()}
 # An op's field in a StreamRequest, where that is not its own name.
 FIELDS = {
@@ -22,6 +25,7 @@ FIELDS = {
     "depthwise": "depthwise_conv",
     "sparse": "sparse_matmul",
     "predictor": "predict_frame",
+    "graph": "run",  # It has no RPC of its own.
 }
 CODES = {code.value[0]: code.name for code in grpc.StatusCode}
 INFERENCE = "/inference.GRPCInferenceService"
@@ -73,6 +77,18 @@ def from_wire(tensor):
     return np.frombuffer(tensor.data, DTYPES[name]).reshape(tuple(tensor.shape))
 
 
+def run_request(call):
+    return message_class("RunRequest")(
+        model=call.model,
+        fingerprint=call.fingerprint,
+        inputs=[{"name": name, "tensor": to_wire(x)} for name, x in call.inputs.items()],
+        parameters={
+            name: {f"{type(value).__name__.replace('str', 'string')}_value": value}
+            for name, value in call.parameters.items()
+        },
+    )
+
+
 class Typed:
     """Each op's own RPC. A route gives the request and the reply's class, and reads the reply."""
 
@@ -89,6 +105,8 @@ class Typed:
         return f"/lanewise.v1.Lanewise/{self.rpc(call)}"
 
     def request(self, call):
+        if self.field(call) == "run":
+            return run_request(call)
         fields = dict(call.parameters)
         if "output_dtype" in fields:
             fields["output_dtype"] = f"DATA_TYPE_{fields['output_dtype'].upper()}"
@@ -102,6 +120,9 @@ class Typed:
         return message_class(f"{self.rpc(call)}Response").FromString(data)
 
     def answer(self, reply):
+        if reply.DESCRIPTOR.name == "RunResponse":
+            arrays = {each.name: from_wire(each.tensor) for each in reply.outputs}
+            return Answer.of(reply.fingerprint, arrays)
         arrays = {f.name: from_wire(value) for f, value in reply.ListFields() if f.message_type}
         arrays["state"] = np.frombuffer(getattr(reply, "state", b""), np.uint8)
         return Answer.of(getattr(reply, "fingerprint", ""), arrays)
@@ -125,20 +146,6 @@ class Run(Typed):
 
     def field(self, _call):
         return "run"
-
-    def request(self, call):
-        return message_class("RunRequest")(
-            model=call.model,
-            fingerprint=call.fingerprint,
-            inputs=[{"name": name, "tensor": to_wire(x)} for name, x in call.inputs.items()],
-            parameters={
-                name: {f"{type(value).__name__.replace('str', 'string')}_value": value}
-                for name, value in call.parameters.items()
-            },
-        )
-
-    def answer(self, reply):
-        return Answer.of(reply.fingerprint, {o.name: from_wire(o.tensor) for o in reply.outputs})
 
 
 class OpenInference:

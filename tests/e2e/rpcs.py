@@ -66,8 +66,10 @@ class Connection:
     def upload(self, name, weight, **options):
         file = io.BytesIO()
         np.save(file, weight)
-        data = file.getvalue()
-        first = {"model": {"name": name, "dense": {}}, "size": len(data)}
+        return self.upload_file({"name": name, "dense": {}}, file.getvalue(), **options)
+
+    def upload_file(self, entry, data, **options):
+        first = {"model": entry, "size": len(data)}
         chunks = [{"chunk": data[at : at + 2**20]} for at in range(0, len(data), 2**20)]
         return self.rpc("Admin.UploadModel")(iter([first, *chunks]), **options).model
 

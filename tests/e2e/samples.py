@@ -41,7 +41,8 @@ class Sample:
     cases: dict
     # The op's entry in a manifest. Built-in models have none.
     options: dict | None = None
-    tensors: dict | None = None
+    # For a graph, the bytes of its file.
+    tensors: dict | bytes | None = None
     file_type: str = "safetensors"
 
     @property
@@ -50,6 +51,8 @@ class Sample:
 
     def weights(self):
         """The bytes of its file."""
+        if self.file_type == "onnx":
+            return self.tensors
         if self.file_type == "safetensors":
             return save(self.tensors)
         file = io.BytesIO()

@@ -1,5 +1,5 @@
 # libFuzzer targets, which fuzz.py drives.
-foreach(name IN ITEMS manifest npy request safetensors)
+foreach(name IN ITEMS graph manifest npy request safetensors)
   add_executable(fuzz_${name} ${name}_fuzzer.cc)
   target_link_libraries(fuzz_${name} PRIVATE lanewise_server absl::synchronization)
   if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")

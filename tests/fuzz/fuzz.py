@@ -36,6 +36,7 @@ BLOCK = [
 OPS: dict[str, Any] = {
     "h": {"heads": {"weight": "w*", "layout": "VD", "count": 2, "screen": True, "embedding": "w*"}},
     "b": {"chain": {"channels_first": True, "steps": [{"repeat": {"count": 2, "steps": BLOCK}}]}},
+    "v": {"chain": {"steps": [{"conv": {"weight": "dw", "groups": 2, "stride": [2]}}]}},
     "d": {"dense": {"weight": "w0", "bias": "b", "activation": "gelu", "precision": "int8"}},
     "c": {"depthwise": {"weight": "dw", "stride": [2], "dilation": [3], "pads": [6, 1]}},
     "t": {"depthwise": {"weight": "dw", "stride": [2], "transposed": True, "output_padding": 1}},
@@ -103,6 +104,16 @@ def numpy_files() -> Iterator[bytes]:
         yield from (file.getvalue() for file in files)
 
 
+def onnx_files() -> Iterator[bytes]:
+    """Small graphs of every operator."""
+    graphs = importlib.import_module("graphs")
+    yield graphs.small_voice(width=1).SerializeToString()
+    for seed in range(20):
+        yield graphs.tangle(seed, 2, 3, width=4)[0].SerializeToString()
+    for cases in graphs.conformance_cases().values():
+        yield from (case.model.SerializeToString() for case in cases)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev fuzz", description=__doc__)
     parser.add_argument("build", type=Path)
@@ -115,6 +126,7 @@ def main() -> int:
     importlib.import_module("predictors").Predictor("qwen").save(folder / "frame")
     (folder / "models.json").write_text(json.dumps({"models": MODELS}))
     seeds = {
+        "graph": list(onnx_files()),
         "manifest": [json.dumps({"models": [model]}).encode() for model in MODELS],
         "npy": list(numpy_files()),
         "request": list(requests()),
@@ -126,7 +138,8 @@ def main() -> int:
         for number, contents in enumerate(inputs):
             (folder / name / f"seed{number}").write_bytes(contents)
         command = [str(folder.parent / "bin" / f"fuzz_{name}"), name, f"-artifact_prefix={name}-"]
-        command += [f"-max_total_time={args.seconds}", "-timeout=20", "-max_len=4096"]
+        command += [f"-max_total_time={args.seconds}", "-timeout=20"]
+        command += [f"-max_len={32768 if name == 'graph' else 4096}"]
         with (folder / f"{name}.log").open("w") as log:
             running[name] = subprocess.Popen(command, cwd=folder, stderr=log)
     for name, fuzzer in running.items():

@@ -13,7 +13,7 @@ void CallOnce(const Model& model) {
   if (ByteSize(spec.dtype, shape).value_or(kFuzzBytes) >= kFuzzBytes) return;
   Tensor x = Tensor::Zeros(spec.dtype, shape);
   std::fill(x.bytes.begin(), x.bytes.end(), 0x3F);
-  model.Run({.inputs = {{"x", x.view()}}}, FuzzEngine()).IgnoreError();
+  RunAlone(model, {.inputs = {{"x", x.view()}}}, FuzzEngine()).IgnoreError();
 }
 
 void Fuzz(const File& text) {

@@ -186,10 +186,14 @@ LANEWISE_TEST_ON_EVERY_ISA(ChainTest);
 
 TEST(ChainPlanTest, FusesEpiloguesAndReusesBuffers) {
   const Chain chain = Chain::Build(Maker(BestIsa(), 3).ConvNeXt(8, 20)).value();
-  EXPECT_EQ(chain.program().stages.size(), 20 * 4);
-  EXPECT_EQ(chain.program().passes.size(), 20 * 2);
-  EXPECT_EQ(chain.program().slots, 3);
-  EXPECT_EQ(chain.program().local_slots, 2);
+  const graph::Region& region = chain.program().region;
+  EXPECT_EQ(region.nodes().size(), 20 * 4);
+  EXPECT_EQ(region.stages().size(), 20 * 2);
+  EXPECT_EQ(region.local_slots(), 2);
+  // Three signals of 1000 rows of 8 floats, and the blocks of one stage, are all that it holds.
+  ThreadPool pool(1);
+  const Tensor x = Tensor::Zeros(DType::kF32, {1, 1000, 8});
+  EXPECT_TRUE(chain.Apply({x.view()}, pool, {.scratch_bytes = 300'000}).ok());
 }
 
 class Canceller : public Supervisor {

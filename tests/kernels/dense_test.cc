@@ -187,7 +187,7 @@ TEST_P(DenseTest, Int8SumsAreExactOverTheFullRange) {
     ASSERT_EQ(y.values<float>()[i],
               ReferenceSum(&m[i / kSize * kSize], &m[i % kSize * kSize], kSize, 0, false).value);
   }
-  const std::vector<float> widest(PackedDense::kMaxInt8Inputs, 127);
+  const std::vector<float> widest(PackedMatrix::kMaxInt8Inputs, 127);
   const Shape shape = {1, std::ssize(widest)};
   EXPECT_EQ(Pack(widest, shape, DType::kI8)
                 .Apply({TensorView::Of<float>(widest, shape)}, pool_)

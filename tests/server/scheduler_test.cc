@@ -7,6 +7,7 @@
 
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/slices.h"
+#include "server/models/stacked_model.h"
 #include "server/models/store.h"
 #include "server/weights/npy.h"
 #include "tests/support/reference.h"
@@ -18,12 +19,12 @@ namespace {
 using testing::ElementsAre;
 
 // Calls `body` with the number of each slice.
-class ScriptedModel : public Model {
+class ScriptedModel : public StackedModel {
  public:
   ScriptedModel(int64_t slices, std::function<void(int64_t)> body)
-      : Model({}), slices_(slices), body_(std::move(body)) {}
+      : StackedModel({}), slices_(slices), body_(std::move(body)) {}
 
-  absl::StatusOr<std::vector<NamedTensor>> Run(const Call& /*call*/,
+  absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& /*call*/,
                                                const Engine& engine) const override {
     LANEWISE_RETURN_IF_ERROR(RunInSlices({slices_, 1, kSliceMultiplyAdds}, engine.pool,
                                          engine.limits.supervisor,
@@ -42,12 +43,12 @@ class ScriptedModel : public Model {
 
 // Each call takes three passes, and is known by the model's name in it. "?" is refused, and "!"
 // runs out of memory.
-class CountingModel : public PassModel {
+class CountingModel : public Model {
  public:
   static constexpr int64_t kBytes = 1000;
 
   explicit CountingModel(std::function<void(const std::string&)> pass)
-      : PassModel({.inputs = {{"x"}}}), pass_(std::move(pass)) {}
+      : Model({.inputs = {{"x"}}}), pass_(std::move(pass)) {}
 
   absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call,
                                               const Engine& engine) const override {
@@ -70,6 +71,7 @@ class CountingModel : public PassModel {
   }
   int64_t Work(const Call& /*call*/) const override { return SharedWork() + 1; }
   int64_t SharedWork() const override { return kSliceMultiplyAdds; }
+  std::optional<int64_t> Rows(const Call& call) const override { return call.Input("x").value().shape[0]; }
 
  private:
   struct Counted : Task {
@@ -325,11 +327,11 @@ TEST_F(SchedulerTest, EveryOpsLongCallsHaveSlicesAndTheSameBits) {
                   x, name == std::string("depthwise") ? Shape{1, 24, 170000} : Shape{170000, 24}));
     Counter counter;
     const Engine supervised = {engine_.isa, pool_, {.supervisor = &counter}};
-    EXPECT_TRUE(job.model->Run(job.call, supervised).value()[0].tensor.bytes ==
-                job.model->Run(job.call, engine_).value()[0].tensor.bytes);
+    EXPECT_TRUE(RunAlone(*job.model, job.call, supervised).value()[0].tensor.bytes ==
+                RunAlone(*job.model, job.call, engine_).value()[0].tensor.bytes);
     EXPECT_GT(counter.pauses, 0) << name;
     counter.most = 0;
-    EXPECT_TRUE(absl::IsCancelled(job.model->Run(job.call, supervised).status()));
+    EXPECT_TRUE(absl::IsCancelled(RunAlone(*job.model, job.call, supervised).status()));
   }
 }
 
@@ -397,7 +399,7 @@ TEST_F(SchedulerTest, ManyThreadsEachGetTheirOwnAnswer) {
       for (int i = 0; i < kCalls; ++i) {
         const int row = (caller + i) % 40;
         Job job = JobFor(i % 3 == 0 ? "dense" : "heads", X(row, {1, 24}));
-        const std::string expected = job.model->Run(job.call, engine_).value()[0].tensor.bytes;
+        const std::string expected = RunAlone(*job.model, job.call, engine_).value()[0].tensor.bytes;
         job.done = [&, expected](Result reply) {
           EXPECT_TRUE(reply.value().outputs[0].tensor.bytes == expected);
           finished.count_down();

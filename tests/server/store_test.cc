@@ -41,7 +41,7 @@ class StoreTest : public testing::Test {
   // The value of all its weights, or NaN if they differ.
   float ValueOf(const Model& model) const {
     const std::vector<float> ones(16, 1);
-    const Tensor y = model.Run({.inputs = {{"x", TensorView::Of<float>(ones, {16})}}}, engine_)
+    const Tensor y = RunAlone(model, {.inputs = {{"x", TensorView::Of<float>(ones, {16})}}}, engine_)
                          .value()[0]
                          .tensor;
     const absl::Span<const float> sums = y.values<float>();

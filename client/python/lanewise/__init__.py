@@ -1,4 +1,4 @@
-"""The client for Lanewise, a gRPC service of SIMD kernels for text-to-speech.
+"""The client for Lanewise, a gRPC service that runs text-to-speech on CPUs.
 
 with lanewise.Client("127.0.0.1:50051") as client:
     codes = client.head_argmax("codes", hidden).index
@@ -21,12 +21,14 @@ from .errors import (
 )
 from .listing import Listing, ModelInfo, TensorInfo
 from .ops import Result
+from .sessions import AsyncRemoteSession, NodeArg, RemoteSession
 from .signals import Chain, Convolution
 from .streams import AsyncStream, Stream
 from .tls import Tls
 
 __all__ = [
     "AsyncClient",
+    "AsyncRemoteSession",
     "AsyncStream",
     "CancelledError",
     "Chain",
@@ -39,8 +41,10 @@ __all__ = [
     "LanewiseError",
     "Listing",
     "ModelInfo",
+    "NodeArg",
     "NotFoundError",
     "PermissionDeniedError",
+    "RemoteSession",
     "ResourceExhaustedError",
     "Result",
     "Stream",

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from google.protobuf.message import Message
+
 from . import _wire
 from ._arrays import dtype_code
 from ._schema import POOL, message_class
@@ -108,7 +110,7 @@ class Method(Generic[R]):
 def op_method(name: str, result: type[R]) -> Method[R]:
     """An RPC whose result is a dataclass, each field of which is named as in the reply.
 
-    Its last fields may have the default None, for tensors that a reply can lack.
+    Its last fields may have the default None, for what a reply can lack.
     """
     in_reply = message_class(f"{name}Response").DESCRIPTOR.fields_by_name
     fields = dataclasses.fields(result)  # type: ignore[arg-type]
@@ -123,8 +125,8 @@ def op_method(name: str, result: type[R]) -> Method[R]:
         for at, read in readers:
             values[at] = read(values[at], data)
         for field in optional:
-            present = reply.HasField(field)
-            values.append(_wire.read_tensor(getattr(reply, field), data) if present else None)
+            value = getattr(reply, field) if reply.HasField(field) else None
+            values.append(_wire.read_tensor(value, data) if isinstance(value, Message) else value)
         return result(*values)
 
     return Method(f"Lanewise.{name}", decode)

@@ -2,9 +2,11 @@
 
 import difflib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors.numpy
@@ -16,6 +18,9 @@ from ._arrays import to_numpy, to_wire
 from ._schema import message_class
 from ._weight_norm import find_pairs, fold
 from .errors import InvalidArgumentError, NotFoundError
+
+# A state dict, or for a graph, its ONNX file.
+Weights: TypeAlias = Mapping[str, ArrayLike] | bytes | str | os.PathLike[str]
 
 _Config = message_class("ModelConfig")
 _Request = message_class("UploadModelRequest")
@@ -31,13 +36,32 @@ _CSM_BACKBONE_TABLE = "backbone_model.embed_tokens.embed_audio_tokens.weight"
 
 def upload_requests(
     name: str,
-    tensors: Mapping[str, ArrayLike],
+    tensors: Weights,
     op: Mapping[str, Mapping[str, Any]],
     backend: str | None,
 ) -> Iterator[bytes]:
     """Does all that can fail before it returns: gRPC hides an iterator's exceptions."""
     config = _parse_config(name, op)
     config.backend = backend or ""
+    file = _onnx_file(tensors) if config.HasField("graph") else _weights_file(config, tensors)
+
+    def requests() -> Iterator[bytes]:
+        yield _Request(model=config, size=len(file)).SerializeToString()
+        for at in range(0, len(file), _CHUNK_BYTES):
+            yield _Request(chunk=file[at : at + _CHUNK_BYTES]).SerializeToString()
+
+    return requests()
+
+
+def _onnx_file(model: Weights) -> bytes:
+    if isinstance(model, Mapping):
+        raise InvalidArgumentError("graph: got tensors, expected an ONNX file's path or its bytes")
+    return model if isinstance(model, bytes) else Path(model).read_bytes()
+
+
+def _weights_file(config: Any, tensors: Weights) -> bytes:
+    if not isinstance(tensors, Mapping):
+        raise InvalidArgumentError("tensors: got a file, which only a graph takes, expected a dict")
     pairs = find_pairs(tensors)
     if config.HasField("predictor"):
         names = _predictor_names(tensors)
@@ -48,14 +72,8 @@ def upload_requests(
         each: to_wire(each, fold(tensors, *pairs[each]) if each in pairs else tensors[each])
         for each in names
     }
-    file = safetensors.numpy.save(chosen)
-
-    def requests() -> Iterator[bytes]:
-        yield _Request(model=config, size=len(file)).SerializeToString()
-        for at in range(0, len(file), _CHUNK_BYTES):
-            yield _Request(chunk=file[at : at + _CHUNK_BYTES]).SerializeToString()
-
-    return requests()
+    file: bytes = safetensors.numpy.save(chosen)
+    return file
 
 
 def _parse_config(name: str, op: Mapping[str, Mapping[str, Any]]) -> Any:

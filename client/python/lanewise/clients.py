@@ -3,17 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numpy.typing import ArrayLike
-
 from ._caller import Awaited, Blocking, Mode, remote
 from ._connection import AsyncConnection, Connection
 from ._method import Call, Method
 from ._settings import Settings
 from ._target import parse_target
-from ._upload import upload_requests
+from ._upload import Weights, upload_requests
 from .errors import FailedPreconditionError
 from .listing import Listing, ModelInfo, read_listing, read_model, read_models
 from .ops import Ops
+from .sessions import AsyncRemoteSession, RemoteSession
 from .streams import AsyncStream, Stream
 from .tls import Tls
 
@@ -75,7 +74,7 @@ class _BaseClient(Ops[Mode]):
         self,
         /,
         name: str,
-        tensors: Mapping[str, ArrayLike],
+        tensors: Weights,
         *,
         backend: str | None = None,
         timeout: float | None = None,
@@ -86,7 +85,8 @@ class _BaseClient(Ops[Mode]):
         The op and its options are those of a manifest entry, and only the tensors that they name
         are sent: `upload("up", net.state_dict(), dense={"weight": "fc.weight"})`. A weight that
         the state dict holds in weight norm's two parts is folded. A predictor's `config` and
-        `generation_config` are dicts or JSON text.
+        `generation_config` are dicts or JSON text. For a graph, give its ONNX file's path or bytes
+        in place of the tensors: `upload("voice", "voice.onnx", graph={})`.
         """
         self._require_one_replica("upload")
         return Call(_UPLOAD, upload_requests(name, tensors, op, backend), timeout, _UPLOAD.decode)
@@ -120,6 +120,10 @@ class Client(_BaseClient[Blocking]):
     def _start(self, call: Call[Any]) -> Any:
         return self._connection.call(call)
 
+    def session(self, model: str, *, seed: int | None = None) -> RemoteSession:
+        """Takes the place of an onnxruntime.InferenceSession. `seed` is for runs that give none."""
+        return RemoteSession(self, self.list_models(), model, seed)
+
     def stream(self) -> Stream:
         """For many calls in flight at once. Close it, or use it in a `with` statement."""
         return Stream(self._connection)
@@ -144,6 +148,10 @@ class AsyncClient(_BaseClient[Awaited]):
 
     def _start(self, call: Call[Any]) -> Any:
         return self._async.call(call)
+
+    async def session(self, model: str, *, seed: int | None = None) -> AsyncRemoteSession:
+        """As `Client.session`, but its `run` returns a coroutine."""
+        return AsyncRemoteSession(self, await self.list_models(), model, seed)
 
     def stream(self) -> AsyncStream:
         """For many calls in flight at once. Close it, or use it in an `async with` statement."""

@@ -15,6 +15,7 @@ class TensorInfo:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # -1 stands for any length.
     is_optional: bool
+    axis_names: tuple[str, ...] = ()  # For a graph: what its file calls each axis, if anything.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Listing:
 
 def _read_tensors(tensors: Any) -> dict[str, TensorInfo]:
     return {
-        each.name: TensorInfo(DTYPE_OF_CODE[each.dtype], tuple(each.shape), each.is_optional)
+        each.name: TensorInfo(DTYPE_OF_CODE[each.dtype], tuple(each.shape), each.is_optional, tuple(each.axis_names))
         for each in tensors
     }
 

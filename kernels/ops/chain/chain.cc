@@ -4,14 +4,13 @@
 
 #include "kernels/base/floats.h"
 #include "kernels/base/status_macros.h"
-#include "kernels/ops/chain/ends.h"
+#include "kernels/graph/run.h"
 #include "kernels/ops/values/values.h"
 
 namespace lanewise {
 namespace {
 
 using chain::Program;
-using chain::Stage;
 
 int ChannelAxis(const Program& program, const Shape& shape) {
   return program.options.channels_first ? 1 : static_cast<int>(shape.size()) - 1;
@@ -19,7 +18,7 @@ int ChannelAxis(const Program& program, const Shape& shape) {
 
 absl::Status CheckX(const Program& program, bool row_wise, const TensorView& x) {
   LANEWISE_RETURN_IF_ERROR(CheckFloats(x));
-  const int64_t width = program.values[0].width.size();
+  const int64_t width = program.shapes[0].width.size();
   const bool first = program.options.channels_first;
   const bool any_rank = row_wise && !first;
   if ((any_rank ? !x.shape.empty() : x.shape.size() == 3) &&
@@ -56,27 +55,88 @@ struct Signal {
 };
 
 Signal SignalOf(const Program& program, const TensorView& x) {
-  if (x.shape.size() != 3) return {1, x.elements() / program.values[0].width.size()};
+  if (x.shape.size() != 3) return {1, x.elements() / program.shapes[0].width.size()};
   return {x.shape[0], x.shape[program.options.channels_first ? 2 : 1]};
 }
 
-// Makes `job` go on from where `state` left off, and gives the steps that it had consumed.
-absl::StatusOr<int64_t> Resume(absl::string_view state, const StreamShape& stream,
-                               chain::Job& job) {
+// How far every value has come after that many steps of x.
+absl::StatusOr<graph::Progress> ProgressAfter(const Program& program, int64_t steps, bool ended) {
+  absl::InlinedVector<graph::Size, 2> inputs;
+  for (const int input : program.region.inputs()) inputs.push_back({steps, program.shapes[input].width.size()});
+  return program.region.ProgressAfter(inputs, ended);
+}
+
+// Makes `chunk` go on from where `state` left off, and gives the steps that it had consumed.
+absl::StatusOr<int64_t> Resume(const Program& program, absl::string_view state, const StreamShape& stream,
+                               graph::Chunk& chunk) {
   LANEWISE_ASSIGN_OR_RETURN(const StreamPosition position, OpenState(state, stream));
-  LANEWISE_ASSIGN_OR_RETURN(job.before, ProgressAfter(job.program, position.consumed, false));
-  LANEWISE_RETURN_IF_ERROR(CheckStateSize(state, StateFloats(job.program, job.before, job.batch)));
-  job.old_state = position.history;
+  LANEWISE_ASSIGN_OR_RETURN(chunk.before, ProgressAfter(program, position.consumed, false));
+  LANEWISE_RETURN_IF_ERROR(CheckStateSize(state, program.region.StateFloats(chunk.before, chunk.batch)));
+  chunk.old_state = position.history;
   return position.consumed;
 }
 
-absl::Status CheckLongEnough(const chain::Job& job, const Shape& x) {
-  for (const Stage& stage : job.program.stages) {
-    if (job.steps(stage.result) > 0 && job.width(stage.result) > 0) continue;
-    return Invalid("x: got shape ", ShapeString(x), ", which is too short for ", stage.label,
+absl::Status CheckLongEnough(const graph::Chunk& chunk, const Shape& x) {
+  for (const graph::WiredNode& wired : chunk.region.nodes()) {
+    if (const graph::Size size = chunk.added(wired.result); size.length > 0 && size.width > 0) continue;
+    return Invalid("x: got shape ", ShapeString(x), ", which is too short for ", wired.label,
                    " to give any output");
   }
   return absl::OkStatus();
+}
+
+// One of the caller's outputs: some channels of a signal.
+struct OutputPart {
+  int signal;
+  Range channels;
+  DType dtype;
+};
+
+absl::InlinedVector<OutputPart, 2> OutputsOf(const Program& program, const graph::Chunk& chunk, DType dtype) {
+  absl::InlinedVector<OutputPart, 2> parts;
+  for (const int signal : program.region.outputs()) {
+    const int64_t width = chunk.after[signal].width;
+    if (program.picks && parts.empty()) {
+      parts = {{signal, {0, width / 2}, DType::kI32}, {signal, {width / 2, width}, DType::kF32}};
+    } else {
+      parts.push_back({signal, {0, width}, dtype});
+    }
+  }
+  return parts;
+}
+
+// With a `state_bytes` that is not 0, the state's floats are written but it is left to be sealed.
+absl::StatusOr<ChainOutput> RunChunk(const Program& program, graph::Chunk& chunk, const ChainInput& input, DType dtype,
+                                     int64_t state_bytes, graph::Workspace& workspace) {
+  const bool first = program.options.channels_first;
+  const auto parts = OutputsOf(program, chunk, dtype);
+  int64_t output_bytes = state_bytes;
+  for (const OutputPart& part : parts)
+    output_bytes += graph::Bounded({chunk.batch, chunk.added(part.signal).length, part.channels.size(), DTypeSize(part.dtype)});
+  LANEWISE_RETURN_IF_ERROR(workspace.Plan({.output_bytes = output_bytes}));
+  LANEWISE_RETURN_IF_ERROR(workspace.Plan(CostOf(chunk, workspace)));
+
+  for (const int signal : program.region.inputs()) {
+    const TensorView& tensor = signal == 0 ? input.x : input.others[signal - 1];
+    chunk.inputs.push_back(graph::Port::Of(tensor.dtype, tensor.bytes.data(), chunk.added(signal), first));
+  }
+  ChainOutput output = {.state = Tensor::Unfilled(DType::kU8, {state_bytes})};
+  if (state_bytes > 0) chunk.new_state = HistoryOf(output.state);
+  output.values.reserve(parts.size() + 1);
+  for (const OutputPart& part : parts) {
+    const graph::Size size = {chunk.added(part.signal).length, part.channels.size()};
+    Shape shape = input.x.shape;
+    shape[ChannelAxis(program, shape)] = size.width;
+    if (shape.size() == 3) shape[first ? 2 : 1] = size.length;
+    LANEWISE_RETURN_IF_ERROR(InContext("y", ByteSize(DType::kF32, shape).status()));
+    const Tensor& tensor = output.values.emplace_back(Tensor::Unfilled(part.dtype, shape));
+    // Copying floats keeps their bits, so it serves for indices too.
+    graph::Port port = graph::Port::Of(part.dtype == DType::kI32 ? DType::kF32 : part.dtype, tensor.bytes.data(), size, first);
+    port.channels = part.channels;
+    chunk.outputs.push_back({part.signal, port});
+  }
+  LANEWISE_RETURN_IF_ERROR(Run(chunk, workspace));
+  return output;
 }
 
 }  // namespace
@@ -84,15 +144,11 @@ absl::Status CheckLongEnough(const chain::Job& job, const Shape& x) {
 Chain::Chain(Program program) : program_(std::move(program)) {
   // Stored states depend on this. It covers whatever decides their layout.
   const DepthwiseKernels& kernels = DepthwiseKernelsFor(program_.options.isa);
-  for (const chain::Pass& pass : program_.passes) {
-    const Stage& stage = program_.stages[pass.begin];
-    const auto* depthwise = stage.as<Depthwise>();
-    convolves_ |= depthwise != nullptr;
-    multiplies_ |= stage.as<MatmulStep>() != nullptr;
-    for (const chain::Pass::Read& read : pass.reads) {
-      const uint64_t parts[] = {static_cast<uint64_t>(stage.result),
-                                static_cast<uint64_t>(read.value),
-                                depthwise != nullptr ? depthwise->fingerprint() : 0};
+  const graph::Region& region = program_.region;
+  for (const graph::Stage& stage : region.stages()) {
+    const graph::WiredNode& first = region.nodes()[stage.begin];
+    for (const graph::Stage::Read& read : stage.reads) {
+      const uint64_t parts[] = {static_cast<uint64_t>(first.result), static_cast<uint64_t>(read.signal), first.node->fingerprint()};
       fingerprint_ = kernels.hash(parts, sizeof(parts), fingerprint_);
     }
   }
@@ -101,7 +157,6 @@ Chain::Chain(Program program) : program_(std::move(program)) {
 absl::StatusOr<Chain> Chain::Build(std::vector<ChainStep> steps, const ChainOptions& options) {
   LANEWISE_RETURN_IF_ERROR(CheckSupported(options.isa));
   LANEWISE_ASSIGN_OR_RETURN(Program program, chain::Resolve(std::move(steps), options));
-  chain::Arrange(program);
   return Chain(std::move(program));
 }
 
@@ -111,12 +166,12 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
   LANEWISE_RETURN_IF_ERROR(CheckOthers(program_, input));
   LANEWISE_ASSIGN_OR_RETURN(const DType dtype, OutputType(input.output_dtype, input.x.dtype));
   const bool chunked = input.stream || input.final || !input.state.empty();
-  if (chunked && multiplies_)
+  if (chunked && !streams())
     return Invalid("stream, state and final: a chain with a matmul step cannot be streamed");
-  if (!input.state.empty() && !convolves_)
+  if (!input.state.empty() && !program_.convolves)
     return Invalid("state: is given, but a chain without convolutions keeps none");
   const auto [batch, steps] = SignalOf(program_, input.x);
-  if (steps > StreamPosition::kMaxSteps)
+  if (steps > Axis::kMaxSteps)
     return Invalid("x: got shape ", ShapeString(input.x.shape), ", expected at most 2^40 steps");
 
   const DepthwiseKernels& kernels = DepthwiseKernelsFor(program_.options.isa);
@@ -124,24 +179,22 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
       .kernels = kernels,
       .fingerprint = kernels.hash(input.owner.data(), std::ssize(input.owner), fingerprint_),
       .batch = batch,
-      .channels = program_.values[0].width.size(),
+      .channels = program_.shapes[0].width.size(),
       .op = "chain"};
-  chain::Job job = {program_, batch, chain::Progress(program_.values.size())};
+  const graph::Region& region = program_.region;
+  graph::Chunk chunk = {region, batch, graph::Progress(region.signals().size())};
   int64_t consumed = 0;
   if (!input.state.empty()) {
-    LANEWISE_ASSIGN_OR_RETURN(consumed, InContext("state", Resume(input.state, stream, job)));
+    LANEWISE_ASSIGN_OR_RETURN(consumed, InContext("state", Resume(program_, input.state, stream, chunk)));
   }
   consumed += steps;
-  const bool continues = convolves_ && chunked && !input.final;
-  LANEWISE_ASSIGN_OR_RETURN(job.after,
-                            InContext("x", ProgressAfter(program_, consumed, !continues)));
-  if (multiplies_ || (!chunked && steps > 0))
-    LANEWISE_RETURN_IF_ERROR(CheckLongEnough(job, input.x.shape));
+  const bool continues = program_.convolves && chunked && !input.final;
+  LANEWISE_ASSIGN_OR_RETURN(chunk.after, InContext("x", ProgressAfter(program_, consumed, !continues)));
+  if (!streams() || (!chunked && steps > 0)) LANEWISE_RETURN_IF_ERROR(CheckLongEnough(chunk, input.x.shape));
 
-  const int64_t state_bytes =
-      continues ? StateBytesFor(StateFloats(program_, job.after, batch)) : 0;
-  LANEWISE_ASSIGN_OR_RETURN(ChainOutput output,
-                            chain::RunJob(job, input, dtype, state_bytes, pool, limits));
+  const int64_t state_bytes = continues ? StateBytesFor(region.StateFloats(chunk.after, batch)) : 0;
+  graph::Workspace workspace(program_.options.isa, pool, limits);
+  LANEWISE_ASSIGN_OR_RETURN(ChainOutput output, RunChunk(program_, chunk, input, dtype, state_bytes, workspace));
   if (continues) SealState(stream, consumed, output.state);
   return output;
 }
@@ -149,23 +202,18 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
 int64_t Chain::Work(const TensorView& x) const {
   if (!CheckX(program_, row_wise(), x).ok()) return 0;
   const auto [batch, steps] = SignalOf(program_, x);
-  auto after = ProgressAfter(program_, std::min(steps, StreamPosition::kMaxSteps), !streams());
+  auto after = ProgressAfter(program_, std::min(steps, Axis::kMaxSteps), !streams());
   if (!after.ok()) return 0;
-  return chain::WorkOf(
-      {program_, batch, chain::Progress(program_.values.size()), *std::move(after)});
+  ThreadPool alone(1);
+  const Limits limits;
+  return CostOf({program_.region, batch, graph::Progress(after->size()), *after},
+                graph::Workspace(program_.options.isa, alone, limits))
+      .multiply_adds;
 }
 
 int64_t Chain::bytes() const {
   int64_t bytes = 0;
-  for (const Stage& stage : program_.stages) {
-    const auto* norm = stage.as<NormStep>();
-    if (const auto* scale = norm != nullptr ? &norm->affine : stage.as<ScaleStep>())
-      bytes += (scale->weight.size() + scale->bias.size()) * sizeof(float);
-    if (const auto* dense = stage.as<Dense>()) bytes += dense->bytes();
-    if (const auto* depthwise = stage.as<Depthwise>()) bytes += depthwise->bytes();
-    if (const auto* sparse = stage.as<Sparse>()) bytes += sparse->packed().bytes();
-    if (const auto* heads = stage.as<Heads>()) bytes += heads->bytes();
-  }
+  for (const graph::WiredNode& wired : program_.region.nodes()) bytes += wired.node->bytes();
   return bytes;
 }
 

@@ -1,4 +1,5 @@
-// A list of steps that run in one call, on values that stay f32 from one step to the next.
+// A list of steps that run in one call, on values that stay f32 from one step to the next. It is a
+// front end: the steps become the nodes of a region (kernels/graph), which runs them.
 //
 // A result is the bits that the ops would give one by one: the same on every instruction set, in
 // any batch or chunking, and with any thread count.
@@ -12,7 +13,7 @@
 #include "absl/strings/string_view.h"
 #include "kernels/base/limits.h"
 #include "kernels/base/tensor.h"
-#include "kernels/ops/chain/program.h"
+#include "kernels/ops/chain/resolve.h"
 #include "kernels/ops/chain/steps.h"
 #include "kernels/runtime/thread_pool.h"
 
@@ -55,8 +56,8 @@ class Chain {
   int64_t Work(const TensorView& x) const;
 
   // Each row of every output comes from that row of the inputs alone.
-  bool row_wise() const { return !convolves_ && !multiplies_; }
-  bool streams() const { return !multiplies_; }
+  bool row_wise() const { return !program_.convolves && streams(); }
+  bool streams() const { return program_.region.streams(); }
   const chain::Program& program() const { return program_; }
   int64_t bytes() const;
 
@@ -64,8 +65,6 @@ class Chain {
   explicit Chain(chain::Program program);
 
   chain::Program program_;
-  bool convolves_ = false;
-  bool multiplies_ = false;
   uint64_t fingerprint_ = 0;
 };
 

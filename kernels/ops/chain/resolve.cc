@@ -1,4 +1,5 @@
-// From steps that name their values to stages that number them.
+#include "kernels/ops/chain/resolve.h"
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -6,8 +7,6 @@
 #include "absl/strings/ascii.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
-#include "kernels/ops/chain/program.h"
-#include "kernels/ops/chain/shapes.h"
 
 namespace lanewise::chain {
 namespace {
@@ -40,69 +39,57 @@ std::optional<int64_t> ImpliedWidth(const std::vector<ChainStep>& steps) {
   return std::nullopt;
 }
 
-int64_t WeightWork(const ChainOp& op) {
-  if (const auto* dense = std::get_if<Dense>(&op)) return dense->CostOf(1).multiply_adds;
-  if (const auto* sparse = std::get_if<Sparse>(&op)) return sparse->CostOf(1).multiply_adds;
-  if (const auto* heads = std::get_if<Heads>(&op))
-    return heads->shape().heads * heads->shape().vocab * heads->shape().width;
-  if (const auto* depthwise = std::get_if<Depthwise>(&op))
-    return depthwise->filter().channels * depthwise->filter().taps_per_output();
-  return 0;
-}
-
 class Resolver {
  public:
   explicit Resolver(const ChainOptions& options) : program_{.options = options} {}
 
   absl::Status AddInput(const std::string& name, int64_t width) {
     LANEWISE_RETURN_IF_ERROR(CheckName(name));
-    if (name == "state" || !named_.emplace(name, program_.values.size()).second)
+    if (name == "state" || !named_.emplace(name, program_.region.AddInput()).second)
       return Invalid("name: another input is called ", Quote(name));
     if (width < 1 || width > ChainOptions::kMaxWidth)
       return Invalid("width: got ", width, ", expected 1 to ", ChainOptions::kMaxWidth);
-    program_.values.push_back({.length = {1, 0}, .width = Extent::Fixed(width)});
+    program_.shapes.push_back({.length = {1, 0}, .width = Extent::Fixed(width)});
     return absl::OkStatus();
   }
 
   absl::Status AddStep(ChainStep& step, bool last) {
-    if (!last && std::holds_alternative<Heads>(step.op))
-      return Invalid("heads: give indices, so they can only be the last step");
-    int a = program_.stages.empty() ? 0 : program_.stages.back().result;
-    int b = kNoValue;
+    program_.picks = std::holds_alternative<Heads>(step.op);
+    if (program_.picks && !last) return Invalid("heads: give indices, so they can only be the last step");
+    graph::SignalIds inputs = {latest_};
     if (!step.input.empty()) {
-      LANEWISE_ASSIGN_OR_RETURN(a, InContext("input", Find(step.input)));
+      LANEWISE_ASSIGN_OR_RETURN(inputs[0], InContext("input", Find(step.input)));
     }
     if (!step.operand.empty()) {
-      LANEWISE_ASSIGN_OR_RETURN(b, InContext(OperandKeyOf(step.op), Find(step.operand)));
+      LANEWISE_ASSIGN_OR_RETURN(inputs.emplace_back(), InContext(OperandKeyOf(step.op), Find(step.operand)));
     }
-    std::vector<Value>& values = program_.values;
-    LANEWISE_ASSIGN_OR_RETURN(const Value shape,
-                              ResultOf(step.op, values[a], b == kNoValue ? nullptr : &values[b]));
-    const auto result = static_cast<int>(values.size());
-    values.push_back(shape);
+    std::vector<ValueShape>& shapes = program_.shapes;
+    LANEWISE_ASSIGN_OR_RETURN(LoweredStep lowered,
+                              Lower(std::move(step.op), shapes[inputs[0]], inputs.size() > 1 ? &shapes[inputs[1]] : nullptr));
+    program_.convolves |= !program_.picks && lowered.node->reach() == graph::Reach::kWindow;
+    shapes.push_back(lowered.result);
+    latest_ = program_.region.Add(std::move(lowered.node), inputs, program_.labels.emplace_back(step.label));
     for (const std::string& name : step.names) {
       LANEWISE_RETURN_IF_ERROR(CheckName(name));
-      named_[name] = result;
+      named_[name] = latest_;
     }
-    const int64_t work = WeightWork(step.op);
-    program_.stages.push_back({std::move(step.op), step.label, a, b, result, work});
     return absl::OkStatus();
   }
 
   absl::StatusOr<Program> Finish() && {
-    const Stage& last = program_.stages.back();
-    const bool picks = last.as<Heads>() != nullptr;
+    const bool picks = program_.picks;
     std::set<std::string> taken = {"state", picks ? "index" : "y"};
     if (picks) taken.insert("score");
-    program_.outputs = {last.result};
+    std::vector<int> outputs = {latest_};
     for (const std::string& name : program_.options.outputs) {
       LANEWISE_ASSIGN_OR_RETURN(const int value, InContext("outputs", Find(name)));
       if (!taken.insert(name).second)
         return Invalid("outputs: another output is called ", Quote(name));
-      if (picks && value == last.result)
+      if (picks && value == latest_)
         return Invalid("outputs: ", Quote(name), " is the heads' result, which is called index");
-      program_.outputs.push_back(value);
+      outputs.push_back(value);
     }
+    program_.region.Plan(std::move(outputs));
     return std::move(program_);
   }
 
@@ -115,6 +102,7 @@ class Resolver {
 
   Program program_;
   std::map<std::string, int> named_;
+  int latest_ = 0;  // The result of the step before, or x.
 };
 
 absl::Status CheckCount(const char* key, size_t count, size_t least, size_t most) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/isa/isa.h"
+#include "kernels/ops/conv/conv.h"
 #include "kernels/ops/dense/dense.h"
 #include "kernels/ops/depthwise/depthwise.h"
 #include "kernels/ops/elementwise/kernel_table.h"
@@ -53,7 +54,7 @@ struct MatmulStep {
 // A Depthwise is 1-D, with channels last. A Sparse has the scales to take and give floats. A
 // ReduceOp is over the channels. Heads give each row's argmax, and only as the last step.
 using ChainOp = std::variant<Activation, Dense, Depthwise, Sparse, Heads, NormStep, GateStep,
-                             ScaleStep, ResidualStep, ElementwiseStep, ReduceOp, MatmulStep>;
+                             ScaleStep, ResidualStep, ElementwiseStep, ReduceOp, MatmulStep, Conv>;
 
 struct ChainStep {
   ChainOp op;

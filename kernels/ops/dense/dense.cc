@@ -2,19 +2,17 @@
 
 #include "kernels/base/floats.h"
 #include "kernels/base/status_macros.h"
-#include "kernels/isa/dispatch.h"
-#include "kernels/ops/dense/product.h"
+#include "kernels/ops/dense/device_product.h"
+#include "kernels/ops/gemm/product.h"
 #include "kernels/runtime/float_mode.h"
 
 namespace lanewise {
 
-LANEWISE_DEFINE_DISPATCH(DenseKernels)
-
 namespace {
 
-DenseProduct ProductOf(const DenseOptions& options, const DenseStrips& strips,
+GemmProduct ProductOf(const DenseOptions& options, const StripsView& strips,
                        const DenseRows& rows, Supervisor* supervisor) {
-  return {.kernels = DenseKernelsFor(options.isa),
+  return {.kernels = GemmKernelsFor(options.isa),
           .values = ValueKernelsFor(options.isa),
           .packed = strips,
           .activation = options.activation,
@@ -34,8 +32,8 @@ absl::StatusOr<Dense> Dense::Pack(const DenseWeights& weights, const DenseOption
   if (options.precision && !WidensToF32(dtype) && dtype != DType::kI8) {
     return Invalid("precision: got ", DTypeName(dtype), ", expected f32, f16, bf16 or int8");
   }
-  LANEWISE_ASSIGN_OR_RETURN(PackedDense packed,
-                            PackedDense::From(weights, dtype, DenseKernelsFor(options.isa)));
+  LANEWISE_ASSIGN_OR_RETURN(PackedMatrix packed,
+                            PackedMatrix::From(weights, dtype, GemmKernelsFor(options.isa)));
   Dense dense(options, std::move(packed));
   if (options.device == nullptr || dtype == DType::kI8) return dense;
   LANEWISE_ASSIGN_OR_RETURN(const AlignedBuffer plain, dense.packed_.Unpack());
@@ -79,15 +77,15 @@ absl::StatusOr<Tensor> Dense::Apply(const DenseInput& input, ThreadPool& pool,
 }
 
 absl::Status Dense::ApplyTo(const DenseRows& rows, ThreadPool& pool, Supervisor* supervisor) const {
-  const DenseStrips strips = packed_.view();
-  const DenseProduct product = ProductOf(options_, strips, rows, supervisor);
+  const StripsView strips = packed_.view();
+  const GemmProduct product = ProductOf(options_, strips, rows, supervisor);
   if (kept_) return RunDeviceProduct(product, *kept_);
   return precision() == DType::kI8 ? RunInt8Product(product, pool) : RunFloatProduct(product, pool);
 }
 
 Cost Dense::CostOf(int64_t rows) const {
-  const DenseStrips strips = packed_.view();
-  const DenseProduct product = ProductOf(options_, strips, {.count = rows}, nullptr);
+  const StripsView strips = packed_.view();
+  const GemmProduct product = ProductOf(options_, strips, {.count = rows}, nullptr);
   return {.output_bytes = SaturatingProduct({rows, outputs(), sizeof(float)}),
           .scratch_bytes = kept_                       ? DeviceScratchBytes(product)
                            : precision() == DType::kI8 ? Int8ScratchBytes(product)

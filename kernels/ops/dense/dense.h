@@ -12,11 +12,13 @@
 #include "kernels/base/tensor.h"
 #include "kernels/device/device.h"
 #include "kernels/isa/isa.h"
-#include "kernels/ops/dense/packing.h"
+#include "kernels/ops/gemm/packing.h"
 #include "kernels/ops/values/kernel_table.h"
 #include "kernels/runtime/thread_pool.h"
 
 namespace lanewise {
+
+using DenseWeights = MatrixWeights;
 
 struct DenseOptions {
   Isa isa = BestIsa();
@@ -70,11 +72,11 @@ class Dense {
   int64_t bytes() const;
 
  private:
-  Dense(const DenseOptions& options, PackedDense packed)
+  Dense(const DenseOptions& options, PackedMatrix packed)
       : options_(options), packed_(std::move(packed)) {}
 
   DenseOptions options_;
-  PackedDense packed_;
+  PackedMatrix packed_;
   std::optional<DeviceWeights> kept_;  // In place of packed_.values.
 };
 

@@ -1,30 +1,31 @@
 // A block of rows at a time goes to the device as f32. Its sums come back for the usual epilogue.
+#include "kernels/ops/dense/device_product.h"
+
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
-#include "kernels/ops/dense/product.h"
 #include "kernels/runtime/scratch.h"
 #include "kernels/runtime/slices.h"
 
 namespace lanewise {
 namespace {
 
-int64_t RowBytes(const DenseProduct& product) {
+int64_t RowBytes(const GemmProduct& product) {
   return (product.packed.inputs + product.packed.outputs) * sizeof(float);
 }
 
-int64_t BlockRows(const DenseProduct& product) {
+int64_t BlockRows(const GemmProduct& product) {
   constexpr int64_t kBlockBytes = 32 << 20;
   return std::max<int64_t>(std::min(product.rows, kBlockBytes / RowBytes(product)), 1);
 }
 
 }  // namespace
 
-int64_t DeviceScratchBytes(const DenseProduct& product) {
+int64_t DeviceScratchBytes(const GemmProduct& product) {
   return BlockRows(product) * RowBytes(product);
 }
 
-absl::Status RunDeviceProduct(const DenseProduct& product, const DeviceWeights& kept) {
+absl::Status RunDeviceProduct(const GemmProduct& product, const DeviceWeights& kept) {
   const int64_t inputs = product.packed.inputs;
   const int64_t outputs = product.packed.outputs;
   const int64_t block = BlockRows(product);

@@ -37,7 +37,7 @@ absl::Status ReadInput(const TensorView& x, Convolution& call) {
   call.batch = shape[0];
   call.height = filter.dims == 2 ? shape[first_axis] : 1;
   call.width = shape[first_axis + filter.dims - 1];
-  if (std::max(call.height, call.width) > StreamPosition::kMaxSteps) {
+  if (std::max(call.height, call.width) > Axis::kMaxSteps) {
     return Invalid("got shape ", ShapeString(shape), ", expected axes of at most 2^40");
   }
   call.x = {x.dtype, x.bytes.data(),
@@ -69,8 +69,8 @@ Convolution ConvolutionOf(Isa isa, const Filter& filter, const DepthwiseSteps& s
           .batch = steps.batch,
           .channels = steps.channels,
           .height = 1,
-          .width = steps.count,
-          .position = steps.position,
+          .width = steps.inputs.size(),
+          .position = {steps.inputs.begin},
           .out_height = 1,
           .out_columns = steps.outputs,
           .x = {DType::kF32, steps.x, steps.channels},
@@ -153,9 +153,7 @@ absl::Status Depthwise::ApplyTo(const DepthwiseSteps& steps, ThreadPool& pool,
                                 Supervisor* supervisor) const {
   Convolution call = ConvolutionOf(isa_, filter_, steps);
   call.supervisor = supervisor;
-  if (call.out_floats() > 0) LANEWISE_RETURN_IF_ERROR(Convolve(call, pool));
-  if (steps.history != nullptr) KeepHistory(call, filter_.width.History(), steps.history);
-  return absl::OkStatus();
+  return call.out_floats() > 0 ? Convolve(call, pool) : absl::OkStatus();
 }
 
 Cost Depthwise::CostOf(const DepthwiseSteps& steps) const {

@@ -33,9 +33,6 @@ struct StreamShape {
 };
 
 struct StreamPosition {
-  // Beyond any real signal, and small enough that no position overflows.
-  static constexpr int64_t kMaxSteps = int64_t{1} << 40;
-
   int64_t consumed = 0;
   const float* history = nullptr;  // Null at the start of a stream.
 };

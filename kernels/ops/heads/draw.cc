@@ -4,18 +4,11 @@
 #include <bit>
 #include <numeric>
 
+#include "kernels/base/mix.h"
 #include "kernels/base/sizes.h"
 
 namespace lanewise {
 namespace {
-
-// One step of SplitMix64, from the state `value`.
-uint64_t Mix(uint64_t value) {
-  value += 0x9E3779B97F4A7C15;
-  value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9;
-  value = (value ^ (value >> 27)) * 0x94D049BB133111EB;
-  return value ^ (value >> 31);
-}
 
 // Gives the sum of the weights, in which the best candidate's is 1.
 double Weigh(const HeadKernels& kernels, absl::Span<const Pick> candidates, float temperature,

@@ -1,5 +1,5 @@
-// What matmul adds to the dense kernels: packing at speed, and products with too few rows to repay
-// it. As in dense, each output is one chain of fused multiply-adds in k order.
+// What matmul adds to the packed product: products with too few rows to repay packing. As there,
+// each output is one chain of fused multiply-adds in k order.
 #pragma once
 
 #include <cstdint>
@@ -27,9 +27,6 @@ struct FewRowsArgs {
 };
 
 struct MatmulKernels {
-  // Rows `depth` by `columns` of a row-major matrix, into f32 strips of kernels/ops/dense.
-  void (*pack)(const float* b, int64_t stride, int64_t depth, int64_t columns, float* strips,
-               int64_t strip_floats);
   void (*by_b)(const FewRowsArgs& args);             // b is [depth][columns].
   void (*by_transposed_b)(const FewRowsArgs& args);  // b is [columns][depth].
 };

@@ -83,6 +83,38 @@ absl::StatusOr<MatmulJob> CheckShapes(const MatmulInput& input) {
   return job;
 }
 
+Shape ShapeOf(const MatmulJob& job) {
+  Shape shape = job.batch;
+  shape.insert(shape.end(), {job.rows, job.columns});
+  return shape;
+}
+
+// `make_y` is called once the cost has passed the limits.
+absl::Status Multiply(const MatmulInput& input, ThreadPool& pool, const RunOptions& options, bool counts_y,
+                      absl::FunctionRef<float*(const Shape&)> make_y) {
+  LANEWISE_RETURN_IF_ERROR(CheckSupported(options.isa));
+  LANEWISE_ASSIGN_OR_RETURN(MatmulJob job, CheckShapes(input));
+  const Shape shape = ShapeOf(job);
+  LANEWISE_ASSIGN_OR_RETURN(const int64_t bytes, InContext("y", ByteSize(DType::kF32, shape)));
+  const int64_t floats = bytes / static_cast<int64_t>(sizeof(float));
+  Cost cost = {.output_bytes = counts_y ? bytes : 0};
+  if (floats == 0 || job.depth == 0) {
+    LANEWISE_RETURN_IF_ERROR(options.limits.Check(cost));
+    std::fill_n(make_y(shape), floats, 0.0F);
+    return absl::OkStatus();
+  }
+  job.matrices = floats / job.rows / job.columns;
+  if (input.column_major) Mirror(job);
+  Simplify(job, options.device != nullptr);
+  cost.scratch_bytes = options.device != nullptr ? DeviceMatmulScratchBytes(job)
+                                                 : MatmulScratchBytes(job, options.isa);
+  // The lanes are worked whether or not there are columns for them.
+  cost.multiply_adds = SaturatingProduct({job.matrices, job.rows, job.depth, RoundUp(job.columns, 16)});
+  LANEWISE_RETURN_IF_ERROR(options.limits.Check(cost));
+  job.y = make_y(shape);
+  return options.device != nullptr ? RunDeviceMatmul(job, options) : RunMatmul(job, pool, options);
+}
+
 }  // namespace
 
 int64_t MatmulWork(const MatmulInput& input) {
@@ -93,33 +125,22 @@ int64_t MatmulWork(const MatmulInput& input) {
   return count;
 }
 
+absl::StatusOr<Shape> MatmulShape(const MatmulInput& input) {
+  LANEWISE_ASSIGN_OR_RETURN(const MatmulJob job, CheckShapes(input));
+  return ShapeOf(job);
+}
+
+absl::Status MatmulInto(const MatmulInput& input, float* y, ThreadPool& pool, const RunOptions& options) {
+  return Multiply(input, pool, options, /*counts_y=*/false, [&](const Shape& /*shape*/) { return y; });
+}
+
 absl::StatusOr<Tensor> Matmul(const MatmulInput& input, ThreadPool& pool,
                               const RunOptions& options) {
-  LANEWISE_RETURN_IF_ERROR(CheckSupported(options.isa));
-  LANEWISE_ASSIGN_OR_RETURN(MatmulJob job, CheckShapes(input));
-  Shape shape = job.batch;
-  shape.insert(shape.end(), {job.rows, job.columns});
-  LANEWISE_ASSIGN_OR_RETURN(const int64_t output_bytes,
-                            InContext("y", ByteSize(DType::kF32, shape)));
-  if (output_bytes == 0 || job.depth == 0) {
-    LANEWISE_RETURN_IF_ERROR(options.limits.Check({.output_bytes = output_bytes}));
-    return Tensor::Zeros(DType::kF32, shape);
-  }
-  job.matrices = output_bytes / static_cast<int64_t>(sizeof(float)) / job.rows / job.columns;
-  if (input.column_major) Mirror(job);
-  Simplify(job, options.device != nullptr);
-  LANEWISE_RETURN_IF_ERROR(options.limits.Check(
-      {.output_bytes = output_bytes,
-       .scratch_bytes = options.device != nullptr ? DeviceMatmulScratchBytes(job)
-                                                  : MatmulScratchBytes(job, options.isa),
-       // The lanes are worked whether or not there are columns for them.
-       .multiply_adds =
-           SaturatingProduct({job.matrices, job.rows, job.depth, RoundUp(job.columns, 16)})}));
-
-  Tensor y = Tensor::Unfilled(DType::kF32, shape);
-  job.y = y.mutable_values<float>().data();
-  LANEWISE_RETURN_IF_ERROR(options.device != nullptr ? RunDeviceMatmul(job, options)
-                                                     : RunMatmul(job, pool, options));
+  Tensor y;
+  LANEWISE_RETURN_IF_ERROR(Multiply(input, pool, options, /*counts_y=*/true, [&](const Shape& shape) {
+    y = Tensor::Unfilled(DType::kF32, shape);
+    return y.mutable_values<float>().data();
+  }));
   return y;
 }
 

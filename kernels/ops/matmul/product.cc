@@ -1,12 +1,12 @@
-// b is taken a panel of columns at a time. A panel is packed as a dense layer's weights and
-// multiplied as one, unless a has so few rows that reading b is all the cost.
+// b is taken a panel of columns at a time. A panel is packed into strips and goes
+// through the packed product, unless a has so few rows that reading b is all the cost.
 #include "kernels/ops/matmul/product.h"
 
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
 #include "kernels/isa/dispatch.h"
-#include "kernels/ops/dense/product.h"
+#include "kernels/ops/gemm/product.h"
 #include "kernels/ops/matmul/kernel_table.h"
 #include "kernels/runtime/scratch.h"
 #include "kernels/runtime/slices.h"
@@ -26,7 +26,7 @@ constexpr int64_t kMostPackedDepth = 1 << 18;  // Beyond it, even the narrowest 
 constexpr int64_t kWorkPerRange = 1 << 20;     // Worth waking a thread for.
 
 struct Panels {
-  Panels(const MatmulJob& job, const DenseKernels& dense, int threads)
+  Panels(const MatmulJob& job, const GemmKernels& gemm, int threads)
       : few_rows(
             std::min<int64_t>(job.rows, job.b.transposed ? kMostRowsByTransposedB : kMostRowsByB)),
         packed(job.rows > few_rows && job.depth <= kMostPackedDepth),
@@ -35,7 +35,7 @@ struct Panels {
     int64_t unit = kStrip;
     int64_t most = kMostSumsByB / few_rows;
     if (packed) {
-      unit *= dense.strips_for[std::min<int64_t>(job.rows, dense.tile_rows)];
+      unit *= gemm.strips_for[std::min<int64_t>(job.rows, gemm.tile_rows)];
       const int64_t bytes =
           job.rows <= kMostRowsForSmallPanels ? kSmallPanelBytes : kLargePanelBytes;
       most = bytes / kFloat / strip_floats * kStrip;
@@ -67,14 +67,14 @@ class Product {
   Product(const MatmulJob& job, Isa isa, int threads)
       : job_(job),
         kernels_(MatmulKernelsFor(isa)),
-        dense_(DenseKernelsFor(isa)),
+        gemm_(GemmKernelsFor(isa)),
         values_(ValueKernelsFor(isa)),
-        panels_(job, dense_, threads) {}
+        panels_(job, gemm_, threads) {}
 
   int64_t ScratchBytes() const {
-    const DenseStrips strips = StripsAt(nullptr, panels_.columns);
+    const StripsView strips = StripsAt(nullptr, panels_.columns);
     return TransposedABytes(job_) + panels_.bytes() +
-           (panels_.packed ? FloatScratchBytes(AsDense(strips, nullptr, nullptr, nullptr)) : 0);
+           (panels_.packed ? FloatScratchBytes(AsProduct(strips, nullptr, nullptr, nullptr)) : 0);
   }
 
   absl::Status Run(ThreadPool& pool, Supervisor* supervisor) const {
@@ -139,8 +139,8 @@ class Product {
             supervisor->BetweenSlices(job_.matrices * job_.rows * job_.depth * job_.columns));
       }
       Pack(b, columns, memory, pool);
-      const DenseStrips strips = StripsAt(memory, columns);
-      LANEWISE_RETURN_IF_ERROR(RunFloatProduct(AsDense(strips, a, y, supervisor), pool));
+      const StripsView strips = StripsAt(memory, columns);
+      LANEWISE_RETURN_IF_ERROR(RunFloatProduct(AsProduct(strips, a, y, supervisor), pool));
     }
     return absl::OkStatus();
   }
@@ -163,23 +163,23 @@ class Product {
                           job_.depth, {DType::kF32, to, kStrip});
       }
       if (job_.b.transposed) return;
-      kernels_.pack(b + begin * kStrip, job_.columns, job_.depth,
+      gemm_.pack_strips(b + begin * kStrip, job_.columns, job_.depth,
                     std::min(end * kStrip, columns) - begin * kStrip, memory + begin * strip_floats,
                     strip_floats);
     });
   }
 
-  DenseStrips StripsAt(const float* memory, int64_t columns) const {
-    DenseStrips strips = {{DType::kF32, columns, job_.depth, panels_.strip_floats * kFloat},
+  StripsView StripsAt(const float* memory, int64_t columns) const {
+    StripsView strips = {{DType::kF32, columns, job_.depth, panels_.strip_floats * kFloat},
                           reinterpret_cast<const char*>(memory)};
     if (memory != nullptr) strips.bias = memory + strips.strips() * panels_.strip_floats;
     return strips;
   }
 
   // NOLINTNEXTLINE(readability-non-const-parameter): written through the product.
-  DenseProduct AsDense(const DenseStrips& strips, const float* a, float* y,
+  GemmProduct AsProduct(const StripsView& strips, const float* a, float* y,
                        Supervisor* supervisor) const {
-    return {.kernels = dense_,
+    return {.kernels = gemm_,
             .values = values_,
             .packed = strips,
             .activation = Activation::kNone,
@@ -191,7 +191,7 @@ class Product {
 
   const MatmulJob& job_;
   const MatmulKernels& kernels_;
-  const DenseKernels& dense_;
+  const GemmKernels& gemm_;
   const ValueKernels& values_;
   Panels panels_;
 };

@@ -8,7 +8,7 @@
 
 #include "kernels/base/memory_meter.h"
 #include "kernels/base/status_macros.h"
-#include "kernels/ops/dense/packing.h"
+#include "kernels/ops/gemm/packing.h"
 #include "kernels/ops/values/values.h"
 
 namespace lanewise {
@@ -134,7 +134,7 @@ bool DenseIsExact(const BlockRows& rows, const SparseKernels& kernels) {
   const auto has_lowest = [](const WeightBlock& block) {
     return std::count(block.weights.begin(), block.weights.end(), -128) > 0;
   };
-  return rows.columns <= PackedDense::kMaxInt8Inputs &&
+  return rows.columns <= PackedMatrix::kMaxInt8Inputs &&
          !(kernels.dense_lacks_lowest &&
            std::any_of(rows.blocks.begin(), rows.blocks.end(), has_lowest));
 }
@@ -178,7 +178,7 @@ absl::StatusOr<PackedSparse> PackedSparse::From(const SparseWeights& weights, Is
   packed.kernel =
       dense && DenseIsExact(rows, kernels) ? SparseKernel::kDense : SparseKernel::kSparse;
   LANEWISE_RETURN_IF_ERROR(packed.kernel == SparseKernel::kDense
-                               ? PackStrips(rows, DenseKernelsFor(isa).weight_offset, packed)
+                               ? PackStrips(rows, GemmKernelsFor(isa).weight_offset, packed)
                                : PackBlocks(rows, kernels.narrow_pairs, packed));
   return packed;
 }

@@ -135,7 +135,7 @@ class Batch {
           std::accumulate(digits + i * plan_.row_bytes, digits + (i + 1) * plan_.row_bytes, 0);
     }
     std::fill_n(memory_.digits + rows * plan_.row_bytes, rows % 2 * plan_.row_bytes, 0);
-    product_.dense_kernels.interleave(digits, plan_.row_bytes, rows, packed_.depth(),
+    product_.gemm_kernels.interleave(digits, plan_.row_bytes, rows, packed_.depth(),
                                       reinterpret_cast<int8_t*>(Panel(first)));
   }
 
@@ -158,7 +158,7 @@ class Batch {
       return int64_t{args.vectors} * product_.kernels.lanes;
     }
     const int64_t stride = RoundUp(next.row - band.row, kStrip);
-    product_.dense_kernels.full_range_byte_dots(
+    product_.gemm_kernels.full_range_byte_dots(
         {.codes = packed_.values.as<uint8_t>() + band.row * packed_.depth(),
          .tiles = stride / kStrip,
          .width = packed_.depth(),
@@ -166,8 +166,8 @@ class Batch {
          .digit_rows = rows,
          .dots = sums,
          .dots_stride = stride});
-    for (int i = 0; product_.dense_kernels.weight_offset != 0 && i < rows; ++i) {
-      const int32_t excess = product_.dense_kernels.weight_offset * memory_.row_sums[first + i];
+    for (int i = 0; product_.gemm_kernels.weight_offset != 0 && i < rows; ++i) {
+      const int32_t excess = product_.gemm_kernels.weight_offset * memory_.row_sums[first + i];
       for (int64_t j = 0; j < stride; ++j) sums[i * stride + j] -= excess;
     }
     return stride;

@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "kernels/base/limits.h"
-#include "kernels/ops/dense/kernel_table.h"
+#include "kernels/ops/gemm/kernel_table.h"
 #include "kernels/ops/sparse/packing.h"
 #include "kernels/runtime/thread_pool.h"
 
@@ -13,7 +13,7 @@ namespace lanewise {
 
 struct SparseProduct {
   const SparseKernels& kernels;
-  const DenseKernels& dense_kernels;
+  const GemmKernels& gemm_kernels;
   const PackedSparse& packed;
   OutputRule rule;  // Its sum_factor is for sums of x as it came.
   bool transposed;  // x is [K, N], and `addends` and y are [M, N].

@@ -50,7 +50,7 @@ absl::StatusOr<Scratch> Quantized(const TensorView& x, const Quantization& quant
 
 SparseProduct ProductOf(const Sparse& sparse, const OutputRule& rule, int64_t rows) {
   return {.kernels = SparseKernelsFor(sparse.options().isa),
-          .dense_kernels = DenseKernelsFor(sparse.options().isa),
+          .gemm_kernels = GemmKernelsFor(sparse.options().isa),
           .packed = sparse.packed(),
           .rule = rule,
           .transposed = sparse.options().transposed,

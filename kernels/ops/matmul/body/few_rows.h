@@ -2,7 +2,7 @@
 // ragged ends of b's rows go through a padded copy.
 #pragma once
 
-#include "kernels/ops/dense/kernel_table.h"
+#include "kernels/ops/gemm/kernel_table.h"
 #include "kernels/ops/matmul/kernel_table.h"
 #include "kernels/simd/operands.h"
 

@@ -1,0 +1,170 @@
+#include "kernels/graph/deferred.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/base/status_macros.h"
+#include "kernels/graph/nodes/strided.h"
+
+namespace lanewise::graph {
+namespace {
+
+// A tensor as a signal, with any axes that it lacks put in front. Unless it has three, all its axes
+// but the channels count as rows.
+struct SignalShape {
+  SignalShape(const Shape& given, int rank, int channel_axis) {
+    Shape shape(rank - given.size(), 1);
+    shape.insert(shape.end(), given.begin(), given.end());
+    batch = rank == 3 ? shape[0] : 1;
+    size = {rank == 3 ? shape[3 - channel_axis] : ElementsOf(absl::MakeSpan(shape).first(rank - 1)),
+            shape[channel_axis]};
+  }
+
+  int64_t batch;
+  Size size;
+};
+
+}  // namespace
+
+int64_t ElementsOf(absl::Span<const int64_t> shape) {
+  int64_t count = 1;
+  for (const int64_t length : shape) count *= length;
+  return count;
+}
+
+int64_t Value::elements() const { return ElementsOf(shape); }
+
+std::optional<float> Value::scalar() const {
+  if (dtype != DType::kF32 || data == nullptr || (!uniform && elements() != 1)) return std::nullopt;
+  return *as<float>();
+}
+
+absl::StatusOr<Value> NewValue(DType dtype, const Shape& shape, Workspace& workspace) {
+  // Most values are a few sizes or indices, which would only cut up the workspace's memory.
+  constexpr int64_t kMostHeapBytes = 128;
+  struct Small {
+    alignas(int64_t) char bytes[kMostHeapBytes];
+  };
+  LANEWISE_ASSIGN_OR_RETURN(const int64_t bytes, ByteSize(dtype, shape));
+  // Operators multiply the axes of an empty tensor too, and by any element's size.
+  LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, shape).status());
+  if (bytes <= kMostHeapBytes) {
+    const auto small = std::make_shared<Small>();
+    return Value{dtype, shape, {small, small->bytes}};
+  }
+  LANEWISE_ASSIGN_OR_RETURN(Workspace::Buffer memory, workspace.Take(bytes));
+  const int64_t work = ElementsOf(shape) * kWorkPerFloat;
+  LANEWISE_RETURN_IF_ERROR(workspace.Plan({.multiply_adds = work}));
+  LANEWISE_RETURN_IF_ERROR(workspace.Spend(work));
+  const auto buffer = std::make_shared<Workspace::Buffer>(std::move(memory));
+  return Value{dtype, shape, {buffer, buffer->data()}};
+}
+
+int Deferred::ImportOf(const std::shared_ptr<char>& data, const Port& port, const Size& size) {
+  const auto key = [](const Port& p, const Size& s) {
+    return std::tie(p.data, p.item_stride, p.row_stride, p.channel_stride, s.length, s.width);
+  };
+  // An operand is most often read again soon, and a longer search would take quadratic time.
+  constexpr int64_t kLookBack = 16;
+  for (int64_t i = std::max<int64_t>(std::ssize(imports_) - kLookBack, 0); i < std::ssize(imports_); ++i) {
+    if (key(imports_[i].port, imports_[i].size) == key(port, size)) return imports_[i].id;
+  }
+  return imports_.emplace_back(Import{data, port, size, region_.AddInput()}).id;
+}
+
+absl::StatusOr<Value> Deferred::Add(NodePtr node, absl::Span<Value* const> operands,
+                                    int channel_axis, const Shape& like, absl::string_view label) {
+  // This bounds how deep the running of a region's segments nests.
+  constexpr size_t kMostNodes = 2048;
+  const auto rank = static_cast<int>(like.size());
+  const SignalShape wanted(like, rank, channel_axis);
+  const auto has_rows = [&](const Value& value) {
+    return value.signal != nullptr && value.rank() == rank && value.channel_axis == channel_axis;
+  };
+  if (wanted.batch != batch_ || results_.size() >= kMostNodes) LANEWISE_RETURN_IF_ERROR(Flush());
+  for (Value* operand : operands) {
+    if (!has_rows(*operand)) {
+      LANEWISE_RETURN_IF_ERROR(MakePlain(*operand));
+    } else if (operand->signal->rows == nullptr &&
+               (operand->signal->batch != wanted.batch ||
+                operand->signal->size.length != wanted.size.length)) {
+      LANEWISE_RETURN_IF_ERROR(Flush());  // Only a region's inputs can be repeated.
+    }
+  }
+
+  batch_ = wanted.batch;
+  SignalIds ids;
+  absl::InlinedVector<Size, 3> sizes;
+  for (const Value* operand : operands) {
+    const SignalShape own(operand->shape, rank, channel_axis);
+    sizes.push_back({wanted.size.length, own.size.width});
+    if (has_rows(*operand) && operand->signal->rows == nullptr) {
+      ids.push_back(operand->signal->id);
+      continue;
+    }
+    const std::shared_ptr<char>& data = has_rows(*operand) ? operand->signal->rows : operand->data;
+    Port port = Port::Of(DType::kF32, data.get(), own.size, !has_rows(*operand) && channel_axis != rank - 1);
+    if (own.batch != wanted.batch) port.item_stride = 0;
+    if (own.size.length != wanted.size.length) port.row_stride = 0;
+    ids.push_back(ImportOf(data, port, sizes.back()));
+  }
+  LANEWISE_ASSIGN_OR_RETURN(const Size size, node->SizeOf(sizes, /*ended=*/true));
+  Value result = {.shape = like, .channel_axis = channel_axis};
+  result.shape[channel_axis] = size.width;
+  if (rank == 3) result.shape[3 - channel_axis] = size.length;
+  LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, result.shape).status());
+  result.signal = std::make_shared<Signal>(Signal{batch_, size, region_.Add(std::move(node), ids, label)});
+  results_.push_back(result.signal);
+  return result;
+}
+
+absl::Status Deferred::Flush() {
+  Region region = std::exchange(region_, {});
+  const std::vector<Import> imports = std::exchange(imports_, {});
+  std::vector<std::shared_ptr<Signal>> kept;
+  std::vector<int> outputs;
+  for (const std::weak_ptr<Signal>& result : std::exchange(results_, {})) {
+    if (auto signal = result.lock()) outputs.push_back(kept.emplace_back(std::move(signal))->id);
+  }
+  if (kept.empty()) return absl::OkStatus();
+  region.Plan(std::move(outputs));
+
+  Chunk chunk = {region, batch_, Progress(region.signals().size())};
+  std::vector<Size> sizes;
+  for (const Import& import : imports) {
+    sizes.push_back(import.size);
+    chunk.inputs.push_back(import.port);
+  }
+  LANEWISE_ASSIGN_OR_RETURN(chunk.after, region.ProgressAfter(sizes, /*ended=*/true));
+  LANEWISE_RETURN_IF_ERROR(workspace_.Plan(CostOf(chunk, workspace_)));
+  for (const std::shared_ptr<Signal>& signal : kept) {
+    LANEWISE_ASSIGN_OR_RETURN(
+        const Value rows,
+        NewValue(DType::kF32, {batch_, signal->size.length, signal->size.width}, workspace_));
+    signal->rows = rows.data;
+    chunk.outputs.push_back({signal->id, Port::Of(DType::kF32, rows.data.get(), signal->size, false)});
+  }
+  return Run(chunk, workspace_);
+}
+
+absl::Status Deferred::MakePlain(Value& value) {
+  if (value.data != nullptr && !value.uniform) return absl::OkStatus();
+  Strided from = {value.data.get(), Shape(value.rank(), 0)};
+  if (!value.uniform) {
+    const Signal& signal = *value.signal;
+    if (signal.rows == nullptr) LANEWISE_RETURN_IF_ERROR(Flush());
+    const auto [length, width] = signal.size;
+    if (value.channel_axis == value.rank() - 1 || length == 1 || width == 1) {
+      value.data = signal.rows;
+      return absl::OkStatus();
+    }
+    from = {signal.rows.get(), {length * width, 1, width}};
+  }
+  LANEWISE_ASSIGN_OR_RETURN(const Value plain, NewValue(value.dtype, value.shape, workspace_));
+  CopyStrided(value.dtype, value.shape, from, Strided::Of(plain), workspace_);
+  value.data = plain.data;
+  value.uniform = false;
+  return absl::OkStatus();
+}
+
+}  // namespace lanewise::graph

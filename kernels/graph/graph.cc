@@ -1,0 +1,155 @@
+#include "kernels/graph/graph.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "kernels/base/mix.h"
+#include "kernels/base/quote.h"
+#include "kernels/runtime/float_mode.h"
+
+namespace lanewise::graph {
+namespace {
+
+// "[batch_size, 80, ?]"
+std::string DeclaredShape(const std::vector<ValueSpec::Dimension>& shape) {
+  const auto add = [](std::string* out, const ValueSpec::Dimension& axis) {
+    *out += axis.size >= 0 ? absl::StrCat(axis.size) : axis.name.empty() ? "?" : QuoteIfOdd(axis.name);
+  };
+  return absl::StrCat("[", absl::StrJoin(shape, ", ", add), "]");
+}
+
+// The first element that is no value of its type, or is NaN.
+template <typename T, typename Test>
+absl::Status CheckEach(const TensorView& tensor, const char* expected, const Test& is_bad) {
+  for (int64_t i = 0, count = tensor.elements(); i < count; ++i) {
+    T value;
+    std::memcpy(&value, tensor.bytes.data() + i * sizeof(T), sizeof(T));
+    if (is_bad(value))
+      return Invalid("got ", value, " at ", PositionString(tensor.shape, i), ", expected ", expected);
+  }
+  return absl::OkStatus();
+}
+
+// By an axis's name: its length, and the input that first had it.
+using NamedAxes = std::map<absl::string_view, std::pair<int64_t, absl::string_view>>;
+
+absl::Status CheckInput(const ValueSpec& spec, const TensorView& tensor, NamedAxes& named) {
+  LANEWISE_RETURN_IF_ERROR(tensor.Validate());
+  if (tensor.dtype != spec.dtype)
+    return Invalid("got ", DTypeName(tensor.dtype), ", expected ", DTypeName(spec.dtype.value()));
+  if (spec.shape) {
+    const auto mismatch = [&](const std::string& more) {
+      return Invalid("got shape ", ShapeString(tensor.shape), ", expected ", DeclaredShape(*spec.shape), more);
+    };
+    if (tensor.shape.size() != spec.shape->size()) return mismatch("");
+    for (size_t i = 0; i < tensor.shape.size(); ++i) {
+      const auto& [size, name] = (*spec.shape)[i];
+      if (size >= 0 && size != tensor.shape[i]) return mismatch("");
+      if (size >= 0 || name.empty()) continue;
+      const auto& [length, from] = named.try_emplace(name, tensor.shape[i], spec.name).first->second;
+      if (length != tensor.shape[i])
+        return mismatch(absl::StrCat(", and ", QuoteIfOdd(name), " is ", length, " in ", QuoteIfOdd(from)));
+    }
+  }
+  const auto is_nan = [](auto value) { return std::isnan(value); };
+  if (tensor.dtype == DType::kF32) return CheckEach<float>(tensor, "a number", is_nan);
+  if (tensor.dtype == DType::kF64) return CheckEach<double>(tensor, "a number", is_nan);
+  if (tensor.dtype != DType::kBool) return absl::OkStatus();
+  return CheckEach<uint8_t>(tensor, "0 or 1", [](uint8_t value) { return value > 1; });
+}
+
+}  // namespace
+
+absl::Status Execute(const Instruction& instruction, std::vector<Value>& values, uint64_t seed,
+                     Workspace& workspace, Deferred& deferred) {
+  absl::InlinedVector<Value*, 8> inputs;
+  absl::InlinedVector<Value*, 2> outputs;
+  for (const int id : instruction.inputs) inputs.push_back(id == kLeftOut ? nullptr : &values[id]);
+  for (const int id : instruction.outputs) outputs.push_back(&values[id]);
+  const OperatorCall call = {inputs,   outputs,           workspace,
+                             deferred, instruction.label, Mix(Mix(seed) ^ instruction.random_stream)};
+  const Operator& op = instruction.op;
+  if (op.defer) {
+    const absl::StatusOr<bool> done = op.defer(call);
+    if (!done.ok() || *done) return InContext(instruction.label, done.status());
+  }
+  for (Value* input : inputs) {
+    if (input != nullptr && !op.reads_only_shapes) LANEWISE_RETURN_IF_ERROR(deferred.MakePlain(*input));
+  }
+  return InContext(instruction.label, op.run(call));
+}
+
+absl::Status Graph::CheckInputs(absl::Span<const TensorView> inputs) const {
+  if (inputs.size() != inputs_.size())
+    return Invalid("got ", inputs.size(), " inputs, expected ", inputs_.size());
+  NamedAxes named;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    LANEWISE_RETURN_IF_ERROR(InContext(QuoteIfOdd(inputs_[i].name), CheckInput(inputs_[i], inputs[i], named)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Tensor>> Graph::Run(absl::Span<const TensorView> inputs, uint64_t seed,
+                                               ThreadPool& pool, const Limits& limits) const {
+  LANEWISE_RETURN_IF_ERROR(CheckInputs(inputs));
+  const ScopedIeeeMode mode;
+  Workspace workspace(isa_, pool, limits, Work(inputs));
+  Deferred deferred(workspace);
+  std::vector<Value> values = values_;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    LANEWISE_ASSIGN_OR_RETURN(values[i], NewValue(inputs[i].dtype, inputs[i].shape, workspace));
+    std::copy(inputs[i].bytes.begin(), inputs[i].bytes.end(), values[i].data.get());
+  }
+  for (const Instruction& instruction : instructions_) {
+    LANEWISE_RETURN_IF_ERROR(Execute(instruction, values, seed, workspace, deferred));
+    // Their shapes stay, since an operator may yet read those.
+    for (const int id : instruction.last_uses) {
+      values[id].data = nullptr;
+      values[id].signal = nullptr;
+    }
+  }
+  for (const int id : output_values_) {
+    const int64_t bytes = values[id].elements() * DTypeSize(values[id].dtype);
+    LANEWISE_RETURN_IF_ERROR(workspace.Plan({.output_bytes = bytes}));
+  }
+  std::vector<Tensor> outputs;
+  for (const int id : output_values_) {
+    LANEWISE_RETURN_IF_ERROR(deferred.MakePlain(values[id]));
+    outputs.push_back({values[id].dtype, values[id].shape, std::string(values[id].view().bytes)});
+  }
+  return outputs;
+}
+
+int64_t Graph::Work(absl::Span<const TensorView> inputs) const {
+  // The rows that a call starts with are taken to be the most that any input's free axes hold.
+  int64_t rows = 1;
+  for (size_t i = 0; i < std::min(inputs.size(), inputs_.size()); ++i) {
+    const auto& declared = inputs_[i].shape;
+    int64_t fixed = 1;
+    for (size_t axis = 0; declared && axis < declared->size(); ++axis)
+      fixed = Bounded({fixed, std::max<int64_t>((*declared)[axis].size, 1)});
+    rows = std::max(rows, inputs[i].elements() / fixed);
+  }
+  int64_t work = 0;
+  for (const Instruction& instruction : instructions_) {
+    work += Bounded({rows, instruction.op.row_work + kWorkPerFloat});
+    rows = Bounded({rows, instruction.op.lengthening});
+  }
+  return std::max<int64_t>(work, 1);
+}
+
+bool Graph::random() const {
+  return std::any_of(instructions_.begin(), instructions_.end(),
+                     [](const Instruction& instruction) { return instruction.op.random; });
+}
+
+int64_t Graph::bytes() const {
+  int64_t bytes = 0;
+  for (const Instruction& instruction : instructions_) bytes += instruction.op.bytes;
+  for (const Value& value : values_) bytes += value.data != nullptr ? std::ssize(value.view().bytes) : 0;
+  return bytes;
+}
+
+}  // namespace lanewise::graph

@@ -1,0 +1,268 @@
+// Convolutions along time: their nodes, and the operators Conv and ConvTranspose.
+#include <algorithm>
+
+#include "kernels/base/mix.h"
+#include "kernels/graph/nodes/layers.h"
+#include "kernels/graph/operator.h"
+
+namespace lanewise::graph {
+namespace {
+
+absl::Status CheckLength(int64_t length) {
+  if (length <= Axis::kMaxSteps) return absl::OkStatus();
+  return Invalid("got ", length, " steps, expected at most 2^40");
+}
+
+// Any inputs after the first are residuals that it has absorbed.
+class ConvLayer final : public Node {
+ public:
+  ConvLayer(std::shared_ptr<const Conv> conv, const Axis& axis) : conv_(std::move(conv)), axis_(axis) {}
+
+  Reach reach() const override { return Reach::kWindow; }
+  absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool ended) const override {
+    const int64_t consumed = inputs[0].length;
+    LANEWISE_RETURN_IF_ERROR(CheckLength(consumed));
+    int64_t length = ended ? axis_.Outputs(consumed) : conv_->tiling().SettledOutputs(axis_, consumed);
+    const int64_t width = conv_->shape().outputs / (fusion_.gate ? 2 : 1);
+    for (const Size& residual : inputs.subspan(1)) {
+      if (ended && residual.length != length) return UnequalLengths(length, residual.length);
+      if (residual.width != width) return UnequalLengths(width, residual.width);
+      // Stopping inside a tile would have that tile computed twice.
+      if (residual.length < length) length = conv_->tiling().StartOfTile(axis_, residual.length);
+    }
+    return Size{length, width};
+  }
+  int64_t FirstNeeded(int64_t consumed, int64_t produced) const override {
+    return std::clamp<int64_t>(conv_->tiling().FirstInput(axis_, produced), 0, consumed);
+  }
+  uint64_t fingerprint() const override {
+    const ConvTiling& tiling = conv_->tiling();
+    uint64_t hash = 0;
+    for (const int64_t part : {axis_.taps, axis_.stride, axis_.dilation, axis_.pad_start, axis_.pad_end,
+                               axis_.output_padding, int64_t{axis_.transposed ? 1 : 0}, conv_->shape().inputs,
+                               conv_->shape().outputs, tiling.tile_steps, tiling.rows_per_step}) {
+      hash = Mix(hash ^ part);
+    }
+    return hash;
+  }
+  bool lengthens() const override { return axis_.transposed && axis_.stride > 1; }
+
+  Cost CostOf(const NodeCall& call) const override {
+    const Cost item = conv_->CostOf({axis_, call.inputs[0].range, call.result.range}, fusion_);
+    return {0, item.scratch_bytes, Bounded({call.batch, item.multiply_adds})};
+  }
+  int64_t bytes() const override { return conv_->bytes() + std::ssize(scale_) * sizeof(float); }
+
+  bool AbsorbBefore(const Pointwise& step) override {
+    if (step.kind == Pointwise::Kind::kLeakyRelu && step.scalar > 0 && step.scalar <= 1) {
+      fusion_.slope = step.scalar;
+      return true;
+    }
+    // A ReLU costs nothing after the convolution that usually makes its input.
+    if (step.kind != Pointwise::Kind::kActivation || step.activation == Activation::kRelu) return false;
+    fusion_.before = step.activation;
+    return true;
+  }
+
+  bool AbsorbAfter(const Pointwise& step) override {
+    const bool scaled = fusion_.divisor != 1 || fusion_.factor != 1;
+    const bool linear = !fusion_.revisits();
+    const bool bare = linear && residuals_ == 0 && !scaled;
+    switch (step.kind) {
+      case Pointwise::Kind::kAddScalar:
+        return step.scalar == 0 && bare;  // That changes only -0, which a convolution never gives.
+      case Pointwise::Kind::kActivation:
+        if (bare) fusion_.activation = step.activation;
+        return bare;
+      case Pointwise::Kind::kGate:
+        if (bare) fusion_.activation = step.activation, fusion_.gate = step.second_activation;
+        return bare;
+      case Pointwise::Kind::kMultiplyByChannels:
+        if (residuals_ > 0 || scaled || fusion_.gate || !scale_.empty()) return false;
+        scale_.assign(step.channels.begin(), step.channels.end());
+        fusion_.scale = scale_.data();
+        return true;
+      case Pointwise::Kind::kAdd:
+        if (scaled || residuals_ == (linear ? 2 : 1)) return false;
+        ++residuals_;
+        return true;
+      case Pointwise::Kind::kDivideByScalar:
+        if (linear && !scaled) fusion_.divisor = step.scalar;
+        return linear && !scaled;
+      case Pointwise::Kind::kMultiplyByScalar:
+        if (!linear || fusion_.factor != 1) return false;
+        fusion_.factor = step.scalar;
+        return true;
+      default:
+        return false;
+    }
+  }
+
+  absl::Status Run(const NodeCall& call) const override {
+    ConvFusion fusion = fusion_;
+    for (int64_t item = 0; item < call.batch; ++item) {
+      const auto rows_of = [&](const Rows& rows) { return rows.data + item * rows.range.size() * rows.width; };
+      for (int i = 0; i < residuals_; ++i) fusion.residuals[i] = rows_of(call.inputs[i + 1]);
+      LANEWISE_RETURN_IF_ERROR(conv_->ApplyTo(
+          {axis_, call.inputs[0].range, call.result.range, rows_of(call.inputs[0]), rows_of(call.result)},
+          fusion, call.pool, call.limits.supervisor));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  std::shared_ptr<const Conv> conv_;
+  Axis axis_;
+  ConvFusion fusion_;
+  std::vector<float> scale_;
+  int residuals_ = 0;
+};
+
+class DepthwiseLayer final : public Node {
+ public:
+  explicit DepthwiseLayer(std::shared_ptr<const Depthwise> depthwise)
+      : depthwise_(std::move(depthwise)), axis_(depthwise_->filter().width) {}
+
+  Reach reach() const override { return Reach::kWindow; }
+  absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool ended) const override {
+    const int64_t consumed = inputs[0].length;
+    LANEWISE_RETURN_IF_ERROR(CheckLength(consumed));
+    return Size{ended ? axis_.Outputs(consumed) : axis_.SettledOutputs(consumed), depthwise_->filter().channels};
+  }
+  int64_t FirstNeeded(int64_t consumed, int64_t /*produced*/) const override { return consumed - axis_.History(); }
+  uint64_t fingerprint() const override { return depthwise_->fingerprint(); }
+  bool lengthens() const override { return axis_.transposed && axis_.stride > 1; }
+
+  Cost CostOf(const NodeCall& call) const override {
+    const Cost own = depthwise_->CostOf(StepsOf(call));
+    return {0, own.scratch_bytes, Bounded({own.multiply_adds}) + Node::CostOf(call).multiply_adds};
+  }
+  int64_t bytes() const override { return depthwise_->bytes(); }
+  absl::Status Run(const NodeCall& call) const override {
+    return depthwise_->ApplyTo(StepsOf(call), call.pool, call.limits.supervisor);
+  }
+
+ private:
+  static DepthwiseSteps StepsOf(const NodeCall& call) {
+    const Rows& x = call.inputs[0];
+    return {.batch = call.batch,
+            .channels = x.width,
+            .inputs = x.range,
+            .outputs = call.result.range,
+            .x = x.data,
+            .y = call.result.data};
+  }
+
+  std::shared_ptr<const Depthwise> depthwise_;
+  const Axis& axis_;
+};
+
+// The attributes from which a call works out its padding.
+struct Padding {
+  enum Rule : uint8_t { kExplicit, kSameUpper, kSameLower, kValid };
+
+  bool fixed() const { return rule != kSameUpper && rule != kSameLower && !output_length; }
+
+  absl::StatusOr<Axis> For(Axis axis, int64_t length) const {
+    if (fixed()) return axis;
+    const int64_t total =
+        axis.transposed ? (length - 1) * axis.stride + axis.output_padding + axis.reach() + 1 - output_length.value_or(length * axis.stride)
+                        : std::max<int64_t>((CeilDiv(length, axis.stride) - 1) * axis.stride + axis.reach() + 1 - length, 0);
+    if (total <= -axis.stride) return Invalid("output_shape: is too long for an input of ", length, " steps");
+    // Rows beyond the last that any tap reaches hold only the bias.
+    const int64_t removed = std::max<int64_t>(total, 0);
+    axis.pad_start = rule == kSameUpper ? removed / 2 : removed - removed / 2;
+    axis.pad_end = total - axis.pad_start;
+    return axis;
+  }
+
+  Rule rule;
+  std::optional<int64_t> output_length;
+};
+
+// One value of a list attribute for each axis, or for each end of one.
+std::vector<int64_t> PerAxis(Setup& setup, const char* name, size_t count, int64_t usual, bool& one_axis) {
+  auto values = setup.Get<std::vector<int64_t>>(name).value_or(std::vector<int64_t>(count, usual));
+  one_axis = one_axis && values.size() == count;
+  values.resize(count);
+  return values;
+}
+
+absl::StatusOr<Operator> MakeConvolution(Setup& setup, bool transposed) {
+  const Value* weight = setup.constant(1);
+  bool one_axis = weight == nullptr || weight->rank() == 3;
+  const std::vector<int64_t> pads = PerAxis(setup, "pads", 2, 0, one_axis);
+  const int64_t taps = PerAxis(setup, "kernel_shape", 1, -1, one_axis)[0];
+  ConvOptions options = {.isa = setup.isa(),
+                         .stride = PerAxis(setup, "strides", 1, 1, one_axis)[0],
+                         .dilation = PerAxis(setup, "dilations", 1, 1, one_axis)[0],
+                         .groups = setup.Int("group", 1),
+                         .transposed = transposed};
+  Padding padding = {static_cast<Padding::Rule>(setup.Choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"}))};
+  if (transposed) {
+    options.output_padding = PerAxis(setup, "output_padding", 1, 0, one_axis)[0];
+    // Exporters write it with or without the batch and the channels.
+    if (const auto shape = setup.Get<std::vector<int64_t>>("output_shape"); shape && !shape->empty())
+      padding.output_length = shape->back();
+  }
+  if (padding.rule == Padding::kExplicit) options.pad_start = pads[0], options.pad_end = pads[1];
+  const bool constant = weight != nullptr && (!setup.has(2) || setup.constant(2) != nullptr);
+  if (!one_axis) setup.Lack("other than one spatial axis");
+  if (!constant) setup.Lack("weights that are not constants");
+  if (!one_axis || !constant || weight->dtype != DType::kF32) return Operator();
+  if (taps != -1 && taps != weight->shape[2])
+    return Invalid("kernel_shape: got ", taps, " for a weight of ", ShapeString(weight->shape));
+  if (padding.output_length.value_or(1) < 1 || padding.output_length > Axis::kMaxSteps)
+    return Invalid("output_shape: got ", *padding.output_length, ", expected 1 to 2^40");
+
+  std::optional<TensorView> bias;
+  if (setup.has(2)) bias = setup.constant(2)->view();
+  std::shared_ptr<const Conv> conv;
+  std::shared_ptr<const Depthwise> depthwise;
+  LANEWISE_ASSIGN_OR_RETURN(const ConvShape shape, Conv::ShapeOf(weight->view(), options));
+  Operator op = {.packed_from = 1};
+  if (shape.groups > 1 && shape.inputs == shape.groups && padding.fixed() &&
+      options.output_padding < std::max(options.stride, options.dilation)) {
+    LANEWISE_ASSIGN_OR_RETURN(Depthwise packed,
+                              Depthwise::Pack({weight->view(), false, bias},
+                                              {.isa = options.isa,
+                                               .stride = {options.stride},
+                                               .dilation = {options.dilation},
+                                               .pads = {options.pad_start, options.pad_end},
+                                               .channels_last = true,
+                                               .multiplier = shape.outputs / shape.inputs,
+                                               .transposed = transposed,
+                                               .output_padding = options.output_padding}));
+    depthwise = std::make_shared<Depthwise>(std::move(packed));
+  } else {
+    LANEWISE_ASSIGN_OR_RETURN(Conv packed, Conv::Pack({weight->view(), bias}, options));
+    conv = std::make_shared<Conv>(std::move(packed));
+  }
+  op.bytes = conv != nullptr ? conv->bytes() : depthwise->bytes();
+  op.row_work = weight->elements();
+  op.lengthening = transposed ? options.stride : 1;
+  op.defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
+    const Shape& x = call.in(0).shape;
+    if (x.size() != 3 || x[1] != shape.inputs)
+      return Invalid("got shape ", ShapeString(x), ", expected [N, ", shape.inputs, ", L]");
+    LANEWISE_RETURN_IF_ERROR(CheckLength(x[2]));
+    LANEWISE_ASSIGN_OR_RETURN(const Axis axis, padding.For(shape.axis, x[2]));
+    if (axis.Outputs(x[2]) == 0) return Invalid("got shape ", ShapeString(x), ", which is too short to give any output");
+    return call.Defer(conv != nullptr ? ConvNode(conv, axis) : DepthwiseNode(depthwise), call.inputs, 1, x);
+  };
+  return op;
+}
+
+}  // namespace
+
+NodePtr ConvNode(std::shared_ptr<const Conv> conv, const Axis& axis) {
+  return std::make_unique<ConvLayer>(std::move(conv), axis);
+}
+NodePtr DepthwiseNode(std::shared_ptr<const Depthwise> depthwise) {
+  return std::make_unique<DepthwiseLayer>(std::move(depthwise));
+}
+
+absl::StatusOr<Operator> MakeConv(Setup& setup) { return MakeConvolution(setup, /*transposed=*/false); }
+absl::StatusOr<Operator> MakeConvTranspose(Setup& setup) { return MakeConvolution(setup, /*transposed=*/true); }
+
+}  // namespace lanewise::graph

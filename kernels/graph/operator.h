@@ -1,0 +1,173 @@
+// An operator works on whole tensors, as ONNX defines it. node.h explains the two levels.
+//
+// To add one, write its maker in a file of nodes/, and give it a row in nodes/table.cc.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "kernels/base/status_macros.h"
+#include "kernels/graph/deferred.h"
+#include "kernels/graph/spec.h"
+#include "kernels/graph/value.h"
+#include "kernels/graph/workspace.h"
+
+namespace lanewise::graph {
+
+// One run of an operator.
+struct OperatorCall {
+  bool has(size_t input) const { return input < inputs.size() && inputs[input] != nullptr; }
+  Value& in(size_t input) const { return *inputs[input]; }
+  Isa isa() const { return workspace.isa(); }
+
+  // Sets an output, and gives its memory to be filled. Its size, and the work of touching it once,
+  // are checked against the limits first.
+  absl::StatusOr<char*> NewOutput(size_t output, const Shape& shape) const;
+  template <typename T>
+  absl::StatusOr<T*> NewOutputOf(const Shape& shape) const {
+    LANEWISE_ASSIGN_OR_RETURN(char* data, NewOutput(0, shape));
+    return reinterpret_cast<T*>(data);
+  }
+  // Puts off the work: the first output becomes the result of `node`. Always gives true.
+  absl::StatusOr<bool> Defer(NodePtr node, absl::Span<Value* const> operands, int channel_axis,
+                             const Shape& like) const {
+    LANEWISE_ASSIGN_OR_RETURN(*outputs[0], deferred.Add(std::move(node), operands, channel_axis, like, label));
+    return true;
+  }
+
+  absl::Span<Value* const> inputs;   // Null for one that is left out.
+  absl::Span<Value* const> outputs;  // Their types are already set.
+  Workspace& workspace;
+  Deferred& deferred;
+  absl::string_view label;
+  uint64_t random_key;  // From the call's seed, and different for each operator.
+};
+
+struct Operator {
+  // Works out the outputs' shapes, and their elements. The inputs that it reads have their `data`.
+  std::function<absl::Status(const OperatorCall&)> run;
+  // Optional, and tried first, while the inputs' elements may not exist yet. It may set the outputs
+  // and give true, or give false.
+  std::function<absl::StatusOr<bool>(const OperatorCall&)> defer = nullptr;
+
+  bool reads_only_shapes = false;
+  // The inputs from this one on were constants, which it has taken in, and are not passed to it.
+  size_t packed_from = GraphSpec::kMaxOperands;
+  bool random = false;
+  int64_t bytes = 0;  // Held for its weights.
+  // For a guess at a call's work: its multiply-adds for each row that it takes, and the rows that it
+  // gives for each.
+  int64_t row_work = 0;
+  int64_t lengthening = 1;
+};
+
+// What an operator's maker is told at load. An attribute that the maker never asks for is refused,
+// so none can be silently ignored.
+class Setup {
+ public:
+  struct Input {
+    DType dtype;
+    const Value* constant;  // Null unless its value is known at load.
+  };
+
+  Setup(const OperatorSpec& spec, int64_t opset, Isa isa, std::vector<std::optional<Input>> inputs);
+
+  const std::string& op() const { return spec_.op; }
+  int64_t opset() const { return opset_; }
+  Isa isa() const { return isa_; }
+  bool has(size_t input) const { return input < inputs_.size() && inputs_[input].has_value(); }
+  DType type(size_t input) const { return inputs_[input].value().dtype; }
+  const Value* constant(size_t input) const { return has(input) ? inputs_[input].value().constant : nullptr; }
+
+  // Nothing if it is absent. One of another kind is refused.
+  template <typename T>
+  std::optional<T> Get(const std::string& attribute) {
+    const Attribute* found = Find(attribute);
+    if (found == nullptr) return std::nullopt;
+    if (const T* value = std::get_if<T>(found)) return *value;
+    Lack("a wrong kind of value for " + attribute);
+    return std::nullopt;
+  }
+  int64_t Int(const std::string& attribute, int64_t usual) { return Get<int64_t>(attribute).value_or(usual); }
+  // An attribute that holds one of ONNX's codes for a type.
+  std::optional<DType> Type(const std::string& attribute);
+  // The place of an attribute's value among `choices`, of which the first is the default.
+  int Choice(const std::string& attribute, absl::Span<const char* const> choices);
+
+  // Refuses the file. `what` follows the word "with", as in "Conv with 2-D weights".
+  void Lack(std::string what) { lacks_.push_back(std::move(what)); }
+  // All that was refused, after the maker has returned.
+  std::vector<std::string> TakeLacks();
+
+  // One for each of the spec's outputs. By default, the type of the first input.
+  std::vector<DType> output_types;
+
+ private:
+  const Attribute* Find(const std::string& attribute);
+
+  const OperatorSpec& spec_;
+  int64_t opset_;
+  Isa isa_;
+  std::vector<std::optional<Input>> inputs_;
+  std::set<std::string> asked_;
+  std::vector<std::string> lacks_;
+};
+
+// The type that ONNX's code stands for, if a tensor can have it.
+std::optional<DType> TypeOfCode(int64_t code);
+
+// Helpers for operators. Errors name `what`.
+
+using Integers = absl::InlinedVector<int64_t, 2 * kMaxRank>;
+
+// The elements of an int32 or int64 value that lists sizes, axes or the like.
+absl::StatusOr<Integers> ListOf(const Value& value, const char* what);
+// An axis or an index from -size to size - 1, counted from 0.
+absl::StatusOr<int64_t> Wrapped(int64_t index, int64_t size, const char* what);
+// By axis: whether `axes` names it. Each may be named once.
+absl::StatusOr<absl::InlinedVector<bool, kMaxRank>> Marked(absl::Span<const int64_t> axes, int64_t rank);
+absl::Status CheckSingle(const Value& value, const char* what);
+
+// A list that older opsets give as an attribute, and newer ones as an input.
+class ListArgument {
+ public:
+  ListArgument(Setup& setup, const char* name, size_t input, int64_t input_from_opset);
+  // Nothing if it is left out.
+  absl::StatusOr<std::optional<Integers>> Get(const OperatorCall& call) const;
+
+ private:
+  const char* name_;
+  size_t input_;
+  std::optional<Integers> attribute_;
+};
+
+enum class Sign : uint8_t { kPlus, kMinus, kTimes, kOver };
+
+// Integers wrap around, and an integer divisor must not be zero.
+template <Sign kSign, typename T>
+T Calculate(T a, T b) {
+  if constexpr (std::is_signed_v<T> && std::is_integral_v<T>) {
+    using Bits = std::make_unsigned_t<T>;
+    if constexpr (kSign == Sign::kOver) return b == -1 ? static_cast<T>(-static_cast<Bits>(a)) : a / b;
+    return static_cast<T>(Calculate<kSign, Bits>(a, b));
+  } else {
+    return static_cast<T>(kSign == Sign::kPlus ? a + b : kSign == Sign::kMinus ? a - b : kSign == Sign::kTimes ? a * b : a / b);
+  }
+}
+
+// Calls body(a zero of that type), for the types that arithmetic is done in.
+template <typename Body>
+auto WithNumber(DType dtype, const Body& body) {
+  if (dtype == DType::kF32) return body(0.0F);
+  if (dtype == DType::kF64) return body(0.0);
+  return dtype == DType::kI32 ? body(int32_t{}) : body(int64_t{});
+}
+
+}  // namespace lanewise::graph

@@ -1,0 +1,111 @@
+#include "kernels/graph/order.h"
+
+#include <functional>
+#include <queue>
+#include <unordered_map>
+
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+
+namespace lanewise::graph {
+namespace {
+
+constexpr int kGiven = -1;
+
+// By a value's name: the operator that makes it, or kGiven for an input or a constant.
+using Makers = std::unordered_map<std::string, int>;
+
+absl::Status CheckAtMost(size_t count, int most, const char* what) {
+  if (count <= static_cast<size_t>(most)) return absl::OkStatus();
+  return Invalid("has ", count, " ", what, ", and the limit is ", most);
+}
+
+absl::StatusOr<Makers> FindMakers(const GraphSpec& spec) {
+  Makers makers;
+  const auto add = [&](const std::string& name, int maker) {
+    if (!name.empty() && makers.emplace(name, maker).second) return absl::OkStatus();
+    return name.empty() ? Invalid("has an input or a constant with no name")
+                        : Invalid("defines the value ", Quote(name), " twice");
+  };
+  for (const ValueSpec& input : spec.inputs) LANEWISE_RETURN_IF_ERROR(add(input.name, kGiven));
+  for (const NamedTensor& constant : spec.constants) LANEWISE_RETURN_IF_ERROR(add(constant.name, kGiven));
+  for (int i = 0; i < std::ssize(spec.operators); ++i) {
+    const OperatorSpec& op = spec.operators[i];
+    LANEWISE_RETURN_IF_ERROR(InContext(LabelOf(op), CheckAtMost(std::max(op.inputs.size(), op.outputs.size()),
+                                                                GraphSpec::kMaxOperands, "inputs or outputs")));
+    for (const std::string& name : op.outputs) {
+      if (!name.empty()) LANEWISE_RETURN_IF_ERROR(add(name, i));
+    }
+  }
+  for (const auto& [name, type] : spec.lacking_types) makers.emplace(name, kGiven);
+  return makers;
+}
+
+}  // namespace
+
+std::string LabelOf(const OperatorSpec& spec) {
+  const std::string& name = spec.name.empty() && !spec.outputs.empty() ? spec.outputs[0] : spec.name;
+  return absl::StrCat(QuoteIfOdd(spec.op), " ", Quote(name));
+}
+
+absl::Status PutInOrder(GraphSpec& spec) {
+  LANEWISE_RETURN_IF_ERROR(CheckAtMost(spec.operators.size(), GraphSpec::kMaxOperators, "nodes"));
+  LANEWISE_RETURN_IF_ERROR(CheckAtMost(spec.inputs.size(), GraphSpec::kMaxInputs, "inputs"));
+  LANEWISE_RETURN_IF_ERROR(CheckAtMost(spec.outputs.size(), GraphSpec::kMaxInputs, "outputs"));
+  if (spec.outputs.empty()) return Invalid("has no outputs");
+  LANEWISE_ASSIGN_OR_RETURN(const Makers makers, FindMakers(spec));
+  const auto count = static_cast<int>(spec.operators.size());
+  std::vector<std::vector<int>> before(count);
+  std::vector<std::vector<int>> after(count);
+  for (int i = 0; i < count; ++i) {
+    for (const std::string& name : spec.operators[i].inputs) {
+      if (name.empty()) continue;
+      const auto found = makers.find(name);
+      if (found == makers.end())
+        return Invalid(LabelOf(spec.operators[i]), ": reads ", Quote(name), ", which nothing makes");
+      if (found->second == kGiven) continue;
+      before[i].push_back(found->second);
+      after[found->second].push_back(i);
+    }
+  }
+
+  std::vector<size_t> waiting(count);
+  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+  for (int i = 0; i < count; ++i) {
+    if ((waiting[i] = before[i].size()) == 0) ready.push(i);
+  }
+  std::vector<int> order;
+  while (!ready.empty()) {
+    order.push_back(ready.top());
+    ready.pop();
+    for (const int next : after[order.back()]) {
+      if (--waiting[next] == 0) ready.push(next);
+    }
+  }
+  if (std::ssize(order) < count) {
+    // Going back through operators that still wait must end up inside a cycle.
+    const auto waits = [&](int i) { return waiting[i] > 0; };
+    int at = 0;
+    while (!waits(at)) ++at;
+    for (int i = 0; i < count; ++i) at = *std::find_if(before[at].begin(), before[at].end(), waits);
+    return Invalid("has a cycle: ", LabelOf(spec.operators[at]), " depends on its own result");
+  }
+
+  std::vector<bool> needed(count);
+  for (const ValueSpec& output : spec.outputs) {
+    const auto found = makers.find(output.name);
+    if (found == makers.end()) return Invalid("has the output ", Quote(output.name), ", which nothing makes");
+    if (found->second != kGiven) needed[found->second] = true;
+  }
+  for (auto i = order.rbegin(); i != order.rend(); ++i) {
+    for (const int earlier : before[*i]) needed[earlier] = needed[earlier] || needed[*i];
+  }
+  std::vector<OperatorSpec> ordered;
+  for (const int i : order) {
+    if (needed[i]) ordered.push_back(std::move(spec.operators[i]));
+  }
+  spec.operators = std::move(ordered);
+  return absl::OkStatus();
+}
+
+}  // namespace lanewise::graph

@@ -1,0 +1,46 @@
+// Runs one chunk of a stream through a region.
+//
+// Each segment takes its sources a block at a time, and sweeps the block through all its stages.
+// The last segment sets the pace: an earlier one sweeps only when its rows are wanted. So values
+// stay in the cache, and memory does not grow with the signal's length.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "kernels/graph/port.h"
+#include "kernels/graph/region.h"
+#include "kernels/graph/workspace.h"
+
+namespace lanewise::graph {
+
+struct Chunk {
+  struct Output {
+    int signal;  // One of the region's outputs.
+    Port port;
+  };
+
+  // What the chunk adds to a signal.
+  Size added(int signal) const {
+    return {after[signal].length - before[signal].length, after[signal].width};
+  }
+
+  const Region& region;
+  int64_t batch;
+  Progress before;
+  Progress after;
+  absl::InlinedVector<Port, 2> inputs = {};  // In the region's order.
+  absl::InlinedVector<Output, 2> outputs = {};
+  const float* old_state = nullptr;  // Null at the start of a stream.
+  float* new_state = nullptr;        // Null at its end.
+};
+
+// Its work, and its nodes' scratch. It reads only the sizes.
+Cost CostOf(const Chunk& chunk, const Workspace& workspace);
+
+// For a chunk whose cost the workspace has in its plan.
+absl::Status Run(const Chunk& chunk, Workspace& workspace);
+
+}  // namespace lanewise::graph

@@ -1,0 +1,175 @@
+// The fast schemes' transforms, as straight-line code over vectors of channels. packing.cc has the
+// matching transforms of the weights, and must keep the same order of planes.
+//
+// Forward reads row(i) and calls put(plane, value). Backward reads plane(i) and calls put(row,
+// value) for every row that any number of taps could give. The last plane is left out of that: it
+// belongs to the tile's last output alone, and the caller adds it there.
+#pragma once
+
+#include "kernels/ops/conv/kernel_table.h"
+#include "kernels/simd/simd.h"
+
+namespace lanewise::simd {
+namespace {
+
+LANEWISE_INLINE F32 Times(float factor, F32 a, F32 plus) { return MulAdd(Splat(factor), a, plus); }
+
+struct Winograd {
+  static constexpr int kRows = 8;
+  static constexpr int kPlanes = 8;
+
+  template <typename Row, typename Put>
+  static LANEWISE_INLINE void Forward(const Row& row, const Put& put) {
+    F32 x[kRows];
+    Unroll<kRows>([&](auto i) { x[i] = row(i); });
+    const auto put_pair = [&](int plane, F32 even, F32 odd, float factor) {
+      put(plane, Times(factor, odd, even));
+      put(plane + 1, Times(-factor, odd, even));
+    };
+    put(0, Times(5.25F, Sub(x[4], x[2]), Sub(x[0], x[6])));
+    put_pair(1, Times(-4.25F, x[4], Add(x[2], x[6])), Times(-4.25F, x[3], Add(x[1], x[5])), 1);
+    put_pair(3, Times(-1.25F, x[4], Times(0.25F, x[2], x[6])),
+             Times(-1.25F, x[3], Times(0.25F, x[1], x[5])), 2);
+    put_pair(5, Times(-5.0F, x[4], Times(4.0F, x[2], x[6])),
+             Times(-5.0F, x[3], Times(4.0F, x[1], x[5])), 0.5F);
+    put(7, Times(5.25F, Sub(x[3], x[5]), Sub(x[7], x[1])));
+  }
+
+  template <typename Plane, typename Put>
+  static LANEWISE_INLINE void Backward(const Plane& plane, const Put& put) {
+    // Even powers take the sum of each pair of opposite points, and odd powers their difference.
+    F32 pairs[2][3];
+    Unroll<3>([&](auto i) {
+      const F32 positive = plane(2 * i + 1);
+      const F32 negative = plane(2 * i + 2);
+      pairs[0][i] = Add(positive, negative);
+      pairs[1][i] = Sub(positive, negative);
+    });
+    put(0, Add(Add(plane(0), pairs[0][0]), Add(pairs[0][1], pairs[0][2])));
+    Unroll<kRows - 2>([&](auto i) {
+      constexpr int kPower = decltype(i)::value + 1;
+      constexpr auto kTwos = static_cast<float>(1 << kPower);
+      const F32(&at)[3] = pairs[kPower % 2];
+      put(kPower, Times(kTwos, at[1], Times(1 / kTwos, at[2], at[0])));
+    });
+  }
+};
+
+// Bin f of real values is the sum of x[i] e^(2 pi j f i / kSize). The first and last bins are real.
+template <int kSize>
+struct Bins {
+  F32 real[kSize / 2 + 1];
+  F32 imaginary[kSize / 2 + 1];
+};
+
+template <int kSize, int kBin>
+struct Twiddle {
+  static constexpr double kExactCosine = kQuarterCosines[kBin * 32 / kSize];
+  static constexpr double kExactSine = kQuarterCosines[8 - kBin * 32 / kSize];
+  static constexpr auto kCosine = static_cast<float>(kExactCosine);
+  static constexpr auto kSine = static_cast<float>(kExactSine);
+  static constexpr auto kTangent = static_cast<float>(kExactSine / kExactCosine);
+};
+
+// Of the values at kFirst, kFirst + kStep and so on. The even and the odd ones are transformed
+// apart, and then joined.
+template <int kSize, int kFirst, int kStep, typename Row>
+LANEWISE_INLINE Bins<kSize> RealFft(const Row& row) {
+  Bins<kSize> bins;
+  if constexpr (kSize == 2) {
+    const F32 even = row(kFirst);
+    const F32 odd = row(kFirst + kStep);
+    bins.real[0] = Add(even, odd);
+    bins.real[1] = Sub(even, odd);
+  } else {
+    const Bins<kSize / 2> even = RealFft<kSize / 2, kFirst, 2 * kStep>(row);
+    const Bins<kSize / 2> odd = RealFft<kSize / 2, kFirst + kStep, 2 * kStep>(row);
+    bins.real[0] = Add(even.real[0], odd.real[0]);
+    bins.real[kSize / 2] = Sub(even.real[0], odd.real[0]);
+    bins.real[kSize / 4] = even.real[kSize / 4];
+    bins.imaginary[kSize / 4] = odd.real[kSize / 4];
+    Unroll<kSize / 4 - 1>([&](auto i) {
+      constexpr int kBin = decltype(i)::value + 1;
+      using Turn = Twiddle<kSize, kBin>;
+      // The odd bin is turned in two steps, so that its cosine is part of the sums' multiply-adds.
+      const F32 real = Times(-Turn::kTangent, odd.imaginary[kBin], odd.real[kBin]);
+      const F32 imaginary = Times(Turn::kTangent, odd.real[kBin], odd.imaginary[kBin]);
+      bins.real[kBin] = Times(Turn::kCosine, real, even.real[kBin]);
+      bins.imaginary[kBin] = Times(Turn::kCosine, imaginary, even.imaginary[kBin]);
+      bins.real[kSize / 2 - kBin] = Times(-Turn::kCosine, real, even.real[kBin]);
+      bins.imaginary[kSize / 2 - kBin] =
+          Times(Turn::kCosine, imaginary, Mul(even.imaginary[kBin], Splat(-1.0F)));
+    });
+  }
+  return bins;
+}
+
+// The transpose of RealFft, which is its inverse but for factors that the weights carry.
+template <int kSize, int kFirst, int kStep, typename Put>
+LANEWISE_INLINE void InverseRealFft(const Bins<kSize>& bins, const Put& put) {
+  if constexpr (kSize == 2) {
+    put(kFirst, Add(bins.real[0], bins.real[1]));
+    put(kFirst + kStep, Sub(bins.real[0], bins.real[1]));
+  } else {
+    Bins<kSize / 2> even;
+    Bins<kSize / 2> odd;
+    even.real[0] = Add(bins.real[0], bins.real[kSize / 2]);
+    odd.real[0] = Sub(bins.real[0], bins.real[kSize / 2]);
+    even.real[kSize / 4] = bins.real[kSize / 4];
+    odd.real[kSize / 4] = bins.imaginary[kSize / 4];
+    Unroll<kSize / 4 - 1>([&](auto i) {
+      constexpr int kBin = decltype(i)::value + 1;
+      constexpr int kMirror = kSize / 2 - kBin;
+      using Turn = Twiddle<kSize, kBin>;
+      even.real[kBin] = Add(bins.real[kBin], bins.real[kMirror]);
+      even.imaginary[kBin] = Sub(bins.imaginary[kBin], bins.imaginary[kMirror]);
+      const F32 real = Sub(bins.real[kBin], bins.real[kMirror]);
+      const F32 imaginary = Add(bins.imaginary[kBin], bins.imaginary[kMirror]);
+      odd.real[kBin] = Times(Turn::kSine, imaginary, Mul(Splat(Turn::kCosine), real));
+      odd.imaginary[kBin] = Times(-Turn::kSine, real, Mul(Splat(Turn::kCosine), imaginary));
+    });
+    InverseRealFft<kSize / 2, kFirst, 2 * kStep>(even, put);
+    InverseRealFft<kSize / 2, kFirst + kStep, 2 * kStep>(odd, put);
+  }
+}
+
+// The planes are the two real bins, three for each complex bin, and the repairs of the first and of
+// the last output.
+template <int kSize>
+struct Fft {
+  static constexpr int kRows = kSize + 2;
+  static constexpr int kPlanes = 3 * kSize / 2 + 1;
+
+  template <typename Row, typename Put>
+  static LANEWISE_INLINE void Forward(const Row& row, const Put& put) {
+    put(kPlanes - 2, Sub(row(0), row(kSize)));
+    put(kPlanes - 1, Sub(row(kSize + 1), row(1)));
+    const Bins<kSize> bins = RealFft<kSize, 1, 1>(row);
+    put(0, bins.real[0]);
+    put(1, bins.real[kSize / 2]);
+    Unroll<kSize / 2 - 1>([&](auto i) {
+      put(3 * i + 2, Add(bins.real[i + 1], bins.imaginary[i + 1]));
+      put(3 * i + 3, bins.real[i + 1]);
+      put(3 * i + 4, bins.imaginary[i + 1]);
+    });
+  }
+
+  template <typename Plane, typename Put>
+  static LANEWISE_INLINE void Backward(const Plane& plane, const Put& put) {
+    Bins<kSize> bins;
+    bins.real[0] = plane(0);
+    bins.real[kSize / 2] = plane(1);
+    Unroll<kSize / 2 - 1>([&](auto i) {
+      const F32 shared = plane(3 * i + 2);
+      bins.imaginary[i + 1] = Add(shared, plane(3 * i + 3));
+      bins.real[i + 1] = Add(shared, plane(3 * i + 4));
+    });
+    InverseRealFft<kSize, 1, 1>(bins, [&](int row, F32 value) {
+      put(row, value);
+      if (row == kSize) put(0, Add(value, plane(kPlanes - 2)));
+    });
+  }
+};
+
+}  // namespace
+}  // namespace lanewise::simd

@@ -1,0 +1,135 @@
+#include "kernels/ops/conv/packing.h"
+
+#include <algorithm>
+
+#include "kernels/base/floats.h"
+#include "kernels/base/status_macros.h"
+
+namespace lanewise {
+namespace {
+
+// What each tap adds to each plane, in the order of body/schemes.h.
+using TapFactors = std::vector<std::vector<double>>;
+
+// A point's plane is the filter's polynomial there, over the product of its distances to the other
+// finite points. The input transform gives the plane of 0 with the opposite sign.
+TapFactors WinogradFactors(int64_t taps) {
+  constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+  TapFactors planes;
+  for (const double point : kPoints) {
+    double factor = point == 0 ? -1 : 1;
+    for (const double other : kPoints) factor /= other == point ? 1 : point - other;
+    std::vector<double>& plane = planes.emplace_back();
+    for (; std::ssize(plane) < taps; factor *= point) plane.push_back(factor);
+  }
+  planes.emplace_back(taps).back() = 1;
+  return planes;
+}
+
+// cos(2 pi turn / 32). It comes from a table, because libraries round it differently.
+double CosineOfTurn(int64_t turn) {
+  turn = std::min(turn % 32, 32 - turn % 32);
+  return turn <= 8 ? kQuarterCosines[turn] : -kQuarterCosines[16 - turn];
+}
+
+// With a bin of the weights as c + dj, and one of x as a + bj, their product has the real part
+// (a + b)c - b(c + d) and the imaginary part (a + b)c + a(d - c).
+TapFactors FftFactors(int64_t size, int64_t taps) {
+  TapFactors planes(3 * size / 2 + 1, std::vector<double>(taps));
+  const double scale = 1 / static_cast<double>(size);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    planes[0][tap] = scale;
+    planes[1][tap] = tap % 2 == 0 ? scale : -scale;
+    for (int64_t bin = 1; bin < size / 2; ++bin) {
+      const int64_t turn = bin * tap * 32 / size;
+      const double c = 2 * scale * CosineOfTurn(turn);
+      const double d = 2 * scale * CosineOfTurn(turn + 8);
+      planes[3 * bin - 1][tap] = c;
+      planes[3 * bin][tap] = d - c;
+      planes[3 * bin + 1][tap] = -(c + d);
+    }
+  }
+  planes[planes.size() - 2].front() = 1;
+  planes.back().back() = 1;
+  return planes;
+}
+
+// The direct scheme's taps are already side by side, so it mixes that one long row with nothing.
+TapFactors FactorsOf(const ConvTiling& tiling) {
+  if (tiling.scheme == ConvScheme::kDirect) return {{1}};
+  if (tiling.scheme == ConvScheme::kWinograd) return WinogradFactors(tiling.inner.taps);
+  return FftFactors(tiling.scheme == ConvScheme::kFft16 ? 16 : 32, tiling.inner.taps);
+}
+
+// Which of the inner convolution's taps the layer's `tap` is, for one row of a step. -1 if none.
+int64_t InnerTap(const Axis& axis, const ConvTiling& tiling, int64_t tap, int64_t row) {
+  if (!axis.transposed) return tap + row;
+  if (axis.stride == 1) return axis.taps - 1 - tap;
+  const int64_t offset = tap * axis.dilation;
+  return offset % axis.stride == row ? tiling.inner.taps - 1 - offset / axis.stride : -1;
+}
+
+// Writes the inner convolution's weights for one of its outputs, 16 floats apart.
+void GatherColumn(const float* weight, const ConvShape& shape, const ConvTiling& tiling,
+                  int64_t column, float* to) {
+  const Axis& axis = shape.axis;
+  const int64_t channels = shape.inputs / shape.groups;
+  const int64_t group_outputs = shape.outputs / shape.groups;
+  const int64_t output = column % shape.outputs;
+  const int64_t channel_step = axis.transposed ? group_outputs * axis.taps : axis.taps;
+  weight += axis.transposed ? output / group_outputs * channels * channel_step +
+                                  output % group_outputs * axis.taps
+                            : output * channels * axis.taps;
+  const int64_t tap_depth = tiling.scheme == ConvScheme::kDirect ? channels : tiling.depth;
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    const int64_t inner = InnerTap(axis, tiling, tap, column / shape.outputs);
+    for (int64_t channel = 0; inner >= 0 && channel < channels; ++channel)
+      to[(inner * tap_depth + channel) * kStrip] = weight[channel * channel_step + tap];
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<PackedConv> PackedConv::From(const TensorView& weight,
+                                            const std::vector<float>& bias, const ConvShape& shape,
+                                            const ConvTiling& tiling, const ConvKernels& kernels) {
+  constexpr int64_t kMostPackedBytes = int64_t{1} << 32;
+  const int64_t plane_floats = SaturatingProduct({tiling.depth, kStrip});
+  PackedConv packed = {.strips = CeilDiv(tiling.columns, kStrip)};
+  const int64_t strips = tiling.parts * packed.strips;
+  if (SaturatingProduct({strips, tiling.planes, plane_floats, sizeof(float)}) > kMostPackedBytes) {
+    return Invalid("weight: with this stride and dilation it would take more than the limit of ",
+                   kMostPackedBytes, " bytes");
+  }
+  // The extra line puts a tile's strips in different cache sets.
+  packed.strip_floats = tiling.planes * plane_floats + kStrip;
+  LANEWISE_ASSIGN_OR_RETURN(packed.weights,
+                            AlignedBuffer::Allocate(strips * packed.strip_floats * sizeof(float)));
+  LANEWISE_ASSIGN_OR_RETURN(packed.bias, AlignedBuffer::Allocate(strips * kStrip * sizeof(float)));
+  std::vector<float> widened(weight.dtype == DType::kF32 ? 0 : weight.elements());
+  if (!widened.empty()) WidenToF32(weight.dtype, weight.bytes.data(), weight.elements(), widened.data());
+  const float* values =
+      widened.empty() ? reinterpret_cast<const float*>(weight.bytes.data()) : widened.data();
+
+  const TapFactors factors = FactorsOf(tiling);
+  const int64_t taps = std::ssize(factors[0]);
+  std::vector<float> gathered(taps * plane_floats);
+  for (int64_t strip = 0; strip < strips; ++strip) {
+    std::fill(gathered.begin(), gathered.end(), 0.0F);
+    const int64_t within = strip % packed.strips * kStrip;
+    for (int64_t lane = 0; lane < std::min(kStrip, tiling.columns - within); ++lane) {
+      const int64_t column = strip / packed.strips * tiling.columns + within + lane;
+      GatherColumn(values, shape, tiling, column, &gathered[lane]);
+      // Adding zero turns a bias of -0 into +0, so that no result is ever -0.
+      packed.bias.as<float>()[strip * kStrip + lane] = bias[column % shape.outputs] + 0.0F;
+    }
+    float* to = packed.weights.as<float>() + strip * packed.strip_floats;
+    for (const std::vector<double>& plane : factors) {
+      kernels.mix_taps(gathered.data(), plane.data(), taps, plane_floats, to);
+      to += plane_floats;
+    }
+  }
+  return packed;
+}
+
+}  // namespace lanewise

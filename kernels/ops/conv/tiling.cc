@@ -1,0 +1,87 @@
+#include "kernels/ops/conv/tiling.h"
+
+#include <algorithm>
+
+#include "kernels/base/sizes.h"
+
+namespace lanewise {
+namespace {
+
+struct SchemeSize {
+  int64_t rows;  // Of x, in a tile.
+  int64_t planes;
+};
+
+// In the order of ConvScheme.
+constexpr SchemeSize kSchemeSizes[] = {{0, 1}, {8, 8}, {18, 25}, {34, 49}};
+
+bool Suits(ConvScheme scheme, const Axis& inner) {
+  return scheme == ConvScheme::kDirect || (inner.stride == 1 && inner.taps > 1 &&
+                                           inner.taps + 2 <= kSchemeSizes[static_cast<int>(scheme)].rows);
+}
+
+// Larger tiles need fewer multiplies, but their weights are larger too, and a short signal then
+// waits for memory. These bounds were measured on Piper's voices. Changing them changes results'
+// last bits, and the rows that a stream holds back.
+ConvScheme ChooseScheme(const Axis& inner, int64_t channels, int64_t columns) {
+  constexpr int64_t kLeastChannels = 8;  // With fewer, a plane's strips are mostly padding.
+  constexpr int64_t kMostForFft = 128 * 256;
+  if (channels < kLeastChannels || !Suits(ConvScheme::kFft32, inner)) return ConvScheme::kDirect;
+  const bool wide = channels * columns > kMostForFft;
+  if (inner.taps <= (wide ? 5 : 4)) return ConvScheme::kWinograd;
+  return inner.taps <= 8 ? ConvScheme::kFft16 : ConvScheme::kFft32;
+}
+
+}  // namespace
+
+ConvTiling::ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted) {
+  const Axis& axis = shape.axis;
+  inner = {.taps = axis.taps, .stride = axis.stride, .dilation = axis.dilation};
+  const int64_t lanes_free = kStrip / shape.outputs;
+  if (axis.transposed && axis.stride > 1) {
+    inner = {.taps = axis.reach() / axis.stride + 1};
+    rows_per_step = axis.stride;
+  } else if (!axis.transposed && !wanted && shape.groups == 1 && lanes_free >= 4 &&
+             axis.stride == 1 && axis.dilation == 1 && axis.taps > 1) {
+    inner = {.taps = axis.taps + lanes_free - 1, .stride = lanes_free};
+    rows_per_step = lanes_free;
+  }
+  parts = shape.groups == 1 ? 1 : shape.groups * rows_per_step;
+  columns = shape.outputs * rows_per_step / parts;
+  const int64_t channels = shape.inputs / shape.groups;
+  scheme = wanted && Suits(*wanted, inner) ? *wanted : ChooseScheme(inner, channels, columns);
+  const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
+  const bool direct = scheme == ConvScheme::kDirect;
+  tile_steps = direct ? 1 : size.rows - inner.taps + 1;
+  planes = size.planes;
+  depth = RoundUp(direct ? inner.taps * channels : channels, kStrip);
+}
+
+Axis ConvTiling::Padded(const Axis& axis) const {
+  Axis padded = inner;
+  padded.pad_start = axis.transposed ? inner.reach() : axis.pad_start;
+  return padded;
+}
+
+int64_t ConvTiling::SettledOutputs(const Axis& axis, int64_t inputs) const {
+  const int64_t steps = Padded(axis).SettledOutputs(inputs) / period() * period();
+  return std::clamp<int64_t>(steps * rows_per_step - Removed(axis), 0, axis.Outputs(inputs));
+}
+
+int64_t ConvTiling::StartOfTile(const Axis& axis, int64_t output) const {
+  return std::max<int64_t>(output - (output + Removed(axis)) % (period() * rows_per_step), 0);
+}
+
+int64_t ConvTiling::FirstInput(const Axis& axis, int64_t output) const {
+  const int64_t step = (output + Removed(axis)) / rows_per_step / period() * period();
+  return step * inner.stride - Padded(axis).pad_start;
+}
+
+Range ConvTiling::TilesOf(const Axis& axis, const Range& outputs) const {
+  const int64_t first = (outputs.begin + Removed(axis)) / rows_per_step;
+  const int64_t last = (outputs.end - 1 + Removed(axis)) / rows_per_step;
+  return {first / period() * interleaved(),
+          last / period() * interleaved() + std::min(last % period() + 1, interleaved())};
+}
+
+}  // namespace lanewise

@@ -1,0 +1,175 @@
+// The float product, a register tile at a time.
+#pragma once
+
+#include "kernels/ops/gemm/kernel_table.h"
+#include "kernels/ops/shared/float_types.h"
+#include "kernels/simd/operands.h"
+
+namespace lanewise::simd {
+namespace {
+
+inline constexpr int kTileSums = kRegisters * 3 / 4;
+inline constexpr int kTileRows = Least(kMostTileRows, kTileSums / kParts);
+
+// Few rows take many strips, for independent sums and several memory streams.
+constexpr int StripsFor(int rows) {
+  return rows < 1 || rows > kTileRows ? 0 : Least(kMostTileStrips, kTileSums / kParts / rows);
+}
+
+// Reading all the rows together gives memory several streams.
+LANEWISE_HOT_LOOP inline void PackRows(const ValuesIn& x, int rows, int64_t columns, float* tile) {
+  WithFloats(x.dtype, x.data, [&, stride = x.stride](auto* from) {
+    int64_t k = 0;
+    for (; k + kStrip <= columns; k += kStrip) {
+      for (int row = 0; row < rows; ++row, tile += kStrip) {
+        Unroll<kParts>([&](auto part) {
+          Store(Load(from + row * stride + k + part * kLanes), tile + part * kLanes);
+        });
+      }
+    }
+    for (int row = 0; k < columns && row < rows; ++row) {
+      for (int64_t at = k; at < k + kStrip; at += kLanes, tile += kLanes) {
+        Store(at < columns ? LoadSome(from + row * stride + at, Least(columns - at, kLanes))
+                           : Splat(0.0F),
+              tile);
+      }
+    }
+  });
+}
+
+// Requests kStrips strips of one row of y or of the residual.
+template <int kStrips, typename Values>
+LANEWISE_INLINE void RequestRow(const Values& values, int64_t row, int first_strip) {
+  if (values.data == nullptr) return;
+  const int64_t size = values.dtype == DType::kF32 ? 4 : 2;
+  const int64_t first = (row * values.stride + first_strip * kStrip) * size;
+  Unroll<kStrips>([&](auto s) { PrefetchToL2(values.data, first + s * kStrip * size); });
+  PrefetchToL2(values.data, first + kStrips * kStrip * size - 1);
+}
+
+// The weights of step 0 or 1 in a pair of steps.
+template <int kStep, typename Weight>
+LANEWISE_INLINE F32 LoadWeights(const Weight* pair, int part) {
+  return Load(pair + kStep * kStrip + part * kLanes);
+}
+template <int kStep>
+LANEWISE_INLINE F32 LoadWeights(const BF16* pair, int part) {
+  return LoadFromPairs<kStep>(pair + 2 * part * kLanes);
+}
+
+template <typename Weight, int kRows, int kStrips>
+LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights, int first_strip) {
+  constexpr int kVectors = kStrips * kParts;
+  constexpr int kSteps = kFactorsTakeARegister ? kFactors : 2;  // In one turn of the loop.
+  const int64_t stride = args.strip_bytes / sizeof(Weight);
+  const int64_t sums_stride = args.strips * kStrip;
+  float* const out = args.sums + first_strip * kStrip;
+  const float* const start = args.bias != nullptr ? args.bias + first_strip * kStrip : out;
+  const int64_t start_stride = args.bias != nullptr ? 0 : sums_stride;
+  F32 sums[kRows][kVectors];
+  Unroll<kRows>([&](auto r) {
+    Unroll<kVectors>([&](auto v) { sums[r][v] = Load(start + r * start_stride + v * kLanes); });
+  });
+
+  weights += first_strip * stride;
+  const Weight* const end = weights + args.depth * kStrip;
+  const float* x = args.x;
+  const float* x_stream = x;
+  const Weight* const first = weights;
+  const int64_t advance = args.advance * (kSteps / 2);
+  int64_t ahead = args.ahead;
+  Factors factors[kRows];
+  // Whichever operand is the fewer registers stays in them while the other streams past.
+  const auto step = [&](auto k) {
+    const auto weights_at = [&](int v) {
+      return LoadWeights<k % 2>(weights + k / 2 * 2 * kStrip + v / kParts * stride, v % kParts);
+    };
+    if constexpr (kFactorsTakeARegister) {
+      Unroll<kVectors>([&](auto v) {
+        const F32 w = weights_at(v);
+        Unroll<kRows>([&](auto r) { sums[r][v] = MulAdd(w, At<k>(factors[r]), sums[r][v]); });
+      });
+    } else if constexpr (kVectors <= kRows) {
+      F32 w[kVectors];
+      Unroll<kVectors>([&](auto v) { w[v] = weights_at(v); });
+      Unroll<kRows>([&](auto r) {
+        const F32 value = Splat(x[r * kStrip + k]);
+        Unroll<kVectors>([&](auto v) { sums[r][v] = MulAdd(w[v], value, sums[r][v]); });
+      });
+    } else {
+      F32 values[kRows];
+      Unroll<kRows>([&](auto r) { values[r] = Splat(x[r * kStrip + k]); });
+      Unroll<kVectors>([&](auto v) {
+        const F32 w = kRows > 1 ? LoadedOnce(weights_at(v)) : weights_at(v);
+        Unroll<kRows>([&](auto r) { sums[r][v] = MulAdd(w, values[r], sums[r][v]); });
+      });
+    }
+  };
+  for (int row = 0; weights != end; x += (kRows - 1) * kStrip, ++row) {
+    if (row < kRows) {
+      RequestRow<kStrips>(args.y, row, first_strip);
+      RequestRow<kStrips>(args.residual, row, first_strip);
+    }
+#pragma GCC unroll 1
+    for (const float* const chunk_end = x + kStrip; x != chunk_end; x += kSteps) {
+      if ((ahead & 63) < advance) {
+        Unroll<kStrips>([&](auto s) { PrefetchToL2(first + s * stride, ahead); });
+        if (kSteps * sizeof(Weight) > 4 && advance > 64)
+          Unroll<kStrips>([&](auto s) { PrefetchToL2(first + s * stride, ahead + 64); });
+        if (kSteps * sizeof(Weight) > 8 && advance > 128)
+          Unroll<2 * kStrips>(
+              [&](auto n) { PrefetchToL2(first + n / 2 * stride, ahead + 128 + n % 2 * 64); });
+      }
+      if constexpr (kRows == kTileRows) PrefetchToL1(x_stream += kSteps * kRows, 1024);
+      if constexpr (kRows == kTileRows && kSteps * kRows > kStrip)
+        PrefetchToL1(x_stream, 1024 + 64);
+      if constexpr (kFactorsTakeARegister)
+        Unroll<kRows>([&](auto r) { factors[r] = LoadFactors(x + r * kStrip); });
+      step(Constant<0>{});
+      if constexpr (sizeof(Weight) == 2) weights = Opaque(weights);
+      step(Constant<1>{});
+      if constexpr (kSteps == 4) {
+        step(Constant<2>{});
+        if constexpr (sizeof(Weight) == 2) weights = Opaque(weights);
+        step(Constant<3>{});
+      }
+      weights += kSteps * kStrip;
+      ahead += advance;
+    }
+  }
+  if (args.writes_y && args.residual.data != nullptr) {
+    const float* residual = static_cast<const float*>(args.residual.data) + first_strip * kStrip;
+    Unroll<kRows>([&](auto r) {
+      Unroll<kVectors>([&](auto v) { sums[r][v] = Add(sums[r][v], Load(residual + v * kLanes)); });
+      residual += args.residual.stride;
+    });
+  }
+  float* const to = args.writes_y ? static_cast<float*>(args.y.data) + first_strip * kStrip : out;
+  const int64_t to_stride = args.writes_y ? args.y.stride : sums_stride;
+  Unroll<kRows>([&](auto r) {
+    Unroll<kVectors>([&](auto v) { Store(sums[r][v], to + r * to_stride + v * kLanes); });
+  });
+}
+
+template <typename Weight, int kRows>
+void MultiplyRows(const TileArgs& args, const Weight* weights) {
+  if (args.strips == StripsFor(kRows)) {
+    return MultiplyTile<Weight, kRows, StripsFor(kRows)>(args, weights, 0);
+  }
+  constexpr int kNarrow = StripsFor(kTileRows);
+  for (int strip = 0; strip < args.strips; strip += kNarrow) {
+    WithConstant<kNarrow>(Least(args.strips - strip, kNarrow), [&](auto strips) {
+      MultiplyTile<Weight, kRows, strips>(args, weights, strip);
+    });
+  }
+}
+
+inline void Multiply(const TileArgs& args) {
+  WithFloats(args.dtype, args.weights, [&]<typename Weight>(const Weight* weights) {
+    WithConstant<kTileRows>(args.rows,
+                            [&](auto rows) { MultiplyRows<Weight, rows>(args, weights); });
+  });
+}
+
+}  // namespace
+}  // namespace lanewise::simd

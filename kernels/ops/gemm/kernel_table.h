@@ -1,0 +1,88 @@
+// The packed matrix product that dense, matmul and convolution share, and the layouts it reads.
+//
+// Weights are packed in strips of 16 outputs, which lie across the lanes. With k padded to a
+// multiple of 16, a strip is f32 or f16 [k][16], bf16 [k / 2][16][2], or int8 [k / 4][16][4].
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/base/dtype.h"
+#include "kernels/ops/shared/byte_dot_args.h"
+#include "kernels/ops/values/kernel_table.h"
+
+namespace lanewise {
+
+inline constexpr int64_t kStrip = kByteTile;
+inline constexpr int kMostTileRows = 8;
+inline constexpr int kMostTileStrips = 8;
+
+struct TileArgs {
+  DType dtype;          // Of the weights: f32, f16 or bf16.
+  const char* weights;  // The first strip, from the first k.
+  int64_t strip_bytes;  // Between strips.
+  int strips;           // At most strips_for[rows].
+  const float* x;       // [depth / 16][rows][16]
+  int rows;             // At most tile_rows.
+  int64_t depth;        // A multiple of 16.
+  const float* bias;    // What the sums start from; if null, they continue from `sums`.
+  float* sums;          // [rows][strips * 16]
+  // Each strip is prefetched from `ahead` bytes past its first k, `advance` bytes for two steps.
+  int64_t ahead;
+  int64_t advance;
+  // The tile's parts of y and of the residual, either of which may be null, are prefetched too.
+  ValuesOut y;
+  ValuesIn residual;
+  bool writes_y;  // They are f32, and y takes the sums plus the residual, instead of `sums`.
+};
+
+// Many products of the same shape, one for each plane, with x and the sums both held in strips. It
+// is what a convolution needs between its two transforms. Sums start from zero. Strides are floats.
+struct PlanesArgs {
+  static constexpr int kMostStrips = 4;
+
+  const float* weights;  // f32 strips of planes * depth steps each, the first plane's first.
+  int64_t strip_floats;
+  int strips;
+  int64_t planes;
+  int64_t depth;  // A multiple of 16.
+  int64_t rows;
+  const float* x;  // [planes][depth / 16][rows][16]
+  int64_t x_plane;
+  float* sums;  // [planes][strips][rows][16]
+  int64_t sums_plane;
+  int64_t pitch;  // Between the strips of a plane, in both x and the sums.
+};
+
+// One row of activations as int8.
+struct RowScale {
+  float step;  // NaN if the row holds a NaN or an infinity.
+  int32_t sum;
+};
+
+struct GemmKernels {
+  int tile_rows;
+  int strips_for[kMostTileRows + 1];  // By rows: the most strips that the registers hold.
+  int weight_offset;                  // Added to every int8 weight.
+
+  // Rows of x, `columns` long, into the layout of TileArgs::x.
+  void (*pack_rows)(const ValuesIn& x, int rows, int64_t columns, float* tile);
+  // The definition of a float result: one chain of fused multiply-adds in k order, from the bias.
+  void (*multiply)(const TileArgs& args);
+  void (*multiply_planes)(const PlanesArgs& args);
+  // `depth` rows by `columns` of a row-major matrix, into f32 strips.
+  void (*pack_strips)(const float* b, int64_t stride, int64_t depth, int64_t columns, float* strips,
+                      int64_t strip_floats);
+
+  // digits = round(x / step), where step = max |x| / 127. `width` is a multiple of 16.
+  RowScale (*quantize_row)(const float* x, int64_t width, int8_t* digits);
+  void (*interleave)(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel);
+  void (*byte_dots)(const ByteDotArgs& args);  // For digits within +-127.
+  void (*full_range_byte_dots)(const ByteDotArgs& args);
+  // sums = (dot * steps) * row.step + bias, over a multiple of 16 columns.
+  void (*dequantize)(const int32_t* dots, RowScale row, const float* steps, const float* bias,
+                     int64_t columns, float* sums);
+};
+
+const GemmKernels& GemmKernelsFor(Isa isa);
+
+}  // namespace lanewise

@@ -1,0 +1,95 @@
+// Elementary functions as power series in f64, with enough terms for an f32 result.
+#pragma once
+
+#include "kernels/ops/shared/lanes.h"
+
+namespace lanewise::simd {
+namespace {
+
+using Doubles = Vec<double>;
+using Words = Vec<uint64_t>;
+
+inline constexpr double kLn2 = 0.693147180559945309417;
+inline constexpr double kInfinity = __builtin_inf();
+// Adding this rounds a small value to an integer, which then stands in the sum's lowest bits.
+inline constexpr double kRounder = 0x1.8p52;
+
+LANEWISE_INLINE Doubles Magnitude(Doubles x) { return Doubles(Words(x) << 1 >> 1); }
+
+// The sum over n below kTerms of coefficient(n) * x^n.
+template <int kTerms, typename Coefficient>
+LANEWISE_INLINE Doubles Series(Doubles x, const Coefficient& coefficient) {
+  Doubles sum = Repeat(coefficient(kTerms - 1));
+  Unroll<kTerms - 1>([&](auto n) { sum = sum * x + coefficient(kTerms - 2 - n); });
+  return sum;
+}
+
+constexpr double Factorial(int n) { return n < 2 ? 1 : n * Factorial(n - 1); }
+
+// Beyond the range of f32 it only has to be as far beyond it. NaN gives NaN.
+LANEWISE_INLINE Doubles Exp(Doubles x) {
+  x = x < -200 ? Repeat(-200.0) : x > 200 ? Repeat(200.0) : x;
+  const Doubles rounded = x * (1 / kLn2) + kRounder;
+  const Doubles rest = x - (rounded - kRounder) * kLn2;
+  return Series<10>(rest, [](int n) { return 1 / Factorial(n); }) *
+         Doubles((Words(rounded) + 1023) << 52);
+}
+
+// From log(m) = 2 atanh((m - 1) / (m + 1)), with m within a factor of sqrt(2) of 1. No f32 value is
+// subnormal as f64.
+LANEWISE_INLINE Doubles Log(Doubles x) {
+  constexpr auto kOne = __builtin_bit_cast(uint64_t, 1.0);
+  constexpr auto kLeast = __builtin_bit_cast(uint64_t, 0.70710678118654752);
+  const Words exponent = (Words(x) + (kOne - kLeast)) >> 52;
+  const auto m = Doubles(Words(x) - (exponent << 52) + kOne);
+  const Doubles twos = Doubles(exponent + Words(Repeat(kRounder))) - (kRounder + 1023);
+  const Doubles z = (m - 1) / (m + 1);
+  const Doubles log = z * Series<8>(z * z, [](int n) { return 2.0 / (2 * n + 1); }) + twos * kLn2;
+  const Doubles special = x == 0 ? Repeat(-kInfinity) : x < 0 ? Repeat(__builtin_nan("")) : x;
+  return ((x > 0) & (x < kInfinity)) ? log : special;
+}
+
+// 2 / sqrt(pi) e^(-x^2) times the sum of x (2 x^2)^n / (2n + 1)!!. From 4 on, it rounds to 1.
+LANEWISE_INLINE Doubles Erf(Doubles x) {
+  x = x < -4 ? Repeat(-4.0) : x > 4 ? Repeat(4.0) : x;
+  Doubles sum = Repeat(1.0);
+  for (int n = 48; n > 0; --n) sum = sum * (x * x * (2.0 / (2 * n + 1))) + 1;
+  return x * sum * Exp(-x * x) * 1.12837916709551257390;
+}
+
+LANEWISE_INLINE Doubles Softplus(Doubles x) {
+  const Doubles e = Exp(-Magnitude(x));
+  // Adding 1 to a tiny value would lose its low bits.
+  return (x > 0 ? x : Doubles{}) + (e < 1e-7 ? e - e * e / 2 : Log(1 + e));
+}
+
+LANEWISE_INLINE Doubles Power(Doubles x, Doubles y) {
+  const auto is_whole = [](Doubles v) { return (v >= 0x1p52) | (v + 0x1p52 - 0x1p52 == v); };
+  const Doubles base = Magnitude(x);
+  const auto whole = is_whole(Magnitude(y));
+  const auto odd = whole & ~is_whole(Magnitude(y) / 2);
+  const Doubles size = ((y == 0) | ((base == 1) & ((x == 1) | (y == y))))  // NOLINT(misc-redundant-expression)
+                           ? Repeat(1.0)
+                           : Exp(y * Log(base));
+  const auto with_sign = Doubles(Words(size) | (Words(x) & Words(odd)) >> 63 << 63);
+  return ((x < 0) & (x > -kInfinity) & ~whole) ? Repeat(__builtin_nan("")) : with_sign;
+}
+
+// The sine and cosine of an angle within pi / 2 of zero.
+LANEWISE_INLINE Doubles Sine(Doubles x) {
+  return x * Series<7>(-x * x, [](int n) { return 1 / Factorial(2 * n + 1); });
+}
+LANEWISE_INLINE Doubles Cosine(Doubles x) {
+  return Series<8>(-x * x, [](int n) { return 1 / Factorial(2 * n); });
+}
+
+LANEWISE_INLINE Doubles Root(Doubles x) {
+  double lanes[kLanesOf<double>];
+  __builtin_memcpy(lanes, &x, sizeof(x));
+#pragma GCC unroll 1
+  for (double& lane : lanes) lane = __builtin_sqrt(lane);
+  return LoadLanes(lanes);
+}
+
+}  // namespace
+}  // namespace lanewise::simd

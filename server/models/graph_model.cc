@@ -1,0 +1,95 @@
+#include "server/models/graph_model.h"
+
+#include <random>
+
+#include "kernels/graph/graph.h"
+#include "server/models/onnx/digest.h"
+#include "server/models/onnx/read.h"
+
+namespace lanewise {
+namespace {
+
+std::vector<TensorSpec> SpecsOf(const std::vector<graph::ValueSpec>& values) {
+  std::vector<TensorSpec> specs;
+  for (const graph::ValueSpec& value : values) {
+    TensorSpec& spec = specs.emplace_back(TensorSpec{value.name, value.dtype.value()});
+    for (const auto& axis : value.shape.value_or(std::vector<graph::ValueSpec::Dimension>(1))) {
+      spec.shape.push_back(axis.size);
+      spec.axis_names.push_back(axis.name);
+    }
+  }
+  return specs;
+}
+
+// Below 2^53, so that it survives JSON.
+int64_t FreshSeed() {
+  thread_local std::random_device source;
+  return std::uniform_int_distribution<int64_t>(0, (int64_t{1} << 53) - 1)(source);
+}
+
+// A call takes one pass, between whose slices the scheduler runs shorter calls.
+class GraphModel : public Model {
+ public:
+  GraphModel(graph::Graph graph, std::map<std::string, std::string> properties)
+      : Model({.op = "graph",
+               .inputs = SpecsOf(graph.inputs()),
+               .outputs = SpecsOf(graph.outputs()),
+               .parameters = {"seed"},
+               .weight_bytes = graph.bytes(),
+               .properties = std::move(properties)}),
+        graph_(std::move(graph)),
+        random_(graph_.random()) {}
+
+  absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call, const Engine& /*engine*/) const override {
+    auto task = std::make_unique<GraphTask>();
+    task->inputs = InputsOf(call);
+    LANEWISE_ASSIGN_OR_RETURN(const std::optional<int64_t> seed, call.IntParameter("seed"));
+    if (random_) task->seed = seed ? *seed : FreshSeed();
+    return task;
+  }
+
+  // Calls never share a pass, so there is one task.
+  absl::Status Advance(absl::Span<Task* const> tasks, const Engine& engine) const override {
+    auto& task = static_cast<GraphTask&>(*tasks.front());
+    LANEWISE_ASSIGN_OR_RETURN(std::vector<Tensor> values, graph_.Run(task.inputs, task.seed.value_or(0), engine.pool, engine.limits));
+    std::vector<NamedTensor>& outputs = task.outputs.emplace();
+    for (size_t i = 0; i < values.size(); ++i) outputs.push_back({graph_.outputs()[i].name, std::move(values[i])});
+    return absl::OkStatus();
+  }
+
+  int64_t Work(const Call& call) const override { return graph_.Work(InputsOf(call)); }
+
+ private:
+  struct GraphTask : Task {
+    std::vector<TensorView> inputs;
+  };
+
+  std::vector<TensorView> InputsOf(const Call& call) const {
+    std::vector<TensorView> inputs;
+    for (const graph::ValueSpec& input : graph_.inputs()) inputs.push_back(call.Input(input.name).value());
+    return inputs;
+  }
+
+  graph::Graph graph_;
+  bool random_;
+};
+
+absl::StatusOr<std::unique_ptr<Model>> LoadGraph(const OnnxSource& source, TensorFinder& finder, Isa isa) {
+  LANEWISE_ASSIGN_OR_RETURN(graph::GraphSpec spec, ReadOnnx(source));
+  finder.NoteMeaning("graph", DigestOf(spec));
+  std::map<std::string, std::string> properties = {{"opset", absl::StrCat(spec.opset)},
+                                                   {"nodes", absl::StrCat(spec.operators.size())}};
+  LANEWISE_ASSIGN_OR_RETURN(graph::Graph graph, graph::Graph::Build(std::move(spec), isa));
+  properties["random"] = graph.random() ? "true" : "false";
+  return std::make_unique<GraphModel>(std::move(graph), std::move(properties));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::GraphConfig& /*config*/, TensorFinder& finder,
+                                                 const Engine& engine) {
+  LANEWISE_ASSIGN_OR_RETURN(const OnnxSource source, InContext("graph", finder.onnx()));
+  return InContext("graph: " + source.label(), LoadGraph(source, finder, engine.isa));
+}
+
+}  // namespace lanewise

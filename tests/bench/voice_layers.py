@@ -1,0 +1,53 @@
+"""The convolutions of a voice's file, and the least work that they need."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from native import Tensor
+
+SAMPLES_PER_FRAME = 256
+# Each fast scheme's rows and planes.
+SCHEMES = [(8, 8), (18, 25), (34, 49)]
+
+
+@dataclass(frozen=True)
+class Layer:
+    op: str
+    inputs: int
+    outputs: int
+    taps: int
+    stride: int
+    dilation: int
+    pads: tuple[int, ...]
+    rows_per_frame: int  # Of its input.
+    weight: Tensor = field(compare=False)
+    bias: Tensor | None = field(compare=False)
+
+    def multiply_adds(self, rows: int) -> int:
+        """With whichever scheme needs the fewest."""
+        taps = -(-self.taps // self.stride)
+        each = min([taps, *(planes / (size - taps + 1) for size, planes in SCHEMES if size > taps)])
+        return round(each * rows * self.stride * self.weight.size / self.taps)
+
+
+def convolutions(path: Path) -> Iterator[tuple[str, Layer]]:
+    """In order, each with the part of the model that it is in, such as "dec" for the vocoder."""
+    graph = onnx.load(path).graph
+    weights = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+    rate = 1
+    for node in graph.node:
+        if node.op_type not in ("Conv", "ConvTranspose"):
+            continue
+        options: Any = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        weight, bias = (weights.get(name) for name in [*node.input, ""][1:3])
+        assert weight is not None
+        channels = weight.shape[:2] if node.op_type == "ConvTranspose" else weight.shape[1::-1]
+        steps = options["strides"][0], options["dilations"][0], tuple(options["pads"])
+        shape = channels[0], channels[1], weight.shape[2]
+        yield node.name.split("/")[1], Layer(node.op_type, *shape, *steps, rate, weight, bias)
+        rate *= options["strides"][0]
