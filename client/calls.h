@@ -189,7 +189,8 @@ struct RunResult {
   std::vector<NamedTensor> outputs;  // In the model's order.
   Timing timing;
   std::string fingerprint;
-  std::optional<int64_t> seed = std::nullopt;  // From a graph with random nodes. It repeats the outputs.
+  std::optional<int64_t> seed =
+      std::nullopt;  // From a graph with random nodes. It repeats the outputs.
 };
 
 }  // namespace lanewise

@@ -47,7 +47,9 @@ class Parser {
     app_.add_option("FILE", files, help)->type_name("");
     // A bare word is more likely to be a command of the other program than a file.
     app_.callback([&files] {
-      const auto is_word = [](const std::string& file) { return file.find_first_of("./") == std::string::npos; };
+      const auto is_word = [](const std::string& file) {
+        return file.find_first_of("./") == std::string::npos;
+      };
       if (std::any_of(files.begin(), files.end(), is_word)) throw CLI::ExtrasError(files);
     });
   }

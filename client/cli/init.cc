@@ -51,11 +51,13 @@ absl::StatusOr<std::vector<Suggestion>> Suggest(const Checkpoint& checkpoint,
 absl::StatusOr<Suggestion> SuggestGraph(const fs::path& path) {
   Suggestion suggestion = {.op = "graph", .options = Report::object()};
   ThreadPool pool(1);
-  LANEWISE_RETURN_IF_ERROR(ForEachModel(path, {BestIsa(), pool}, [&](const std::string& name, const Model& model, int64_t /*bytes*/) {
-    suggestion.name = name;
-    suggestion.note = absl::StrCat("a whole graph, from ", NamesOf(model.description().inputs), " to ", NamesOf(model.description().outputs));
-    return absl::OkStatus();
-  }));
+  LANEWISE_RETURN_IF_ERROR(ForEachModel(
+      path, {BestIsa(), pool}, [&](const std::string& name, const Model& model, int64_t /*bytes*/) {
+        suggestion.name = name;
+        suggestion.note = absl::StrCat("a whole graph, from ", NamesOf(model.description().inputs),
+                                       " to ", NamesOf(model.description().outputs));
+        return absl::OkStatus();
+      }));
   return suggestion;
 }
 
@@ -72,8 +74,8 @@ absl::Status InitCommand(const InitFlags& flags, bool json) {
     source = checkpoint.path();
   }
   const bool printed = flags.output == "-";
-  const fs::path output = flags.output.empty() ? source.parent_path() / "models.json"
-                                               : fs::path(flags.output);
+  const fs::path output =
+      flags.output.empty() ? source.parent_path() / "models.json" : fs::path(flags.output);
   Report models = Report::array();
   Report notes = Report::array();
   for (const Suggestion& each : suggestions) {

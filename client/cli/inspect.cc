@@ -41,7 +41,8 @@ void ListTensors(const std::vector<const StoredTensor*>& tensors, bool json, Rep
   if (!json) std::cout << "Tensors: " << tensors.size() << ", " << Megabytes(total) << "\n";
 }
 
-void ListValues(const char* kind, const std::vector<graph::ValueSpec>& values, bool json, Report& report) {
+void ListValues(const char* kind, const std::vector<graph::ValueSpec>& values, bool json,
+                Report& report) {
   Report& list = report[absl::StrCat(kind, "s")] = Report::array();
   for (const graph::ValueSpec& value : values) {
     Report shape = value.shape ? Report::array() : Report();
@@ -50,20 +51,24 @@ void ListValues(const char* kind, const std::vector<graph::ValueSpec>& values, b
     const char* dtype = value.dtype ? DTypeName(*value.dtype) : "unknown";
     list.push_back({{"name", value.name}, {"dtype", dtype}, {"shape", shape}});
     const std::string axes = shape.dump(-1, ' ', false, Report::error_handler_t::replace);
-    if (!json) std::cout << Printable(absl::StrCat("The ", kind, " ", value.name, ": ", dtype, " ", axes)) << "\n";
+    if (!json)
+      std::cout << Printable(absl::StrCat("The ", kind, " ", value.name, ": ", dtype, " ", axes))
+                << "\n";
   }
 }
 
 absl::Status InspectOnnx(const std::string& file, bool json, Report& report) {
   LANEWISE_ASSIGN_OR_RETURN(const OnnxSource source, OnnxSource::Open(file));
   LANEWISE_ASSIGN_OR_RETURN(const graph::GraphSpec spec, InContext(file, ReadOnnx(source)));
-  // Exporters also write thousands of small constants, which are sizes and axes rather than weights.
+  // Exporters also write thousands of small constants, which are sizes and axes rather than
+  // weights.
   constexpr int64_t kFewestWeights = 17;
   std::deque<StoredTensor> weights;
   std::vector<const StoredTensor*> tensors;
   for (const auto& [name, tensor] : spec.constants) {
     if (tensor.view().elements() >= kFewestWeights)
-      tensors.push_back(&weights.emplace_back(StoredTensor{name, tensor.dtype, DTypeName(tensor.dtype), tensor.shape}));
+      tensors.push_back(&weights.emplace_back(
+          StoredTensor{name, tensor.dtype, DTypeName(tensor.dtype), tensor.shape}));
   }
   ListTensors(tensors, json, report);
   std::map<std::string, int> counts;
@@ -71,7 +76,9 @@ absl::Status InspectOnnx(const std::string& file, bool json, Report& report) {
   report["opset"] = spec.opset;
   report["operators"] = counts;
   if (!json) {
-    std::cout << Printable(absl::StrCat("Operators, of opset ", spec.opset, ": ", absl::StrJoin(counts, ", ", absl::PairFormatter(" ")))) << "\n";
+    std::cout << Printable(absl::StrCat("Operators, of opset ", spec.opset, ": ",
+                                        absl::StrJoin(counts, ", ", absl::PairFormatter(" "))))
+              << "\n";
   }
   ListValues("input", spec.inputs, json, report);
   ListValues("output", spec.outputs, json, report);

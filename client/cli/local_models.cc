@@ -10,8 +10,7 @@ namespace lanewise {
 absl::Status ForEachModel(
     const std::filesystem::path& manifest, const Engine& engine,
     absl::FunctionRef<absl::Status(const std::string&, const Model&, int64_t)> use) {
-  LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed,
-                            ReadManifestOrModel(manifest));
+  LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed, ReadManifestOrModel(manifest));
   TensorFinder finder(manifest.parent_path());
   for (const v1::ModelConfig& config : parsed.models()) {
     int64_t taken = 0;

@@ -80,7 +80,8 @@ absl::StatusOr<Upload> Gather(v1::ModelConfig config, TensorFinder& finder) {
   config.clear_file();
   if (config.has_graph()) {
     LANEWISE_ASSIGN_OR_RETURN(const OnnxSource source, InContext("graph", finder.onnx()));
-    LANEWISE_ASSIGN_OR_RETURN(std::string bytes, InContext(source.label(), SelfContainedOnnx(source)));
+    LANEWISE_ASSIGN_OR_RETURN(std::string bytes,
+                              InContext(source.label(), SelfContainedOnnx(source)));
     return Upload{std::move(config), File::InMemory(std::move(bytes))};
   }
   if (config.has_sparse())
@@ -109,8 +110,7 @@ absl::StatusOr<Upload> Gather(v1::ModelConfig config, TensorFinder& finder) {
 
 absl::StatusOr<std::vector<Upload>> UploadsFrom(const std::filesystem::path& manifest,
                                                 const std::vector<std::string>& names) {
-  LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed,
-                            ReadManifestOrModel(manifest));
+  LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed, ReadManifestOrModel(manifest));
   for (const std::string& name : names) {
     if (absl::c_none_of(parsed.models(), [&](const auto& model) { return model.name() == name; }))
       return absl::NotFoundError(manifest.string() + ": has no model " + Quote(name));

@@ -29,15 +29,19 @@ std::string KeyOf(const Tensor& tensor) {
 
 // Equal for operators that give equal results.
 std::string KeyOf(const Wiring& wiring) {
-  std::string key = absl::StrCat(wiring.spec.op, " ", wiring.spec.outputs.size(), " ", absl::StrJoin(wiring.inputs, ","));
+  std::string key = absl::StrCat(wiring.spec.op, " ", wiring.spec.outputs.size(), " ",
+                                 absl::StrJoin(wiring.inputs, ","));
   for (const auto& [name, attribute] : wiring.spec.attributes) {
     std::string text;
     if (const auto* whole = std::get_if<int64_t>(&attribute)) text = absl::StrCat(*whole);
-    if (const auto* real = std::get_if<float>(&attribute)) text = absl::StrCat(std::bit_cast<uint32_t>(*real));
+    if (const auto* real = std::get_if<float>(&attribute))
+      text = absl::StrCat(std::bit_cast<uint32_t>(*real));
     if (const auto* words = std::get_if<std::string>(&attribute)) text = *words;
-    if (const auto* list = std::get_if<std::vector<int64_t>>(&attribute)) text = absl::StrJoin(*list, ",");
+    if (const auto* list = std::get_if<std::vector<int64_t>>(&attribute))
+      text = absl::StrJoin(*list, ",");
     if (const auto* tensor = std::get_if<Tensor>(&attribute)) text = KeyOf(*tensor);
-    absl::StrAppend(&key, " ", name.size(), ":", name, attribute.index(), " ", text.size(), ":", text);
+    absl::StrAppend(&key, " ", name.size(), ":", name, attribute.index(), " ", text.size(), ":",
+                    text);
   }
   return key;
 }
@@ -50,8 +54,9 @@ class Builder {
 
   absl::StatusOr<Graph> Build() {
     if (spec_.opset < GraphSpec::kOldestOpset || spec_.opset > GraphSpec::kNewestOpset) {
-      return absl::UnimplementedError(absl::StrCat("has opset ", spec_.opset, ", expected ", GraphSpec::kOldestOpset,
-                                                   " to ", GraphSpec::kNewestOpset));
+      return absl::UnimplementedError(absl::StrCat("has opset ", spec_.opset, ", expected ",
+                                                   GraphSpec::kOldestOpset, " to ",
+                                                   GraphSpec::kNewestOpset));
     }
     LANEWISE_RETURN_IF_ERROR(PutInOrder(spec_));
     LANEWISE_RETURN_IF_ERROR(AddGivenValues());
@@ -74,7 +79,8 @@ class Builder {
   int ConstantId(Tensor tensor) {
     const bool small = tensor.bytes.size() <= kSmallConstantBytes;
     const std::string key = small ? KeyOf(tensor) : "";
-    if (const auto found = small_constants_.find(key); found != small_constants_.end()) return found->second;
+    if (const auto found = small_constants_.find(key); found != small_constants_.end())
+      return found->second;
     const int id = NewId(tensor.dtype);
     // A short string keeps its bytes inside itself, where they may not be aligned.
     tensor.bytes.reserve(std::max(tensor.bytes.size(), kSmallConstantBytes));
@@ -93,7 +99,8 @@ class Builder {
     for (const ValueSpec& input : spec_.inputs) {
       if (!input.dtype && !spec_.lacking_types.contains(input.name))
         return Invalid("the input ", Quote(input.name), " has no type");
-      if (input.shape) LANEWISE_RETURN_IF_ERROR(InContext(Quote(input.name), CheckRank(std::ssize(*input.shape))));
+      if (input.shape)
+        LANEWISE_RETURN_IF_ERROR(InContext(Quote(input.name), CheckRank(std::ssize(*input.shape))));
       ids_[input.name] = NewId(input.dtype);
     }
     for (const auto& [name, type] : spec_.lacking_types) {
@@ -102,8 +109,10 @@ class Builder {
     }
     for (NamedTensor& constant : spec_.constants) {
       LANEWISE_RETURN_IF_ERROR(InContext(Quote(constant.name), constant.tensor.view().Validate()));
-      LANEWISE_RETURN_IF_ERROR(InContext(Quote(constant.name), ByteSize(DType::kI64, constant.tensor.shape).status()));
-      if (readers_left_.contains(constant.name)) ids_[constant.name] = ConstantId(std::move(constant.tensor));
+      LANEWISE_RETURN_IF_ERROR(
+          InContext(Quote(constant.name), ByteSize(DType::kI64, constant.tensor.shape).status()));
+      if (readers_left_.contains(constant.name))
+        ids_[constant.name] = ConstantId(std::move(constant.tensor));
     }
     spec_.constants = {};
     return absl::OkStatus();
@@ -111,7 +120,8 @@ class Builder {
 
   absl::Status AddOperator(OperatorSpec spec) {
     Wiring& wiring = wirings_.emplace_back(Wiring{std::move(spec)});
-    for (const std::string& name : wiring.spec.inputs) wiring.inputs.push_back(name.empty() ? kLeftOut : ids_.at(name));
+    for (const std::string& name : wiring.spec.inputs)
+      wiring.inputs.push_back(name.empty() ? kLeftOut : ids_.at(name));
     const std::string label = LabelOf(wiring.spec);
     if (lacks_.empty()) ApplyPatterns({graph_.values_, makers_, graph_.inputs_}, wiring);
     const std::string key = KeyOf(wiring);
@@ -129,14 +139,16 @@ class Builder {
       if (name.empty() || --readers_left_[name] > 0) continue;
       const int id = ids_.at(name);
       Value& value = graph_.values_[id];
-      if (!read_in_calls_.contains(id) && value.data != nullptr && value.view().bytes.size() > kSmallConstantBytes)
+      if (!read_in_calls_.contains(id) && value.data != nullptr &&
+          value.view().bytes.size() > kSmallConstantBytes)
         value.data = nullptr;
     }
     return absl::OkStatus();
   }
 
   // Gives the numbers of the operator's results.
-  absl::StatusOr<std::vector<int>> Make(const Wiring& wiring, const std::string& label, const std::string& key) {
+  absl::StatusOr<std::vector<int>> Make(const Wiring& wiring, const std::string& label,
+                                        const std::string& key) {
     std::vector<std::optional<Setup::Input>> inputs;
     bool typed = true;
     for (const int id : wiring.inputs) {
@@ -153,7 +165,8 @@ class Builder {
     if (row == nullptr) {
       lacks = {""};
     } else {
-      LANEWISE_RETURN_IF_ERROR(InContext(label, CheckCounts(*row, wiring.spec, setup, wiring.inputs.size())));
+      LANEWISE_RETURN_IF_ERROR(
+          InContext(label, CheckCounts(*row, wiring.spec, setup, wiring.inputs.size())));
       // A type that follows from something lacking is only a guess, and is not held against it.
       if (typed) CheckTypes(*row, wiring.inputs.size(), setup);
       LANEWISE_ASSIGN_OR_RETURN(instruction.op, InContext(label, row->make(setup)));
@@ -162,7 +175,8 @@ class Builder {
     for (const std::string& lack : lacks)
       ++lacks_[absl::StrCat(QuoteIfOdd(wiring.spec.op), lack.empty() ? "" : " with ", lack)];
     for (const DType dtype : setup.output_types)
-      instruction.outputs.push_back(NewId(typed && row != nullptr ? std::optional(dtype) : std::nullopt));
+      instruction.outputs.push_back(
+          NewId(typed && row != nullptr ? std::optional(dtype) : std::nullopt));
     if (!lacks.empty() || !typed) return instruction.outputs;
 
     instruction.inputs.resize(std::min(instruction.inputs.size(), instruction.op.packed_from));
@@ -170,8 +184,11 @@ class Builder {
     LANEWISE_ASSIGN_OR_RETURN(const bool folded, Fold(instruction));
     std::vector<int> outputs = instruction.outputs;
     // A large constant is freed after its last reader by name, so it must have only one name.
-    const auto is_large = [&](int id) { return graph_.values_[id].view().bytes.size() > kSmallConstantBytes; };
-    if (!instruction.op.random && !(folded && std::any_of(outputs.begin(), outputs.end(), is_large)))
+    const auto is_large = [&](int id) {
+      return graph_.values_[id].view().bytes.size() > kSmallConstantBytes;
+    };
+    if (!instruction.op.random &&
+        !(folded && std::any_of(outputs.begin(), outputs.end(), is_large)))
       results_[key] = outputs;
     if (folded) return outputs;
     for (const int id : outputs) makers_[id] = &wiring;
@@ -187,12 +204,16 @@ class Builder {
 
   // Runs an instruction now if all its inputs are constants, and makes its outputs constants too.
   absl::StatusOr<bool> Fold(Instruction& instruction) {
-    const auto is_constant = [&](int id) { return id == kLeftOut || graph_.values_[id].data != nullptr; };
-    if (instruction.op.random || !std::all_of(instruction.inputs.begin(), instruction.inputs.end(), is_constant))
+    const auto is_constant = [&](int id) {
+      return id == kLeftOut || graph_.values_[id].data != nullptr;
+    };
+    if (instruction.op.random ||
+        !std::all_of(instruction.inputs.begin(), instruction.inputs.end(), is_constant))
       return false;
     Instruction alone = {instruction.op, instruction.label};
     ThreadPool pool(1);
-    const Limits limits = {.scratch_bytes = kMostFoldedBytes - folded_bytes_, .multiply_adds = kMostFoldingWork - folding_work_};
+    const Limits limits = {.scratch_bytes = kMostFoldedBytes - folded_bytes_,
+                           .multiply_adds = kMostFoldingWork - folding_work_};
     Workspace workspace(graph_.isa_, pool, limits);
     Deferred deferred(workspace);
     std::vector<Value> values;
@@ -216,7 +237,8 @@ class Builder {
     folded_bytes_ += bytes;
     for (size_t i = 0; i < alone.outputs.size(); ++i) {
       const Value& value = values[alone.outputs[i]];
-      instruction.outputs[i] = ConstantId({value.dtype, value.shape, std::string(value.view().bytes)});
+      instruction.outputs[i] =
+          ConstantId({value.dtype, value.shape, std::string(value.view().bytes)});
     }
     return true;
   }
@@ -224,7 +246,8 @@ class Builder {
   absl::Status AddOutputs() {
     std::set<std::string> names;
     for (ValueSpec& output : spec_.outputs) {
-      if (!names.insert(output.name).second) return Invalid("has two outputs called ", Quote(output.name));
+      if (!names.insert(output.name).second)
+        return Invalid("has two outputs called ", Quote(output.name));
       const int id = graph_.output_values_.emplace_back(ids_.at(output.name));
       const DType dtype = graph_.values_[id].dtype;
       if (lacks_.empty() && output.dtype && output.dtype != dtype) {
@@ -244,7 +267,8 @@ class Builder {
     size_t listed = 0;
     for (const auto& [lack, count] : lacks_) {
       if (list.size() > kMostBytes) break;
-      absl::StrAppend(&list, listed++ == 0 ? "" : "; ", lack, count > 1 ? absl::StrCat(" (", count, " times)") : "");
+      absl::StrAppend(&list, listed++ == 0 ? "" : "; ", lack,
+                      count > 1 ? absl::StrCat(" (", count, " times)") : "");
     }
     if (listed < lacks_.size()) absl::StrAppend(&list, "; and ", lacks_.size() - listed, " more");
     return absl::UnimplementedError("needs what Lanewise lacks: " + list);
@@ -257,7 +281,9 @@ class Builder {
     for (const int id : graph_.output_values_) needed[id] = read_later[id] = true;
     std::vector<Instruction> kept;
     for (auto next = graph_.instructions_.rbegin(); next != graph_.instructions_.rend(); ++next) {
-      if (std::none_of(next->outputs.begin(), next->outputs.end(), [&](int id) { return needed[id]; })) continue;
+      if (std::none_of(next->outputs.begin(), next->outputs.end(),
+                       [&](int id) { return needed[id]; }))
+        continue;
       for (const int id : next->outputs) {
         if (!read_later[id]) next->last_uses.push_back(id);
       }
@@ -270,7 +296,8 @@ class Builder {
       }
       kept.push_back(std::move(*next));
     }
-    graph_.instructions_.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+    graph_.instructions_.assign(std::make_move_iterator(kept.rbegin()),
+                                std::make_move_iterator(kept.rend()));
     for (size_t id = 0; id < needed.size(); ++id) {
       if (!read_later[id]) graph_.values_[id].data = nullptr;
     }

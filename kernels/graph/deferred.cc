@@ -66,7 +66,8 @@ int Deferred::ImportOf(const std::shared_ptr<char>& data, const Port& port, cons
   };
   // An operand is most often read again soon, and a longer search would take quadratic time.
   constexpr int64_t kLookBack = 16;
-  for (int64_t i = std::max<int64_t>(std::ssize(imports_) - kLookBack, 0); i < std::ssize(imports_); ++i) {
+  for (int64_t i = std::max<int64_t>(std::ssize(imports_) - kLookBack, 0); i < std::ssize(imports_);
+       ++i) {
     if (key(imports_[i].port, imports_[i].size) == key(port, size)) return imports_[i].id;
   }
   return imports_.emplace_back(Import{data, port, size, region_.AddInput()}).id;
@@ -103,7 +104,8 @@ absl::StatusOr<Value> Deferred::Add(NodePtr node, absl::Span<Value* const> opera
       continue;
     }
     const std::shared_ptr<char>& data = has_rows(*operand) ? operand->signal->rows : operand->data;
-    Port port = Port::Of(DType::kF32, data.get(), own.size, !has_rows(*operand) && channel_axis != rank - 1);
+    Port port = Port::Of(DType::kF32, data.get(), own.size,
+                         !has_rows(*operand) && channel_axis != rank - 1);
     if (own.batch != wanted.batch) port.item_stride = 0;
     if (own.size.length != wanted.size.length) port.row_stride = 0;
     ids.push_back(ImportOf(data, port, sizes.back()));
@@ -113,7 +115,8 @@ absl::StatusOr<Value> Deferred::Add(NodePtr node, absl::Span<Value* const> opera
   result.shape[channel_axis] = size.width;
   if (rank == 3) result.shape[3 - channel_axis] = size.length;
   LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, result.shape).status());
-  result.signal = std::make_shared<Signal>(Signal{batch_, size, region_.Add(std::move(node), ids, label)});
+  result.signal =
+      std::make_shared<Signal>(Signal{batch_, size, region_.Add(std::move(node), ids, label)});
   results_.push_back(result.signal);
   return result;
 }
@@ -142,7 +145,8 @@ absl::Status Deferred::Flush() {
         const Value rows,
         NewValue(DType::kF32, {batch_, signal->size.length, signal->size.width}, workspace_));
     signal->rows = rows.data;
-    chunk.outputs.push_back({signal->id, Port::Of(DType::kF32, rows.data.get(), signal->size, false)});
+    chunk.outputs.push_back(
+        {signal->id, Port::Of(DType::kF32, rows.data.get(), signal->size, false)});
   }
   return Run(chunk, workspace_);
 }

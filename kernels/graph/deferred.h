@@ -1,8 +1,8 @@
 // The work that a call's operators have put off: a region that is gathered node by node, and is run
 // when an operator needs the elements of something in it.
 //
-// A file's shapes depend on its data, so a region is planned for each call, when they are all known.
-// That takes microseconds, and needs no guess about what will broadcast.
+// A file's shapes depend on its data, so a region is planned for each call, when they are all
+// known. That takes microseconds, and needs no guess about what will broadcast.
 #pragma once
 
 #include <cstdint>

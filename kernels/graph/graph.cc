@@ -16,7 +16,9 @@ namespace {
 // "[batch_size, 80, ?]"
 std::string DeclaredShape(const std::vector<ValueSpec::Dimension>& shape) {
   const auto add = [](std::string* out, const ValueSpec::Dimension& axis) {
-    *out += axis.size >= 0 ? absl::StrCat(axis.size) : axis.name.empty() ? "?" : QuoteIfOdd(axis.name);
+    *out += axis.size >= 0      ? absl::StrCat(axis.size)
+            : axis.name.empty() ? "?"
+                                : QuoteIfOdd(axis.name);
   };
   return absl::StrCat("[", absl::StrJoin(shape, ", ", add), "]");
 }
@@ -28,7 +30,8 @@ absl::Status CheckEach(const TensorView& tensor, const char* expected, const Tes
     T value;
     std::memcpy(&value, tensor.bytes.data() + i * sizeof(T), sizeof(T));
     if (is_bad(value))
-      return Invalid("got ", value, " at ", PositionString(tensor.shape, i), ", expected ", expected);
+      return Invalid("got ", value, " at ", PositionString(tensor.shape, i), ", expected ",
+                     expected);
   }
   return absl::OkStatus();
 }
@@ -42,16 +45,19 @@ absl::Status CheckInput(const ValueSpec& spec, const TensorView& tensor, NamedAx
     return Invalid("got ", DTypeName(tensor.dtype), ", expected ", DTypeName(spec.dtype.value()));
   if (spec.shape) {
     const auto mismatch = [&](const std::string& more) {
-      return Invalid("got shape ", ShapeString(tensor.shape), ", expected ", DeclaredShape(*spec.shape), more);
+      return Invalid("got shape ", ShapeString(tensor.shape), ", expected ",
+                     DeclaredShape(*spec.shape), more);
     };
     if (tensor.shape.size() != spec.shape->size()) return mismatch("");
     for (size_t i = 0; i < tensor.shape.size(); ++i) {
       const auto& [size, name] = (*spec.shape)[i];
       if (size >= 0 && size != tensor.shape[i]) return mismatch("");
       if (size >= 0 || name.empty()) continue;
-      const auto& [length, from] = named.try_emplace(name, tensor.shape[i], spec.name).first->second;
+      const auto& [length, from] =
+          named.try_emplace(name, tensor.shape[i], spec.name).first->second;
       if (length != tensor.shape[i])
-        return mismatch(absl::StrCat(", and ", QuoteIfOdd(name), " is ", length, " in ", QuoteIfOdd(from)));
+        return mismatch(
+            absl::StrCat(", and ", QuoteIfOdd(name), " is ", length, " in ", QuoteIfOdd(from)));
     }
   }
   const auto is_nan = [](auto value) { return std::isnan(value); };
@@ -69,15 +75,17 @@ absl::Status Execute(const Instruction& instruction, std::vector<Value>& values,
   absl::InlinedVector<Value*, 2> outputs;
   for (const int id : instruction.inputs) inputs.push_back(id == kLeftOut ? nullptr : &values[id]);
   for (const int id : instruction.outputs) outputs.push_back(&values[id]);
-  const OperatorCall call = {inputs,   outputs,           workspace,
-                             deferred, instruction.label, Mix(Mix(seed) ^ instruction.random_stream)};
+  const OperatorCall call = {
+      inputs,   outputs,           workspace,
+      deferred, instruction.label, Mix(Mix(seed) ^ instruction.random_stream)};
   const Operator& op = instruction.op;
   if (op.defer) {
     const absl::StatusOr<bool> done = op.defer(call);
     if (!done.ok() || *done) return InContext(instruction.label, done.status());
   }
   for (Value* input : inputs) {
-    if (input != nullptr && !op.reads_only_shapes) LANEWISE_RETURN_IF_ERROR(deferred.MakePlain(*input));
+    if (input != nullptr && !op.reads_only_shapes)
+      LANEWISE_RETURN_IF_ERROR(deferred.MakePlain(*input));
   }
   return InContext(instruction.label, op.run(call));
 }
@@ -87,7 +95,8 @@ absl::Status Graph::CheckInputs(absl::Span<const TensorView> inputs) const {
     return Invalid("got ", inputs.size(), " inputs, expected ", inputs_.size());
   NamedAxes named;
   for (size_t i = 0; i < inputs.size(); ++i)
-    LANEWISE_RETURN_IF_ERROR(InContext(QuoteIfOdd(inputs_[i].name), CheckInput(inputs_[i], inputs[i], named)));
+    LANEWISE_RETURN_IF_ERROR(
+        InContext(QuoteIfOdd(inputs_[i].name), CheckInput(inputs_[i], inputs[i], named)));
   return absl::OkStatus();
 }
 
@@ -148,7 +157,8 @@ bool Graph::random() const {
 int64_t Graph::bytes() const {
   int64_t bytes = 0;
   for (const Instruction& instruction : instructions_) bytes += instruction.op.bytes;
-  for (const Value& value : values_) bytes += value.data != nullptr ? std::ssize(value.view().bytes) : 0;
+  for (const Value& value : values_)
+    bytes += value.data != nullptr ? std::ssize(value.view().bytes) : 0;
   return bytes;
 }
 

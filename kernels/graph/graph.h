@@ -20,7 +20,7 @@ inline constexpr int kLeftOut = -1;
 // An operator, wired to values by their numbers.
 struct Instruction {
   Operator op;
-  std::string label;  // For errors.
+  std::string label;        // For errors.
   std::vector<int> inputs;  // Some may be kLeftOut.
   std::vector<int> outputs;
   uint64_t random_stream = 0;

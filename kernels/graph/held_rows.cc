@@ -81,7 +81,8 @@ absl::StatusOr<Rows> HeldRows::Read(Range wanted, Workspace& workspace,
 
 absl::Status HeldRows::DropBefore(int64_t first, bool shrink, Workspace& workspace) {
   if (borrowed_ || (first <= rows_.range.begin && rows_.range.size() > 0)) return absl::OkStatus();
-  Rows kept = {Range{first, rows_.range.end}.Within(rows_.range.begin, rows_.range.end), rows_.width};
+  Rows kept = {Range{first, rows_.range.end}.Within(rows_.range.begin, rows_.range.end),
+               rows_.width};
   const int64_t bytes = BytesFor(kept.range.size());
   if (batch_ == 1 && bytes > 0 && (!shrink || 3 * bytes > memory_.size())) {
     kept.data = rows_.data + (kept.range.begin - rows_.range.begin) * rows_.width;

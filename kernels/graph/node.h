@@ -1,8 +1,10 @@
 // Start reading here. A graph runs on two levels:
 //
-//  - A Node, declared here, works on signals: f32 rows of channels, along time. Nodes are wired into
+//  - A Node, declared here, works on signals: f32 rows of channels, along time. Nodes are wired
+//  into
 //    a Region (region.h), which takes a block of rows through many nodes while it is in the cache.
-//  - An Operator (operator.h) works on whole tensors, as ONNX defines it. A Graph (graph.h) runs its
+//  - An Operator (operator.h) works on whole tensors, as ONNX defines it. A Graph (graph.h) runs
+//  its
 //    operators in order, and those that can, put off their work by adding nodes to a region.
 //
 // A node says all that the planner needs to know of it. Nothing outside nodes/ asks for its type.

@@ -49,7 +49,7 @@ std::vector<std::string> Setup::TakeLacks() {
 std::optional<DType> TypeOfCode(int64_t code) {
   using enum DType;
   // Those left out are strings, complex numbers, and types of under a byte or 8-bit floats.
-  constexpr std::optional<DType> kTypes[] = {{}, kF32,  kU8,  kI8,  kU16, kI16, kI32, kI64, {},
+  constexpr std::optional<DType> kTypes[] = {{},    kF32, kU8,  kI8,  kU16, kI16, kI32, kI64, {},
                                              kBool, kF16, kF64, kU32, kU64, {},   {},   kBF16};
   return code >= 0 && code < std::ssize(kTypes) ? kTypes[code] : std::nullopt;
 }
@@ -87,7 +87,8 @@ absl::Status CheckSingle(const Value& value, const char* what) {
 ListArgument::ListArgument(Setup& setup, const char* name, size_t input, int64_t input_from_opset)
     : name_(name), input_(input) {
   if (setup.opset() >= input_from_opset) return;
-  if (setup.has(input)) setup.Lack(absl::StrCat(name, " as an input before opset ", input_from_opset));
+  if (setup.has(input))
+    setup.Lack(absl::StrCat(name, " as an input before opset ", input_from_opset));
   if (const auto list = setup.Get<std::vector<int64_t>>(name))
     attribute_.emplace(list->begin(), list->end());
 }

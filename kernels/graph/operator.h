@@ -38,7 +38,8 @@ struct OperatorCall {
   // Puts off the work: the first output becomes the result of `node`. Always gives true.
   absl::StatusOr<bool> Defer(NodePtr node, absl::Span<Value* const> operands, int channel_axis,
                              const Shape& like) const {
-    LANEWISE_ASSIGN_OR_RETURN(*outputs[0], deferred.Add(std::move(node), operands, channel_axis, like, label));
+    LANEWISE_ASSIGN_OR_RETURN(*outputs[0],
+                              deferred.Add(std::move(node), operands, channel_axis, like, label));
     return true;
   }
 
@@ -62,8 +63,8 @@ struct Operator {
   size_t packed_from = GraphSpec::kMaxOperands;
   bool random = false;
   int64_t bytes = 0;  // Held for its weights.
-  // For a guess at a call's work: its multiply-adds for each row that it takes, and the rows that it
-  // gives for each.
+  // For a guess at a call's work: its multiply-adds for each row that it takes, and the rows that
+  // it gives for each.
   int64_t row_work = 0;
   int64_t lengthening = 1;
 };
@@ -84,7 +85,9 @@ class Setup {
   Isa isa() const { return isa_; }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input].has_value(); }
   DType type(size_t input) const { return inputs_[input].value().dtype; }
-  const Value* constant(size_t input) const { return has(input) ? inputs_[input].value().constant : nullptr; }
+  const Value* constant(size_t input) const {
+    return has(input) ? inputs_[input].value().constant : nullptr;
+  }
 
   // Nothing if it is absent. One of another kind is refused.
   template <typename T>
@@ -95,7 +98,9 @@ class Setup {
     Lack("a wrong kind of value for " + attribute);
     return std::nullopt;
   }
-  int64_t Int(const std::string& attribute, int64_t usual) { return Get<int64_t>(attribute).value_or(usual); }
+  int64_t Int(const std::string& attribute, int64_t usual) {
+    return Get<int64_t>(attribute).value_or(usual);
+  }
   // An attribute that holds one of ONNX's codes for a type.
   std::optional<DType> Type(const std::string& attribute);
   // The place of an attribute's value among `choices`, of which the first is the default.
@@ -132,7 +137,8 @@ absl::StatusOr<Integers> ListOf(const Value& value, const char* what);
 // An axis or an index from -size to size - 1, counted from 0.
 absl::StatusOr<int64_t> Wrapped(int64_t index, int64_t size, const char* what);
 // By axis: whether `axes` names it. Each may be named once.
-absl::StatusOr<absl::InlinedVector<bool, kMaxRank>> Marked(absl::Span<const int64_t> axes, int64_t rank);
+absl::StatusOr<absl::InlinedVector<bool, kMaxRank>> Marked(absl::Span<const int64_t> axes,
+                                                           int64_t rank);
 absl::Status CheckSingle(const Value& value, const char* what);
 
 // A list that older opsets give as an attribute, and newer ones as an input.
@@ -155,10 +161,14 @@ template <Sign kSign, typename T>
 T Calculate(T a, T b) {
   if constexpr (std::is_signed_v<T> && std::is_integral_v<T>) {
     using Bits = std::make_unsigned_t<T>;
-    if constexpr (kSign == Sign::kOver) return b == -1 ? static_cast<T>(-static_cast<Bits>(a)) : a / b;
+    if constexpr (kSign == Sign::kOver)
+      return b == -1 ? static_cast<T>(-static_cast<Bits>(a)) : a / b;
     return static_cast<T>(Calculate<kSign, Bits>(a, b));
   } else {
-    return static_cast<T>(kSign == Sign::kPlus ? a + b : kSign == Sign::kMinus ? a - b : kSign == Sign::kTimes ? a * b : a / b);
+    return static_cast<T>(kSign == Sign::kPlus    ? a + b
+                          : kSign == Sign::kMinus ? a - b
+                          : kSign == Sign::kTimes ? a * b
+                                                  : a / b);
   }
 }
 

@@ -28,11 +28,13 @@ absl::StatusOr<Makers> FindMakers(const GraphSpec& spec) {
                         : Invalid("defines the value ", Quote(name), " twice");
   };
   for (const ValueSpec& input : spec.inputs) LANEWISE_RETURN_IF_ERROR(add(input.name, kGiven));
-  for (const NamedTensor& constant : spec.constants) LANEWISE_RETURN_IF_ERROR(add(constant.name, kGiven));
+  for (const NamedTensor& constant : spec.constants)
+    LANEWISE_RETURN_IF_ERROR(add(constant.name, kGiven));
   for (int i = 0; i < std::ssize(spec.operators); ++i) {
     const OperatorSpec& op = spec.operators[i];
-    LANEWISE_RETURN_IF_ERROR(InContext(LabelOf(op), CheckAtMost(std::max(op.inputs.size(), op.outputs.size()),
-                                                                GraphSpec::kMaxOperands, "inputs or outputs")));
+    LANEWISE_RETURN_IF_ERROR(
+        InContext(LabelOf(op), CheckAtMost(std::max(op.inputs.size(), op.outputs.size()),
+                                           GraphSpec::kMaxOperands, "inputs or outputs")));
     for (const std::string& name : op.outputs) {
       if (!name.empty()) LANEWISE_RETURN_IF_ERROR(add(name, i));
     }
@@ -44,7 +46,8 @@ absl::StatusOr<Makers> FindMakers(const GraphSpec& spec) {
 }  // namespace
 
 std::string LabelOf(const OperatorSpec& spec) {
-  const std::string& name = spec.name.empty() && !spec.outputs.empty() ? spec.outputs[0] : spec.name;
+  const std::string& name =
+      spec.name.empty() && !spec.outputs.empty() ? spec.outputs[0] : spec.name;
   return absl::StrCat(QuoteIfOdd(spec.op), " ", Quote(name));
 }
 
@@ -62,7 +65,8 @@ absl::Status PutInOrder(GraphSpec& spec) {
       if (name.empty()) continue;
       const auto found = makers.find(name);
       if (found == makers.end())
-        return Invalid(LabelOf(spec.operators[i]), ": reads ", Quote(name), ", which nothing makes");
+        return Invalid(LabelOf(spec.operators[i]), ": reads ", Quote(name),
+                       ", which nothing makes");
       if (found->second == kGiven) continue;
       before[i].push_back(found->second);
       after[found->second].push_back(i);
@@ -94,7 +98,8 @@ absl::Status PutInOrder(GraphSpec& spec) {
   std::vector<bool> needed(count);
   for (const ValueSpec& output : spec.outputs) {
     const auto found = makers.find(output.name);
-    if (found == makers.end()) return Invalid("has the output ", Quote(output.name), ", which nothing makes");
+    if (found == makers.end())
+      return Invalid("has the output ", Quote(output.name), ", which nothing makes");
     if (found->second != kGiven) needed[found->second] = true;
   }
   for (auto i = order.rbegin(); i != order.rend(); ++i) {

@@ -32,7 +32,8 @@ class Matcher {
     const Wiring* product = Maker(squares, "Mul", 2);
     const Wiring* power = Maker(squares, "Pow", 2);
     const bool squared = product != nullptr ? product->inputs == std::vector{centred, centred}
-                         : power != nullptr && power->inputs[0] == centred && Number(power->inputs[1]) == 2;
+                                            : power != nullptr && power->inputs[0] == centred &&
+                                                  Number(power->inputs[1]) == 2;
     if (squared && epsilon >= 0 && MeanOf(difference->inputs[1]) == x && IsF32(x))
       Replace("CentredNorm", {x}, {{"epsilon", epsilon}});
   }
@@ -49,7 +50,8 @@ class Matcher {
         const auto [x, half, sum] = factors;
         const auto [error_function, one] = WithNumber(sum, "Add");
         const Wiring* erf = Maker(error_function, "Erf", 1);
-        if (Number(half) == 0.5F && one == 1 && erf != nullptr && IsOverRootOfTwo(erf->inputs[0], x))
+        if (Number(half) == 0.5F && one == 1 && erf != nullptr &&
+            IsOverRootOfTwo(erf->inputs[0], x))
           return Replace("Gelu", {x}, {});
       } while (std::next_permutation(std::begin(factors), std::end(factors)));
     }
@@ -57,16 +59,20 @@ class Matcher {
 
   // Zeros put at the two ends of a signal are its convolution's own padding.
   void PaddedConv() {
-    if (last_.spec.op != "Conv" || last_.inputs.empty() || last_.spec.attributes.contains("auto_pad")) return;
+    if (last_.spec.op != "Conv" || last_.inputs.empty() ||
+        last_.spec.attributes.contains("auto_pad"))
+      return;
     const Wiring* pad = Maker(last_.inputs[0], "Pad", 2);
-    if (const Wiring* with_value = Maker(last_.inputs[0], "Pad", 3); with_value != nullptr &&
+    if (const Wiring* with_value = Maker(last_.inputs[0], "Pad", 3);
+        with_value != nullptr &&
         (with_value->inputs[2] == kLeftOut || Number(with_value->inputs[2]) == 0)) {
       pad = with_value;
     }
     if (pad == nullptr || AttributeOr<std::string>(*pad, "mode", "constant") != "constant") return;
     const std::vector<int64_t> added = List(pad->inputs[1]);
     std::vector<int64_t> pads = AttributeOr<std::vector<int64_t>>(last_, "pads", {0, 0});
-    if (added.size() != 6 || pads.size() != 2 || added != std::vector<int64_t>{0, 0, added[2], 0, 0, added[5]})
+    if (added.size() != 6 || pads.size() != 2 ||
+        added != std::vector<int64_t>{0, 0, added[2], 0, 0, added[5]})
       return;
     constexpr int64_t kMostPadding = 1 << 16;
     for (const int64_t amount : {added[2], added[5], pads[0], pads[1]}) {
@@ -83,40 +89,50 @@ class Matcher {
     const Wiring* range = Maker(Beneath(last_.inputs[0], "Unsqueeze"), "Range", 3);
     const int lengths = Beneath(last_.inputs[1], "Unsqueeze");
     if (range == nullptr || lengths == kLeftOut || lengths >= std::ssize(known_.inputs) ||
-        List(range->inputs[0]) != std::vector<int64_t>{0} || List(range->inputs[2]) != std::vector<int64_t>{1} ||
+        List(range->inputs[0]) != std::vector<int64_t>{0} ||
+        List(range->inputs[2]) != std::vector<int64_t>{1} ||
         known_.values[lengths].dtype != DType::kI64) {
       return;
     }
     const int size = Beneath(Beneath(range->inputs[1], "Cast"), "Squeeze");
     if (Maker(Beneath(size, "Gather"), "Shape", 1) == nullptr) return;
-    Replace("LengthMask", {last_.inputs[0], last_.inputs[1]}, {{"input", known_.inputs[lengths].name}});
+    Replace("LengthMask", {last_.inputs[0], last_.inputs[1]},
+            {{"input", known_.inputs[lengths].name}});
   }
 
  private:
   static bool Is(const Wiring* wiring, const char* op, size_t inputs) {
     return wiring != nullptr && wiring->spec.op == op && wiring->inputs.size() == inputs;
   }
-  const Wiring* AnyMaker(int value) const { return value == kLeftOut ? nullptr : known_.makers[value]; }
+  const Wiring* AnyMaker(int value) const {
+    return value == kLeftOut ? nullptr : known_.makers[value];
+  }
   const Wiring* Maker(int value, const char* op, size_t inputs) const {
     return Is(AnyMaker(value), op, inputs) ? AnyMaker(value) : nullptr;
   }
   // The value that some steps of `op` were applied to.
   int Beneath(int value, const char* op) const {
-    for (int depth = 0; depth < kMaxRank && AnyMaker(value) != nullptr && AnyMaker(value)->spec.op == op; ++depth)
+    for (int depth = 0;
+         depth < kMaxRank && AnyMaker(value) != nullptr && AnyMaker(value)->spec.op == op; ++depth)
       value = AnyMaker(value)->inputs[0];
     return value;
   }
-  bool IsF32(int value) const { return value != kLeftOut && known_.values[value].dtype == DType::kF32; }
+  bool IsF32(int value) const {
+    return value != kLeftOut && known_.values[value].dtype == DType::kF32;
+  }
 
   // NaN unless it is an f32 constant with no axes, which cannot change a result's shape.
   float Number(int value) const {
-    return IsF32(value) && known_.values[value].rank() == 0 ? known_.values[value].scalar().value_or(NAN) : NAN;
+    return IsF32(value) && known_.values[value].rank() == 0
+               ? known_.values[value].scalar().value_or(NAN)
+               : NAN;
   }
   // Empty unless it is a constant int64 list.
   std::vector<int64_t> List(int value) const {
     if (value == kLeftOut) return {};
     const Value& list = known_.values[value];
-    if (list.data == nullptr || list.dtype != DType::kI64 || list.elements() > 2 * kMaxRank) return {};
+    if (list.data == nullptr || list.dtype != DType::kI64 || list.elements() > 2 * kMaxRank)
+      return {};
     return {list.as<int64_t>(), list.as<int64_t>() + list.elements()};
   }
   // For an op whose inputs may be swapped: the one that is not a number, and the number.
@@ -129,19 +145,24 @@ class Matcher {
   // The value of which this is the mean over the last axis.
   int MeanOf(int value) const {
     const Wiring* mean = AnyMaker(value);
-    if (mean == nullptr || mean->spec.op != "ReduceMean" || AttributeOr<int64_t>(*mean, "keepdims", 1) == 0)
+    if (mean == nullptr || mean->spec.op != "ReduceMean" ||
+        AttributeOr<int64_t>(*mean, "keepdims", 1) == 0)
       return kLeftOut;
-    const auto axes = mean->inputs.size() > 1 ? List(mean->inputs[1]) : AttributeOr<std::vector<int64_t>>(*mean, "axes", {});
+    const auto axes = mean->inputs.size() > 1
+                          ? List(mean->inputs[1])
+                          : AttributeOr<std::vector<int64_t>>(*mean, "axes", {});
     return axes == std::vector<int64_t>{-1} ? mean->inputs[0] : kLeftOut;
   }
   bool IsOverRootOfTwo(int value, int x) const {
     const Wiring* quotient = Maker(value, "Div", 2);
     if (quotient != nullptr)
-      return quotient->inputs[0] == x && Number(quotient->inputs[1]) == std::numbers::sqrt2_v<float>;
+      return quotient->inputs[0] == x &&
+             Number(quotient->inputs[1]) == std::numbers::sqrt2_v<float>;
     return WithNumber(value, "Mul") == std::pair(x, std::numbers::sqrt2_v<float> / 2);
   }
 
-  void Replace(const char* op, std::vector<int> inputs, std::map<std::string, Attribute> attributes) {
+  void Replace(const char* op, std::vector<int> inputs,
+               std::map<std::string, Attribute> attributes) {
     if (!last_.spec.attributes.empty()) return;  // It must still be refused for them.
     last_.spec.op = op;
     last_.spec.attributes = std::move(attributes);

@@ -18,7 +18,7 @@ struct Wiring {
 
 // What is known of the values before that step, by their numbers.
 struct Known {
-  const std::vector<Value>& values;  // A constant has its data.
+  const std::vector<Value>& values;          // A constant has its data.
   const std::vector<const Wiring*>& makers;  // Null for an input or a constant.
   const std::vector<ValueSpec>& inputs;
 };

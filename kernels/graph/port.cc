@@ -21,14 +21,16 @@ absl::Status Convert(const Port& port, const Range& items, int64_t origin, const
   const int64_t tile = RoundUp(CeilDiv(kTileFloats, width), 16);
   const int64_t tiles = CeilDiv(length, tile);
   const int64_t floats = std::max<int64_t>(std::min(tile, length) * width, 1);
-  const ValuesOut outer = {port.dtype, port.data, transposes ? port.channel_stride : port.row_stride};
+  const ValuesOut outer = {port.dtype, port.data,
+                           transposes ? port.channel_stride : port.row_stride};
   const auto convert = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t first = i % tiles * tile;
       int64_t count = std::min(tile, length - first);
       int64_t columns = width;
-      const ValuesOut theirs = Skip(outer, (items.begin + i / tiles) * port.item_stride +
-                                               (rows.range.begin - origin + first) * port.row_stride);
+      const ValuesOut theirs =
+          Skip(outer, (items.begin + i / tiles) * port.item_stride +
+                          (rows.range.begin - origin + first) * port.row_stride);
       const ValuesOut ours = {
           DType::kF32, rows.data + (i / tiles * length + first) * rows.width + port.channels.begin,
           rows.width};
@@ -41,9 +43,9 @@ absl::Status Convert(const Port& port, const Range& items, int64_t origin, const
     }
     return absl::OkStatus();
   };
-  return RunInSlices({(joined ? 1 : items.size()) * tiles, CeilDiv(kTileFloats, floats),
-                      floats * kWorkPerFloat},
-                     workspace.pool(), &workspace, convert);
+  return RunInSlices(
+      {(joined ? 1 : items.size()) * tiles, CeilDiv(kTileFloats, floats), floats * kWorkPerFloat},
+      workspace.pool(), &workspace, convert);
 }
 
 }  // namespace

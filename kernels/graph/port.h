@@ -18,8 +18,10 @@ struct Port {
   bool Holds(int64_t batch, const Size& size) const;
 
   // Copies `rows` in or out, for the items from `first_item` on. The tensor starts at row `origin`.
-  absl::Status CopyIn(const Range& items, int64_t origin, const Rows& rows, Workspace& workspace) const;
-  absl::Status CopyOut(const Range& items, int64_t origin, const Rows& rows, Workspace& workspace) const;
+  absl::Status CopyIn(const Range& items, int64_t origin, const Rows& rows,
+                      Workspace& workspace) const;
+  absl::Status CopyOut(const Range& items, int64_t origin, const Rows& rows,
+                       Workspace& workspace) const;
 
   DType dtype;  // f32, f16 or bf16.
   void* data;   // An input's is only read.

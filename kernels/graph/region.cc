@@ -95,7 +95,8 @@ void Region::AssignLocalSlots() {
     for (int i = stage.begin; row_wise(stage) && i < stage.end; ++i) {
       const int result = nodes_[i].result;
       if (last_use[result] >= stage.end) continue;
-      auto slot = std::find_if(busy_until.begin(), busy_until.end(), [&](int at) { return at < i; });
+      auto slot =
+          std::find_if(busy_until.begin(), busy_until.end(), [&](int at) { return at < i; });
       if (slot == busy_until.end()) slot = busy_until.emplace(slot);
       *slot = last_use[result];
       signals_[result].local_slot = static_cast<int>(slot - busy_until.begin());

@@ -1,8 +1,9 @@
 // Nodes wired together, and the plan for running them.
 //
-// Each signal has a delay: in a stream, a window gives only the rows that no later input can change.
-// A stage goes as far as the slowest signal that it reads, and holds back the rest of the others.
-// A whole signal is a stream of one chunk, and a long chunk runs as many short ones (run.h).
+// Each signal has a delay: in a stream, a window gives only the rows that no later input can
+// change. A stage goes as far as the slowest signal that it reads, and holds back the rest of the
+// others. A whole signal is a stream of one chunk, and a long chunk runs as many short ones
+// (run.h).
 #pragma once
 
 #include <cstdint>
@@ -82,7 +83,9 @@ class Region {
   // needs no table of contents.
   int64_t StateFloats(const Progress& progress, int64_t batch) const;
 
-  bool row_wise(const Stage& stage) const { return nodes_[stage.begin].node->reach() == Reach::kRow; }
+  bool row_wise(const Stage& stage) const {
+    return nodes_[stage.begin].node->reach() == Reach::kRow;
+  }
   bool streams() const { return streams_; }
   const std::vector<int>& inputs() const { return inputs_; }
   const std::vector<int>& outputs() const { return outputs_; }

@@ -70,8 +70,8 @@ absl::Status RowStage::WithCall(const WiredNode& wired, const Range& block,
   for (const int signal : wired.inputs) inputs.push_back(rows_of(signal));
   // A block is short, and may run on any thread, so it has no supervisor.
   const Limits unsupervised;
-  return use(
-      NodeCall{1, inputs, rows_of(wired.result), workspace_.isa(), workspace_.pool(), unsupervised});
+  return use(NodeCall{1, inputs, rows_of(wired.result), workspace_.isa(), workspace_.pool(),
+                      unsupervised});
 }
 
 Cost RowStage::cost() const {
@@ -91,7 +91,8 @@ Cost RowStage::cost() const {
 
 absl::Status RowStage::Run(const std::vector<float*>& places, int64_t work) const {
   const auto run_blocks = [&](int64_t begin, int64_t end) {
-    LANEWISE_ASSIGN_OR_RETURN(const Scratch locals, Scratch::Borrow(starts_.back() * sizeof(float)));
+    LANEWISE_ASSIGN_OR_RETURN(const Scratch locals,
+                              Scratch::Borrow(starts_.back() * sizeof(float)));
     for (int64_t first = begin * block_rows_; first < end * block_rows_; first += block_rows_) {
       for (int i = stage_.begin; i < stage_.end; ++i) {
         const WiredNode& wired = region_.nodes()[i];
@@ -103,8 +104,8 @@ absl::Status RowStage::Run(const std::vector<float*>& places, int64_t work) cons
     }
     return absl::OkStatus();
   };
-  return RunInSlices({blocks_, 1, work / blocks_}, workspace_.pool(), workspace_.limits().supervisor,
-                     run_blocks);
+  return RunInSlices({blocks_, 1, work / blocks_}, workspace_.pool(),
+                     workspace_.limits().supervisor, run_blocks);
 }
 
 }  // namespace lanewise::graph

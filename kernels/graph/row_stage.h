@@ -23,8 +23,8 @@ class RowStage {
 
  private:
   template <typename Use>
-  absl::Status WithCall(const WiredNode& wired, const Range& block, const std::vector<float*>* places,
-                        float* locals, const Use& use) const;
+  absl::Status WithCall(const WiredNode& wired, const Range& block,
+                        const std::vector<float*>* places, float* locals, const Use& use) const;
 
   const Region& region_;
   const Stage& stage_;

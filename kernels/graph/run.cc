@@ -1,7 +1,6 @@
 #include "kernels/graph/run.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 
 #include "kernels/base/status_macros.h"
@@ -13,8 +12,8 @@ namespace {
 
 // Each thread's part of a sweep. With fewer rows, weights would be read too often, and with more,
 // the signals between the stages would leave the L2 cache. Narrow signals take more rows.
-const int64_t kSweepRows = std::getenv("SR") ? std::atoll(std::getenv("SR")) : 1024;
-const int64_t kSweepFloats = std::getenv("SF") ? std::atoll(std::getenv("SF")) << 10 : int64_t{32} << 10;
+constexpr int64_t kSweepRows = 1536;
+constexpr int64_t kSweepFloats = 32 << 10;
 // No signal gains more than this in a sweep.
 constexpr int64_t kMostSweepFloats = int64_t{4} << 20;
 constexpr int64_t kNoRowNeeded = std::numeric_limits<int64_t>::max();
@@ -88,7 +87,8 @@ class Runner {
 
   // Calls visit(the read's place, its signal, its rows in the state), for the present items.
   template <typename Visit>
-  absl::Status ForEachPartOfState(const Progress& progress, float* state, const Visit& visit) const {
+  absl::Status ForEachPartOfState(const Progress& progress, float* state,
+                                  const Visit& visit) const {
     for (const Stage& stage : region_.stages()) {
       for (int read = 0; read < std::ssize(stage.reads); ++read) {
         const int signal = stage.reads[read].signal;
@@ -108,7 +108,8 @@ class Runner {
     for (Sweeps& sweeps : sweeps_) sweeps.done = 0;
     for (size_t i = 0; i < held_.size(); ++i)
       held_[i].Reset(items_.size(), progress_[i].length, chunk_.after[i].width);
-    for (size_t i = 0; i < made_.size(); ++i) made_[i] = progress_[region_.nodes()[i].result].length;
+    for (size_t i = 0; i < made_.size(); ++i)
+      made_[i] = progress_[region_.nodes()[i].result].length;
     std::fill(first_needed_.begin(), first_needed_.end(), 0);
     if (chunk_.old_state != nullptr) LANEWISE_RETURN_IF_ERROR(LoadState());
 
@@ -131,26 +132,30 @@ class Runner {
 
   // The readers of a signal each stored its latest rows, so the one with the most has them all.
   absl::Status LoadState() {
-    return ForEachPartOfState(
-        chunk_.before, const_cast<float*>(chunk_.old_state),
-        [&](int read, int signal, const Rows& stored) {
-          const int64_t first = std::max<int64_t>(stored.range.begin, 0);
-          first_needed_[read] = first;
-          HeldRows& held = held_[signal];
-          if (first >= held.rows().range.begin) return absl::OkStatus();
-          held.Reset(items_.size(), first, stored.width);
-          LANEWISE_ASSIGN_OR_RETURN(const Rows rows, held.Append(stored.range.end - first, workspace_));
-          CopyRows(items_.size(), stored, rows);
-          return held.Commit(rows, workspace_);
-        });
+    return ForEachPartOfState(chunk_.before, const_cast<float*>(chunk_.old_state),
+                              [&](int read, int signal, const Rows& stored) {
+                                const int64_t first = std::max<int64_t>(stored.range.begin, 0);
+                                first_needed_[read] = first;
+                                HeldRows& held = held_[signal];
+                                if (first >= held.rows().range.begin) return absl::OkStatus();
+                                held.Reset(items_.size(), first, stored.width);
+                                LANEWISE_ASSIGN_OR_RETURN(
+                                    const Rows rows,
+                                    held.Append(stored.range.end - first, workspace_));
+                                CopyRows(items_.size(), stored, rows);
+                                return held.Commit(rows, workspace_);
+                              });
   }
 
   void SaveState() const {
-    ForEachPartOfState(chunk_.after, chunk_.new_state, [&](int /*read*/, int signal, const Rows& to) {
-      if (to.range.begin < 0) std::fill_n(to.data, items_.size() * to.range.size() * to.width, 0.0F);
-      CopyRows(items_.size(), held_[signal].rows(), to);
-      return absl::OkStatus();
-    }).IgnoreError();
+    ForEachPartOfState(chunk_.after, chunk_.new_state,
+                       [&](int /*read*/, int signal, const Rows& to) {
+                         if (to.range.begin < 0)
+                           std::fill_n(to.data, items_.size() * to.range.size() * to.width, 0.0F);
+                         CopyRows(items_.size(), held_[signal].rows(), to);
+                         return absl::OkStatus();
+                       })
+        .IgnoreError();
   }
 
   // Gives new rows of a signal to the outputs that want them.
@@ -174,8 +179,10 @@ class Runner {
     }
     if (held.rows().range.end >= end) return absl::OkStatus();
     const std::vector<int>& inputs = region_.inputs();
-    const Port& port = chunk_.inputs[std::lower_bound(inputs.begin(), inputs.end(), signal) - inputs.begin()];
-    LANEWISE_ASSIGN_OR_RETURN(const Rows fresh, held.Append(end - held.rows().range.end, workspace_));
+    const Port& port =
+        chunk_.inputs[std::lower_bound(inputs.begin(), inputs.end(), signal) - inputs.begin()];
+    LANEWISE_ASSIGN_OR_RETURN(const Rows fresh,
+                              held.Append(end - held.rows().range.end, workspace_));
     LANEWISE_RETURN_IF_ERROR(port.CopyIn(items_, chunk_.before[signal].length, fresh, workspace_));
     LANEWISE_RETURN_IF_ERROR(Publish(signal, fresh));
     return held.Commit(fresh, workspace_);
@@ -242,10 +249,13 @@ class Runner {
     const auto is_held = [&](int signal) { return region_.signals()[signal].local_slot < 0; };
     for (const WiredNode& wired : nodes) {
       if (!is_held(wired.result)) continue;
-      LANEWISE_ASSIGN_OR_RETURN(const Rows fresh, held_[wired.result].Append(range.size(), workspace_));
+      LANEWISE_ASSIGN_OR_RETURN(const Rows fresh,
+                                held_[wired.result].Append(range.size(), workspace_));
       places_[wired.result] = fresh.data;
     }
-    const auto fresh = [&](int signal) { return Rows{range, progress_[signal].width, places_[signal]}; };
+    const auto fresh = [&](int signal) {
+      return Rows{range, progress_[signal].width, places_[signal]};
+    };
 
     if (region_.row_wise(stage)) {
       const RowStage rows(region_, stage, progress_, items_.size() * range.size(), workspace_);
@@ -253,8 +263,9 @@ class Runner {
       LANEWISE_RETURN_IF_ERROR(workspace_.Spend(work));
       LANEWISE_RETURN_IF_ERROR(rows.Run(places_, work));
     } else {
-      const NodeCall call = {items_.size(),    inputs,           fresh(nodes[0].result),
-                             workspace_.isa(), workspace_.pool(), workspace_.limits()};
+      const NodeCall call = {items_.size(),          inputs,
+                             fresh(nodes[0].result), workspace_.isa(),
+                             workspace_.pool(),      workspace_.limits()};
       LANEWISE_RETURN_IF_ERROR(workspace_.Spend(nodes[0].node->CostOf(call).multiply_adds));
       LANEWISE_RETURN_IF_ERROR(InContext(nodes[0].label, nodes[0].node->Run(call)));
     }
@@ -298,10 +309,13 @@ Cost CostOf(const Chunk& chunk, const Workspace& workspace) {
         inputs.push_back({RangeOfRead(region, stage, read, needed, range, chunk.after),
                           chunk.after[stage.reads[read].signal].width});
       }
-      cost = region.row_wise(stage)
-                 ? RowStage(region, stage, chunk.after, rows, workspace).cost()
-                 : first.node->CostOf({chunk.batch, inputs, {range, chunk.after[first.result].width},
-                                       workspace.isa(), workspace.pool(), workspace.limits()});
+      cost = region.row_wise(stage) ? RowStage(region, stage, chunk.after, rows, workspace).cost()
+                                    : first.node->CostOf({chunk.batch,
+                                                          inputs,
+                                                          {range, chunk.after[first.result].width},
+                                                          workspace.isa(),
+                                                          workspace.pool(),
+                                                          workspace.limits()});
     }
     total.scratch_bytes = std::max(total.scratch_bytes, cost.scratch_bytes);
     total.multiply_adds += Bounded({cost.multiply_adds});

@@ -13,7 +13,8 @@
 namespace lanewise::graph {
 
 // The first stands for a kind of attribute that no operator here reads, such as a subgraph.
-using Attribute = std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>, Tensor>;
+using Attribute =
+    std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>, Tensor>;
 
 struct OperatorSpec {
   std::string op;

@@ -1,6 +1,7 @@
 #include "kernels/graph/workspace.h"
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
 
 #include "kernels/base/memory_meter.h"
@@ -44,22 +45,27 @@ absl::StatusOr<Workspace::Buffer> Workspace::Take(int64_t bytes) {
   const int64_t size = RoundUp(Bounded({bytes}), kCacheLine);
   auto* hole = std::find_if(holes_.begin(), holes_.end(),
                             [&](const Hole& each) { return each.size >= size; });
+  if (hole == holes_.end()) {
+    GiveBackEmptySlabs();
+    hole = holes_.end();
+  }
   const int64_t growth =
       hole == holes_.end() ? size : hole->offset + size - slabs_[hole->slab].touched;
   if (growth > 0) LANEWISE_RETURN_IF_ERROR(Check(growth));
   if (hole == holes_.end()) {
-    const int64_t slab_bytes = std::max(size, kSlabBytes);
+    // Large values often come in a series of slightly growing sizes.
+    const int64_t slab_bytes = RoundUp(size + size / 16, kSlabBytes);
     // Only the part that is touched counts as memory, and never as a model's weights.
     const ScopedMemoryMeter unmetered([](int64_t /*bytes*/) { return absl::OkStatus(); });
     LANEWISE_ASSIGN_OR_RETURN(Scratch memory, Scratch::Borrow(slab_bytes));
     hole = &holes_.emplace_back(Hole{std::ssize(slabs_), 0, slab_bytes});
-    slabs_.push_back({std::move(memory)});
+    slabs_.push_back({std::move(memory), slab_bytes});
   }
   Slab& slab = slabs_[hole->slab];
   slab.touched += std::max<int64_t>(growth, 0);
   touched_ += std::max<int64_t>(growth, 0);
   buffer.owner_ = this;
-  buffer.data_ = slab.memory.data() + hole->offset;
+  buffer.data_ = slab.memory.value().data() + hole->offset;
   buffer.size_ = size;
   buffer.slab_ = hole->slab;
   hole->offset += size;
@@ -68,8 +74,20 @@ absl::StatusOr<Workspace::Buffer> Workspace::Take(int64_t bytes) {
   return buffer;
 }
 
+void Workspace::GiveBackEmptySlabs() {
+  const auto is_whole_slab = [&](const Hole& hole) { return hole.size == slabs_[hole.slab].size; };
+  auto* const first =
+      std::stable_partition(holes_.begin(), holes_.end(), std::not_fn(is_whole_slab));
+  for (const Hole* hole = first; hole != holes_.end(); ++hole) {
+    touched_ -= slabs_[hole->slab].touched;
+    slabs_[hole->slab].memory.reset();
+  }
+  holes_.erase(first, holes_.end());
+}
+
 void Workspace::Give(const Buffer& buffer) {
-  const Hole freed = {buffer.slab_, buffer.data_ - slabs_[buffer.slab_].memory.data(), buffer.size_};
+  const Hole freed = {buffer.slab_, buffer.data_ - slabs_[buffer.slab_].memory.value().data(),
+                      buffer.size_};
   const auto touches = [](const Hole& first, const Hole& second) {
     return first.slab == second.slab && first.offset + first.size == second.offset;
   };

@@ -1,7 +1,9 @@
-// The memory and the work of one call of a graph, which are checked against the limits as they grow.
+// The memory and the work of one call of a graph, which are checked against the limits as they
+// grow.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -63,7 +65,8 @@ class Workspace final : public Supervisor {
 
  private:
   struct Slab {
-    Scratch memory;
+    std::optional<Scratch> memory;  // Nothing once it has been given back.
+    int64_t size;
     int64_t touched = 0;  // Bytes from its start. Only they count against the limit.
   };
   struct Hole {
@@ -72,6 +75,7 @@ class Workspace final : public Supervisor {
     int64_t size;
   };
 
+  void GiveBackEmptySlabs();
   absl::Status Check(int64_t more_bytes) const;
   void Give(const Buffer& buffer);
 

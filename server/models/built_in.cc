@@ -57,7 +57,7 @@ class BuiltInModel : public StackedModel {
   }
 
   absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
-                                               const Engine& engine) const override {
+                                                   const Engine& engine) const override {
     std::vector<NamedTensor> outputs(1);
     outputs[0].name = "y";
     LANEWISE_ASSIGN_OR_RETURN(outputs[0].tensor,

@@ -38,8 +38,7 @@ ModelDescription Describe(const Chain& chain, int64_t steps) {
   const Shape last = shape_of(program.region.outputs()[0]);
   std::vector<TensorSpec>& outputs = description.outputs;
   outputs = {{"y", DType::kF32, last}};
-  if (program.picks)
-    outputs = {{"index", DType::kI32, last}, {"score", DType::kF32, last}};
+  if (program.picks) outputs = {{"index", DType::kI32, last}, {"score", DType::kF32, last}};
   for (size_t i = 0; i < options.outputs.size(); ++i)
     outputs.push_back({options.outputs[i], DType::kF32, shape_of(program.region.outputs()[i + 1])});
   outputs.push_back({"state", DType::kU8, chain.row_wise() ? Shape{-1, 0} : Shape{-1}});
@@ -52,7 +51,7 @@ class ChainModel : public StackedModel {
       : StackedModel(Describe(chain, steps)), chain_(std::move(chain)) {}
 
   absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
-                                               const Engine& engine) const override {
+                                                   const Engine& engine) const override {
     ChainInput input = {.x = call.Input("x").value(), .owner = fingerprint()};
     for (const ChainOptions::Input& other : options().inputs)
       input.others.push_back(call.Input(other.name).value());

@@ -41,12 +41,17 @@ absl::StatusOr<NormStep> LoadNorm(bool centred, const v1::NormStep& config, Tens
   return step;
 }
 
-absl::StatusOr<Conv> LoadConv(const v1::ConvStep& config, TensorFinder& finder, const Engine& engine) {
+absl::StatusOr<Conv> LoadConv(const v1::ConvStep& config, TensorFinder& finder,
+                              const Engine& engine) {
   if (config.stride_size() > 1 || config.dilation_size() > 1)
-    return Invalid(config.stride_size() > 1 ? "conv.stride" : "conv.dilation", ": expected one value");
+    return Invalid(config.stride_size() > 1 ? "conv.stride" : "conv.dilation",
+                   ": expected one value");
   if (config.pads_size() != 0 && config.pads_size() != 2)
-    return Invalid("conv.pads: got ", config.pads_size(), " values, expected the start and the end");
-  const auto value = [](const auto& list, int i, int usual) { return list.empty() ? usual : list[i]; };
+    return Invalid("conv.pads: got ", config.pads_size(),
+                   " values, expected the start and the end");
+  const auto value = [](const auto& list, int i, int usual) {
+    return list.empty() ? usual : list[i];
+  };
   const ConvOptions options = {.isa = engine.isa,
                                .stride = value(config.stride(), 0, 1),
                                .dilation = value(config.dilation(), 0, 1),
@@ -57,7 +62,8 @@ absl::StatusOr<Conv> LoadConv(const v1::ConvStep& config, TensorFinder& finder, 
                                .output_padding = config.output_padding()};
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight, finder.ReadWeight("conv.weight", config.weight()));
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("conv.bias", config.bias()));
-  return InContext(finder.Context("conv", config.weight()), Conv::Pack({weight.view(), ViewOf(bias)}, options));
+  return InContext(finder.Context("conv", config.weight()),
+                   Conv::Pack({weight.view(), ViewOf(bias)}, options));
 }
 
 template <typename Op>

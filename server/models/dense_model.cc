@@ -31,7 +31,7 @@ class DenseModel : public StackedModel {
   explicit DenseModel(Dense dense) : StackedModel(Describe(dense)), dense_(std::move(dense)) {}
 
   absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
-                                               const Engine& engine) const override {
+                                                   const Engine& engine) const override {
     DenseInput input = {.x = call.Input("x").value(), .residual = call.Input("residual")};
     LANEWISE_ASSIGN_OR_RETURN(input.output_dtype, call.DTypeParameter("output_dtype"));
     LANEWISE_ASSIGN_OR_RETURN(Tensor y, dense_.Apply(input, engine.pool, engine.limits));

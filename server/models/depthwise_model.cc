@@ -33,7 +33,7 @@ class DepthwiseModel : public StackedModel {
       : StackedModel(Describe(depthwise)), depthwise_(std::move(depthwise)) {}
 
   absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
-                                               const Engine& engine) const override {
+                                                   const Engine& engine) const override {
     DepthwiseInput input = {.x = call.Input("x").value()};
     LANEWISE_RETURN_IF_ERROR(ReadChunk(call, input));
     LANEWISE_ASSIGN_OR_RETURN(DepthwiseOutput output,

@@ -28,7 +28,9 @@ absl::Status AddStored(const StoredTensor& tensor, Hash& hash) {
 
 }  // namespace
 
-void Hash::Add(absl::string_view part) { value_ = XXH3_64bits_withSeed(part.data(), part.size(), value_); }
+void Hash::Add(absl::string_view part) {
+  value_ = XXH3_64bits_withSeed(part.data(), part.size(), value_);
+}
 
 std::string Hash::Hex() const { return absl::StrCat(absl::Hex(value_, absl::kZeroPad16)); }
 

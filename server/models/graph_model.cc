@@ -2,6 +2,9 @@
 
 #include <random>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "kernels/base/quote.h"
 #include "kernels/graph/graph.h"
 #include "server/models/onnx/digest.h"
 #include "server/models/onnx/read.h"
@@ -19,6 +22,20 @@ std::vector<TensorSpec> SpecsOf(const std::vector<graph::ValueSpec>& values) {
     }
   }
   return specs;
+}
+
+// These names go into listings, replies and errors.
+absl::Status CheckPublicNames(const std::vector<graph::ValueSpec>& values) {
+  constexpr size_t kMaxNameBytes = 256;
+  for (TensorSpec& spec : SpecsOf(values)) {
+    spec.axis_names.push_back(spec.name);
+    for (const std::string& name : spec.axis_names) {
+      if (name.size() > kMaxNameBytes || !IsUtf8(name) || absl::c_any_of(name, absl::ascii_iscntrl))
+        return Invalid("has an input, output or axis called ", Quote(name), ", expected up to ",
+                       kMaxNameBytes, " bytes of UTF-8 with no control characters");
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Below 2^53, so that it survives JSON.
@@ -40,7 +57,8 @@ class GraphModel : public Model {
         graph_(std::move(graph)),
         random_(graph_.random()) {}
 
-  absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call, const Engine& /*engine*/) const override {
+  absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call,
+                                              const Engine& /*engine*/) const override {
     auto task = std::make_unique<GraphTask>();
     task->inputs = InputsOf(call);
     LANEWISE_ASSIGN_OR_RETURN(const std::optional<int64_t> seed, call.IntParameter("seed"));
@@ -51,9 +69,12 @@ class GraphModel : public Model {
   // Calls never share a pass, so there is one task.
   absl::Status Advance(absl::Span<Task* const> tasks, const Engine& engine) const override {
     auto& task = static_cast<GraphTask&>(*tasks.front());
-    LANEWISE_ASSIGN_OR_RETURN(std::vector<Tensor> values, graph_.Run(task.inputs, task.seed.value_or(0), engine.pool, engine.limits));
+    LANEWISE_ASSIGN_OR_RETURN(
+        std::vector<Tensor> values,
+        graph_.Run(task.inputs, task.seed.value_or(0), engine.pool, engine.limits));
     std::vector<NamedTensor>& outputs = task.outputs.emplace();
-    for (size_t i = 0; i < values.size(); ++i) outputs.push_back({graph_.outputs()[i].name, std::move(values[i])});
+    for (size_t i = 0; i < values.size(); ++i)
+      outputs.push_back({graph_.outputs()[i].name, std::move(values[i])});
     return absl::OkStatus();
   }
 
@@ -66,7 +87,8 @@ class GraphModel : public Model {
 
   std::vector<TensorView> InputsOf(const Call& call) const {
     std::vector<TensorView> inputs;
-    for (const graph::ValueSpec& input : graph_.inputs()) inputs.push_back(call.Input(input.name).value());
+    for (const graph::ValueSpec& input : graph_.inputs())
+      inputs.push_back(call.Input(input.name).value());
     return inputs;
   }
 
@@ -74,20 +96,23 @@ class GraphModel : public Model {
   bool random_;
 };
 
-absl::StatusOr<std::unique_ptr<Model>> LoadGraph(const OnnxSource& source, TensorFinder& finder, Isa isa) {
+absl::StatusOr<std::unique_ptr<Model>> LoadGraph(const OnnxSource& source, TensorFinder& finder,
+                                                 Isa isa) {
   LANEWISE_ASSIGN_OR_RETURN(graph::GraphSpec spec, ReadOnnx(source));
   finder.NoteMeaning("graph", DigestOf(spec));
   std::map<std::string, std::string> properties = {{"opset", absl::StrCat(spec.opset)},
                                                    {"nodes", absl::StrCat(spec.operators.size())}};
   LANEWISE_ASSIGN_OR_RETURN(graph::Graph graph, graph::Graph::Build(std::move(spec), isa));
+  LANEWISE_RETURN_IF_ERROR(CheckPublicNames(graph.inputs()));
+  LANEWISE_RETURN_IF_ERROR(CheckPublicNames(graph.outputs()));
   properties["random"] = graph.random() ? "true" : "false";
   return std::make_unique<GraphModel>(std::move(graph), std::move(properties));
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::GraphConfig& /*config*/, TensorFinder& finder,
-                                                 const Engine& engine) {
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::GraphConfig& /*config*/,
+                                                 TensorFinder& finder, const Engine& engine) {
   LANEWISE_ASSIGN_OR_RETURN(const OnnxSource source, InContext("graph", finder.onnx()));
   return InContext("graph: " + source.label(), LoadGraph(source, finder, engine.isa));
 }

@@ -10,7 +10,7 @@
 
 namespace lanewise {
 
-absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::GraphConfig& config, TensorFinder& finder,
-                                                 const Engine& engine);
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::GraphConfig& config,
+                                                 TensorFinder& finder, const Engine& engine);
 
 }  // namespace lanewise

@@ -110,6 +110,7 @@ absl::Status CheckModel(const v1::ModelConfig& model, std::set<std::string>& nam
     return Invalid("name: got ", Quote(name), ", expected 1 to ", kMaxNameBytes,
                    " bytes, with no control characters and no space at either end");
   }
+  if (!IsUtf8(name)) return Invalid("name: got ", Quote(name), ", which is not UTF-8");
   if (absl::StartsWith(name, "lanewise.")) {
     return Invalid("name: got ", Quote(name), ", but lanewise.* is reserved for built-in models");
   }
@@ -133,8 +134,9 @@ absl::Status AddFiles(const std::vector<std::string>& files, v1::Manifest& manif
   for (const v1::ModelConfig& model : manifest.models()) names.insert(model.name());
   for (const std::filesystem::path file : files) {
     if (!IsOnnxPath(file)) {
-      return Invalid(file.string(), ": expected an .onnx file; give a manifest with --models, and "
-                                    "write one for a checkpoint with `lanewise init`");
+      return Invalid(file.string(),
+                     ": expected an .onnx file; give a manifest with --models, and "
+                     "write one for a checkpoint with `lanewise init`");
     }
     v1::ModelConfig& model = *manifest.add_models();
     model.set_name(file.stem());

@@ -40,7 +40,8 @@ absl::Status ModelDescription::CheckNames(const Call& call) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<NamedTensor>> RunAlone(const Model& model, const Call& call, const Engine& engine) {
+absl::StatusOr<std::vector<NamedTensor>> RunAlone(const Model& model, const Call& call,
+                                                  const Engine& engine) {
   LANEWISE_ASSIGN_OR_RETURN(const std::unique_ptr<Model::Task> task, model.Begin(call, engine));
   while (!task->outputs) LANEWISE_RETURN_IF_ERROR(model.Advance({task.get()}, engine));
   return *std::move(task->outputs);

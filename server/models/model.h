@@ -37,7 +37,7 @@ struct TensorSpec {
   DType dtype;
   Shape shape;
   bool optional = false;
-  bool per_row = false;  // An input whose leading axes are those of x.
+  bool per_row = false;                      // An input whose leading axes are those of x.
   std::vector<std::string> axis_names = {};  // None, or for each axis its name in a graph, if any.
 };
 
@@ -57,8 +57,8 @@ struct ModelDescription {
   absl::Status CheckNames(const Call& call) const;
 };
 
-// A call begins, and is then advanced pass by pass until it has its outputs. Several calls may share a
-// pass over the weights, and others may join them between any two passes.
+// A call begins, and is then advanced pass by pass until it has its outputs. Several calls may
+// share a pass over the weights, and others may join them between any two passes.
 //
 // Immutable once it is shared, so thread-safe. In its methods, a call has passed CheckNames.
 class Model {
@@ -79,7 +79,8 @@ class Model {
   void set_fingerprint(std::string fingerprint) { fingerprint_ = std::move(fingerprint); }
 
   // Checks the call, and the cost of whatever it holds until its last pass has ended.
-  virtual absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call, const Engine& engine) const = 0;
+  virtual absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call,
+                                                      const Engine& engine) const = 0;
   // Takes each of its own unfinished tasks one pass on or, if it fails, none.
   virtual absl::Status Advance(absl::Span<Task* const> tasks, const Engine& engine) const = 0;
 
@@ -105,6 +106,7 @@ class Model {
 };
 
 // Takes one call through all its passes.
-absl::StatusOr<std::vector<NamedTensor>> RunAlone(const Model& model, const Call& call, const Engine& engine);
+absl::StatusOr<std::vector<NamedTensor>> RunAlone(const Model& model, const Call& call,
+                                                  const Engine& engine);
 
 }  // namespace lanewise

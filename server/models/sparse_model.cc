@@ -32,10 +32,11 @@ ModelDescription Describe(const Sparse& sparse) {
 
 class SparseModel : public StackedModel {
  public:
-  explicit SparseModel(Sparse sparse) : StackedModel(Describe(sparse)), sparse_(std::move(sparse)) {}
+  explicit SparseModel(Sparse sparse)
+      : StackedModel(Describe(sparse)), sparse_(std::move(sparse)) {}
 
   absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
-                                               const Engine& engine) const override {
+                                                   const Engine& engine) const override {
     SparseInput input = {.x = call.Input("x").value(), .sums = call.Input("sums")};
     Quantization& given = input.quantization;
     LANEWISE_ASSIGN_OR_RETURN(given.x_scale, call.NumberParameter("x_scale"));

@@ -28,7 +28,9 @@ class TwiceTheOutputs final : public Supervisor {
   absl::Status Admit(const Cost& cost) override {
     return host_->Admit({2 * cost.output_bytes, cost.scratch_bytes, cost.multiply_adds});
   }
-  absl::Status BetweenSlices(int64_t multiply_adds) override { return host_->BetweenSlices(multiply_adds); }
+  absl::Status BetweenSlices(int64_t multiply_adds) override {
+    return host_->BetweenSlices(multiply_adds);
+  }
 
  private:
   Supervisor* host_;
@@ -49,7 +51,8 @@ std::optional<int> AllButLastAxis(const Call& call) {
 
 bool StackedModel::HasRows(absl::string_view input) const {
   const std::vector<TensorSpec>& specs = description().inputs;
-  return std::any_of(specs.begin(), specs.end(), [&](const TensorSpec& spec) { return spec.per_row && spec.name == input; });
+  return std::any_of(specs.begin(), specs.end(),
+                     [&](const TensorSpec& spec) { return spec.per_row && spec.name == input; });
 }
 
 std::optional<int64_t> StackedModel::Rows(const Call& call) const {
@@ -57,8 +60,10 @@ std::optional<int64_t> StackedModel::Rows(const Call& call) const {
   if (!axes) return std::nullopt;
   const Shape x = call.Input("x").value().shape;
   for (const auto& [name, tensor] : call.inputs) {
-    const bool fits = HasRows(name) ? tensor.shape.size() == x.size() && std::equal(x.begin(), x.begin() + *axes, tensor.shape.begin())
-                                    : tensor.bytes.size() <= kMostSharedBytes;
+    const bool fits = HasRows(name)
+                          ? tensor.shape.size() == x.size() &&
+                                std::equal(x.begin(), x.begin() + *axes, tensor.shape.begin())
+                          : tensor.bytes.size() <= kMostSharedBytes;
     if (!fits) return std::nullopt;
   }
   int64_t rows = 1;
@@ -68,7 +73,8 @@ std::optional<int64_t> StackedModel::Rows(const Call& call) const {
 
 bool StackedModel::CanShare(const Call& a, const Call& b) const {
   if (a.inputs.size() != b.inputs.size() ||
-      !std::is_permutation(a.parameters.begin(), a.parameters.end(), b.parameters.begin(), b.parameters.end())) {
+      !std::is_permutation(a.parameters.begin(), a.parameters.end(), b.parameters.begin(),
+                           b.parameters.end())) {
     return false;
   }
   const int a_axes = RowAxes(a).value();
@@ -77,12 +83,14 @@ bool StackedModel::CanShare(const Call& a, const Call& b) const {
     const TensorView& ours = input.second;
     const std::optional<TensorView> theirs = b.Input(input.first);
     if (!theirs || theirs->dtype != ours.dtype) return false;
-    return HasRows(input.first) ? WithLeading({}, ours.shape, a_axes) == WithLeading({}, theirs->shape, b_axes)
-                                : ours.shape == theirs->shape && ours.bytes == theirs->bytes;
+    return HasRows(input.first)
+               ? WithLeading({}, ours.shape, a_axes) == WithLeading({}, theirs->shape, b_axes)
+               : ours.shape == theirs->shape && ours.bytes == theirs->bytes;
   });
 }
 
-absl::StatusOr<std::unique_ptr<Model::Task>> StackedModel::Begin(const Call& call, const Engine& /*engine*/) const {
+absl::StatusOr<std::unique_ptr<Model::Task>> StackedModel::Begin(const Call& call,
+                                                                 const Engine& /*engine*/) const {
   return std::make_unique<WaitingCall>(call);
 }
 
@@ -102,7 +110,8 @@ absl::Status StackedModel::Advance(absl::Span<Task* const> tasks, const Engine& 
   return status;
 }
 
-absl::Status StackedModel::AdvanceTogether(absl::Span<Task* const> tasks, const Engine& engine) const {
+absl::Status StackedModel::AdvanceTogether(absl::Span<Task* const> tasks,
+                                           const Engine& engine) const {
   int64_t rows = 0;
   for (const Task* task : tasks) rows += Rows(CallOf(task)).value();
   Call call = CallOf(tasks[0]);
@@ -129,7 +138,9 @@ absl::Status StackedModel::AdvanceTogether(absl::Span<Task* const> tasks, const 
     std::vector<NamedTensor>& parts = task->outputs.emplace();
     for (const auto& [name, tensor] : outputs) {
       const int64_t row_bytes = std::ssize(tensor.bytes) / rows;
-      parts.push_back({name, {tensor.dtype, WithLeading(leading, tensor.shape, 1), tensor.bytes.substr(first_row * row_bytes, own_rows * row_bytes)}});
+      parts.push_back({name,
+                       {tensor.dtype, WithLeading(leading, tensor.shape, 1),
+                        tensor.bytes.substr(first_row * row_bytes, own_rows * row_bytes)}});
     }
     first_row += own_rows;
   }

@@ -1,4 +1,5 @@
-// A model that answers a call in one pass. Calls that differ only in their rows are stacked into one.
+// A model that answers a call in one pass. Calls that differ only in their rows are stacked into
+// one.
 //
 // No row's result depends on its neighbours, so each call gets the bits that it would get alone.
 #pragma once
@@ -22,7 +23,8 @@ class StackedModel : public Model {
   using Model::Model;
 
   // The outputs are in the order of the description.
-  virtual absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call, const Engine& engine) const = 0;
+  virtual absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
+                                                           const Engine& engine) const = 0;
 
   // If calls gain from running together: how many leading axes of x count its rows. Each output
   // must have the same leading axes.

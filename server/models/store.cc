@@ -11,7 +11,8 @@
 
 namespace lanewise {
 
-ModelStore::ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes, std::vector<std::string> files)
+ModelStore::ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes,
+                       std::vector<std::string> files)
     : manifest_(std::move(manifest)),
       files_(std::move(files)),
       engine_(engine),

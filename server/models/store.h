@@ -24,7 +24,8 @@ class ModelStore {
  public:
   static constexpr int64_t kMaxUploads = 4096;
 
-  // `manifest` may be empty. `files` are served as well, as if it listed them. Nothing is loaded yet.
+  // `manifest` may be empty. `files` are served as well, as if it listed them. Nothing is loaded
+  // yet.
   ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes,
              std::vector<std::string> files = {});
 

@@ -29,7 +29,8 @@ class TensorFinder {
   explicit TensorFinder(Checkpoint upload) : checkpoint_(std::move(upload)) {}
   explicit TensorFinder(OnnxSource upload) : onnx_(std::move(upload)) {}
 
-  // Opens the model's file, if it has one. Models in a row that share a checkpoint share its header.
+  // Opens the model's file, if it has one. Models in a row that share a checkpoint share its
+  // header.
   absl::Status UseFileOf(const v1::ModelConfig& config);
 
   // The file of a graph, which is read whole rather than searched for tensors.

@@ -158,7 +158,8 @@ absl::Status Scheduler::Enqueue(std::unique_ptr<Job>& job) {
   LANEWISE_RETURN_IF_ERROR(CheckCall(*job->model, job->call));
   job->arrived = Clock::now();
   job->work = job->model->Work(job->call);
-  if (const int64_t rows = job->model->Rows(job->call).value_or(0); rows <= kMostRowsToJoin) job->rows = rows;
+  if (const int64_t rows = job->model->Rows(job->call).value_or(0); rows <= kMostRowsToJoin)
+    job->rows = rows;
   const Lock lock = LockSoon(mutex_);
   if (queues_.Length(job->model.get()) >= options_.max_queue) {
     return absl::ResourceExhaustedError(

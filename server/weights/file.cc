@@ -151,7 +151,8 @@ absl::Status File::CheckNotImpostor() const {
     return NeedsConverter("a zip archive (such as a PyTorch checkpoint)", "torch");
   }
   if (absl::StartsWith(start, "\x80\x02\x8a")) return NeedsConverter("a PyTorch pickle", "torch");
-  if (StartsAsOnnx(start)) return NeedsConverter("an ONNX model, which only a \"graph\" runs whole", "onnx");
+  if (StartsAsOnnx(start))
+    return NeedsConverter("an ONNX model, which only a \"graph\" runs whole", "onnx");
   for (const auto& [magic, name] :
        {std::pair{"GGUF", "a GGUF file"}, std::pair{"\x1f\x8b\x08", "a gzip archive"}}) {
     if (absl::StartsWith(start, magic)) {

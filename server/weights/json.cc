@@ -94,6 +94,14 @@ absl::StatusOr<Json> ReadJsonFile(const File& file) {
   return ParseJson(text);
 }
 
+bool IsUtf8(const std::string& text) {
+  try {
+    return !Json(text).dump().empty();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+}
+
 std::string DescribeJson(const Json& json) {
   if (json.is_string()) return Quote(json.get<std::string>());
   return json.is_primitive() ? json.dump() : absl::StrCat("an ", json.type_name());

@@ -24,6 +24,9 @@ absl::StatusOr<Json> ParseJson(absl::string_view text);
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path);
 absl::StatusOr<Json> ReadJsonFile(const File& file);
 
+// Protocol Buffers' strings must be, or a whole reply cannot be read.
+bool IsUtf8(const std::string& text);
+
 // For an error message: a short value itself, or else its kind.
 std::string DescribeJson(const Json& json);
 

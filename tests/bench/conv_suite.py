@@ -24,7 +24,9 @@ FRAMES = 517
 
 
 def name_of(layer: Layer) -> str:
-    step = f"stride {layer.stride}, transposed" if layer.stride > 1 else f"dilation {layer.dilation}"
+    step = (
+        f"stride {layer.stride}, transposed" if layer.stride > 1 else f"dilation {layer.dilation}"
+    )
     shape = f"{FRAMES * layer.rows_per_frame} x {layer.inputs} to {layer.outputs}"
     return f"{shape}, {layer.taps} taps, {step}"
 

@@ -15,7 +15,18 @@ from statistics import geometric_mean
 from native import BUILD, Bench
 from timing import Case, Row, Timer
 
-SUITES = ["heads", "dense", "depthwise", "sparse", "vector", "rpc", "chain", "frame", "conv", "voice"]
+SUITES = [
+    "heads",
+    "dense",
+    "depthwise",
+    "sparse",
+    "vector",
+    "rpc",
+    "chain",
+    "frame",
+    "conv",
+    "voice",
+]
 RESULTS = BUILD / "bench.json"
 PEERS = ["onnxruntime", "openvino", "torch", "numpy"]
 

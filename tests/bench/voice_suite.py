@@ -1,4 +1,4 @@
-"""The `voice` suite: Piper's voices on a server, at the caller's clock, against peers in process."""
+"""The `voice` suite: Piper's voices on a server, at the caller's clock, beside peers in process."""
 
 import statistics
 import subprocess
@@ -21,6 +21,8 @@ sys.path.insert(0, str(BUILD.parent / "tests" / "reference"))
 import lanewise  # noqa: E402
 from piper_voices import VOICES, decibels, inputs_for  # noqa: E402
 from voices import download  # noqa: E402
+
+__all__ = ["VOICES", "cases", "comparisons", "decibels", "download", "lanewise"]
 
 CLAUSE = (
     "the lighthouse keeper climbed the narrow stairs each evening, "
@@ -87,7 +89,7 @@ def start_up_row(bench: Bench, path: Path) -> Row:
         with serve_files(bench, [path]):
             ours.append((time.perf_counter() - start) * 1e6)
     feed = inputs_for(path, HALF_A_MINUTE)
-    np.savez(saved := BUILD / "voice-inputs.npz", **feed)
+    np.savez(saved := BUILD / "voice-inputs.npz", allow_pickle=False, **feed)
     with serve_files(bench, [path]) as server, lanewise.Client(server.address) as client:
         [audio] = client.session(path.stem).run(None, feed)
         notes: Row = {"long_sentence_seconds": round(audio.size / 22_050)}

@@ -58,9 +58,8 @@ class Reader:
                 self.shell(re.sub(r"^lanewise bench\b", r"\g<0> --seconds 0.001", command))
 
     def server(self, command):
-        _, flag, manifest, *flags = shlex.split(command.removesuffix("&"))
-        assert flag == "--models", command
-        self.address = self.stack.enter_context(serve(manifest, *flags)).address
+        _, *arguments = shlex.split(command.removesuffix("&"))
+        self.address = self.stack.enter_context(serve(None, *arguments)).address
 
     def load(self, command):
         command = re.sub(r" --(duration|warmup|json) \S+", "", command)

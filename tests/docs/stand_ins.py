@@ -7,6 +7,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import chains
+from graphs import sentence, small_voice
 from harness import gaussian, write_manifest
 from manual import EXAMPLES, ROOT
 from predictors import Predictor
@@ -62,6 +63,7 @@ def write_files(folder):
     save_file(seeded({"weight": (8, C), "bias": (8,)}), folder / "pruned.safetensors")
     (folder / "whisper-tiny").mkdir()
     save_file(seeded(WHISPER), folder / "whisper-tiny" / "model.safetensors")
+    (folder / "en_US-ljspeech-medium.onnx").write_bytes(small_voice().SerializeToString())
     PREDICTOR.save(folder / QWEN)
     for name, array in ARRAYS.items():
         np.save(folder / f"{name}.npy", array)
@@ -78,6 +80,7 @@ def variables():
         "hidden": ARRAYS["hidden"],
         "features": ARRAYS["features"],
         "first_code": ARRAYS["first"],
+        "feed": sentence(5),
         "frame_number": 3,
         "frames": list(gaussian(0, 3, 1, C)),
         "chunks": [ARRAYS["a"], ARRAYS["b"]],

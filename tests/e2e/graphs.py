@@ -120,7 +120,7 @@ def tangle(seed, batch, length, width=10):
     random, g = np.random.default_rng(seed), Graph()
     shapes = {"x": (batch, width, length), "mask": (batch, 1, length), "item": (batch, width, 1)}
     feed = {name: gaussian([seed, i], *shape) for i, (name, shape) in enumerate(shapes.items())}
-    feed["mask"] = (feed["mask"] > -(seed % 3) ** 4).astype(np.float32)
+    feed["mask"] = (feed["mask"] > -((seed % 3) ** 4)).astype(np.float32)
     x, mask, item = (g.input(name, FLOAT, *shape) for name, shape in shapes.items())
 
     def pick(choices):

@@ -54,7 +54,9 @@ def test_it_lists_the_files_inputs_and_is_counted(server):
     before = server.metric("calls_total", model="en_XX-small")
     audio(server, sentence(3))
     wait_for(lambda: server.metric("calls_total", model="en_XX-small") == before + 1)
-    assert server.metric("model_memory_bytes") > sum(len(c.raw_data) for c in VOICE.graph.initializer)
+    assert server.metric("model_memory_bytes") > sum(
+        len(c.raw_data) for c in VOICE.graph.initializer
+    )
 
 
 def test_each_call_gets_a_fresh_seed_that_repeats_it(server, file):
@@ -197,6 +199,7 @@ BAD_FILES = {
     "old": (wired(relu("x", "y"), opset=9), "has opset 9, expected 11 to"),
     "deep": (nested(20), "nests messages more than 32 deep"),
     "many": (wired(*[helper.make_node("Relu", [], [])] * 100_001), "the limit is 100000"),
+    "name": (WHOLE.replace(b"phonemes", b"phon\xe8mes"), "bytes of UTF-8"),
     "inner": (wired(helper.make_node("CentredNorm", ["x"], ["y"])), "lacks: CentredNorm"),
 }
 
@@ -280,7 +283,11 @@ def test_uploads_carry_external_data_and_keep_to_the_budget(server, file, tmp_pa
 
 def test_the_command_line_inspects_lists_and_calls_it(server, file, tmp_path):
     report = report_of("inspect", file)
-    assert report["inputs"][1] == {"name": "input_lengths", "dtype": "int64", "shape": ["batch_size"]}
+    assert report["inputs"][1] == {
+        "name": "input_lengths",
+        "dtype": "int64",
+        "shape": ["batch_size"],
+    }
     assert (report["opset"], report["operators"]["ConvTranspose"]) == (17, 1)
     assert "The input scales: f32 [2]" in lanewise("inspect", file).stdout
 

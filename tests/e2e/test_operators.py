@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import re
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -91,9 +93,19 @@ def test_each_conformance_case_passes_or_is_refused_at_load(run, op):
     assert passed > 0
 
 
+def test_the_manual_lists_every_operator():
+    page = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text()
+    rows = re.findall(r"^\| (`.*?) \|", page.split("## Operators")[1], re.MULTILINE)
+    assert sorted(re.findall(r"\w+", " ".join(rows))) == OPERATORS
+
+
 def convolutions():
     """Every rule for padding, with and without groups, strides and dilation."""
-    rules = [{"pads": [2, 1]}, {}, *({"auto_pad": k} for k in ["SAME_UPPER", "SAME_LOWER", "VALID"])]
+    rules = [
+        {"pads": [2, 1]},
+        {},
+        *({"auto_pad": k} for k in ["SAME_UPPER", "SAME_LOWER", "VALID"]),
+    ]
     for op, rule, (group, stride, dilation, taps) in itertools.product(
         ["Conv", "ConvTranspose"], rules, [(1, 1, 2, 4), (1, 3, 1, 4), (2, 2, 1, 5), (12, 2, 1, 3)]
     ):
@@ -162,6 +174,15 @@ def test_pads_may_be_negative_or_longer_than_the_axis(run, mode):
     g, x = Graph(opset=19), gaussian(5, 3, 5)
     model = g.model(y=g.Pad(g.input("x", FLOAT, 3, 5), [7, -1, 2, 9], mode=mode))
     assert_close(run(model, {"x": x}), {"y": np.pad(x[:, 1:], [(7, 2), (0, 9)], mode)}, rtol=0)
+
+
+@pytest.mark.parametrize("spoiler", [1.0, np.inf])
+def test_zeros_around_a_table_change_no_product(run, spoiler):
+    g, x, table = Graph(), gaussian(6, 2, 5, 30), np.pad(gaussian(7, 4, 3), [(9, 17), (11, 6)])
+    x[1, 2, 0] = spoiler
+    model = g.model(y=g.MatMul(g.input("x", FLOAT, 2, 5, 30), table[None]))
+    with np.errstate(invalid="ignore"):
+        assert_close(run(model, {"x": x}), {"y": x @ table}, atol=1e-6)
 
 
 def test_random_values_are_independent_and_normal(run, run_plainly):

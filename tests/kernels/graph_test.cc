@@ -1,5 +1,5 @@
-// Building graphs: what is folded, shared and recognised, and a seeded fuzz of operators and shapes.
-// tests/e2e/test_operators.py checks the operators' results against ONNX's reference.
+// Building graphs: what is folded, shared and recognised, and a seeded fuzz of operators and
+// shapes. tests/e2e/test_operators.py checks the operators' results against ONNX's reference.
 #include "kernels/graph/graph.h"
 
 #include "absl/strings/ascii.h"
@@ -18,10 +18,13 @@ Tensor TensorOf(const std::vector<T>& values, const Shape& shape) {
 
 struct Sketch {
   std::string Constant(Tensor tensor) {
-    return spec.constants.emplace_back(NamedTensor{absl::StrCat("c", spec.constants.size()), std::move(tensor)}).name;
+    return spec.constants
+        .emplace_back(NamedTensor{absl::StrCat("c", spec.constants.size()), std::move(tensor)})
+        .name;
   }
   std::string Number(float value) { return Constant(TensorOf<float>({value}, {})); }
-  std::string Add(const std::string& op, std::vector<std::string> inputs, std::map<std::string, Attribute> attributes = {}) {
+  std::string Add(const std::string& op, std::vector<std::string> inputs,
+                  std::map<std::string, Attribute> attributes = {}) {
     const std::string name = absl::StrCat("v", spec.operators.size());
     spec.operators.push_back({op, name, std::move(inputs), {name}, std::move(attributes)});
     return name;
@@ -41,30 +44,42 @@ TEST(GraphTest, FoldsConstantsSharesEqualStepsAndRecognisesPatterns) {
   const auto centred = [&] { return g.Add("Sub", {"x", g.Add("ReduceMean", {"x"}, last_axis)}); };
   const std::string two = g.Add("Add", {g.Number(1), g.Number(1)});
   const std::string variance = g.Add("ReduceMean", {g.Add("Pow", {centred(), two})}, last_axis);
-  const std::string norm = g.Add("Div", {centred(), g.Add("Sqrt", {g.Add("Add", {g.Number(0), variance})})});
+  const std::string norm =
+      g.Add("Div", {centred(), g.Add("Sqrt", {g.Add("Add", {g.Number(0), variance})})});
   const std::string erf = g.Add("Erf", {g.Add("Div", {norm, g.Add("Sqrt", {two})})});
-  const std::string gelu = g.Add("Mul", {g.Add("Mul", {g.Number(0.5F), norm}), g.Add("Add", {erf, g.Number(1)})});
+  const std::string gelu =
+      g.Add("Mul", {g.Add("Mul", {g.Number(0.5F), norm}), g.Add("Add", {erf, g.Number(1)})});
   const Graph graph = g.Build(gelu).value();
   EXPECT_EQ(graph.instructions().size(), 2);
   ThreadPool pool(1);
   const Tensor y = graph.Run({TensorOf<float>({3, 7}, {2}).view()}, 0, pool).value()[0];
-  EXPECT_THAT(ValuesOf(y), testing::ElementsAre(testing::FloatNear(-0.158655, 1e-6), testing::FloatNear(0.841345, 1e-6)));
+  EXPECT_THAT(ValuesOf(y), testing::ElementsAre(testing::FloatNear(-0.158655, 1e-6),
+                                                testing::FloatNear(0.841345, 1e-6)));
 }
 
 TEST(GraphTest, TwoRandomNodesAreNeverShared) {
   Sketch g;
-  const Graph graph = g.Build(g.Add("Sub", {g.Add("RandomNormalLike", {"x"}), g.Add("RandomNormalLike", {"x"})})).value();
+  const Graph graph =
+      g.Build(g.Add("Sub", {g.Add("RandomNormalLike", {"x"}), g.Add("RandomNormalLike", {"x"})}))
+          .value();
   ThreadPool pool(1);
-  EXPECT_THAT(ValuesOf(graph.Run({TensorOf<float>({0, 0}, {2}).view()}, 0, pool).value()[0]), testing::Each(testing::Ne(0)));
+  EXPECT_THAT(ValuesOf(graph.Run({TensorOf<float>({0, 0}, {2}).view()}, 0, pool).value()[0]),
+              testing::Each(testing::Ne(0)));
 }
 
 TEST(GraphTest, ALongSignalNeedsLittleMemoryAndIsRefusedBeforeItsWork) {
   Sketch g;
   Random random(1);
-  const auto weight = [&](const Shape& shape) { return g.Constant(TensorOf(random.Gaussians(ElementsOf(shape), 0.1F), shape)); };
-  const std::string wide = g.Add("ConvTranspose", {"x", weight({1, 16, 8})}, {{"strides", std::vector<int64_t>{8}}});
-  const std::string late = g.Add("Conv", {wide, weight({16, 16, 3})}, {{"pads", std::vector<int64_t>{0, 2}}});
-  const Graph graph = g.Build(g.Add("Conv", {g.Add("Add", {wide, late}), weight({1, 16, 8})}, {{"strides", std::vector<int64_t>{8}}})).value();
+  const auto weight = [&](const Shape& shape) {
+    return g.Constant(TensorOf(random.Gaussians(ElementsOf(shape), 0.1F), shape));
+  };
+  const std::string wide =
+      g.Add("ConvTranspose", {"x", weight({1, 16, 8})}, {{"strides", std::vector<int64_t>{8}}});
+  const std::string late =
+      g.Add("Conv", {wide, weight({16, 16, 3})}, {{"pads", std::vector<int64_t>{0, 2}}});
+  const Graph graph = g.Build(g.Add("Conv", {g.Add("Add", {wide, late}), weight({1, 16, 8})},
+                                    {{"strides", std::vector<int64_t>{8}}}))
+                          .value();
   const Tensor x = Tensor::Zeros(DType::kF32, {1, 1, 30'000});
   ThreadPool pool(1);
   // Each of the three wide signals is 15 MB.
@@ -86,7 +101,8 @@ class GraphFuzzer {
   Tensor AnyTensor(DType dtype, const Shape& shape) {
     std::vector<int64_t> values = AnyList(ElementsOf(shape));
     if (dtype == DType::kI64) return TensorOf(values, shape);
-    if (dtype == DType::kF32) return TensorOf(std::vector<float>(values.begin(), values.end()), shape);
+    if (dtype == DType::kF32)
+      return TensorOf(std::vector<float>(values.begin(), values.end()), shape);
     Tensor flags = Tensor::Zeros(DType::kBool, shape);
     for (char& flag : flags.bytes) flag = static_cast<char>(random_.Int(0, 1));
     return flags;
@@ -94,10 +110,13 @@ class GraphFuzzer {
 
   std::string AddAny(Sketch& g, const TableRow& row, const std::string& latest) {
     std::vector<std::string> inputs = {};
-    for (const char letter : absl::StrCat(absl::StripSuffix(row.inputs, "+"), row.inputs.back() == '+' ? "A" : "")) {
+    for (const char letter :
+         absl::StrCat(absl::StripSuffix(row.inputs, "+"), row.inputs.back() == '+' ? "A" : "")) {
       if (absl::ascii_islower(letter) && random_.Int(0, 1) == 0) break;
       const bool integers = absl::StrContains("ILil", letter);
-      const Shape shape = integers && random_.Int(0, 3) > 0 ? Shape{random_.Int(0, 3) == 0 ? 6 : random_.Int(1, 3)} : AnyShape();
+      const Shape shape = integers && random_.Int(0, 3) > 0
+                              ? Shape{random_.Int(0, 3) == 0 ? 6 : random_.Int(1, 3)}
+                              : AnyShape();
       const DType dtype = integers ? DType::kI64 : letter == 'B' ? DType::kBool : DType::kF32;
       const bool reuses = dtype == DType::kF32 && (inputs.empty() || random_.Int(0, 2) == 0);
       inputs.push_back(reuses ? latest : g.Constant(AnyTensor(dtype, shape)));
@@ -113,14 +132,18 @@ class GraphFuzzer {
 
  private:
   static constexpr std::pair<const char*, int> kAttributes[] = {
-      {"axis", 0},    {"axis", 0},      {"axis", 0}, {"to", 0},   {"keepdims", 0},     {"batch_dims", 0}, {"group", 0}, {"start", 0},
-      {"strides", 1}, {"dilations", 1}, {"pads", 2}, {"perm", 3}, {"output_shape", 1}, {"output_padding", 1}, {"axes", 1}};
+      {"axis", 0},         {"axis", 0},           {"axis", 0},  {"to", 0},
+      {"keepdims", 0},     {"batch_dims", 0},     {"group", 0}, {"start", 0},
+      {"strides", 1},      {"dilations", 1},      {"pads", 2},  {"perm", 3},
+      {"output_shape", 1}, {"output_padding", 1}, {"axes", 1}};
 
   std::vector<int64_t> AnyList(int64_t count) {
-    constexpr int64_t kExtremes[] = {INT64_MIN, INT64_MAX, int64_t{1} << 32, -(int64_t{1} << 40), 1 << 20};
+    constexpr int64_t kExtremes[] = {INT64_MIN, INT64_MAX, int64_t{1} << 32, -(int64_t{1} << 40),
+                                     1 << 20};
     std::vector<int64_t> values(count);
     for (int64_t& value : values)
-      value = random_.Int(0, 19) == 0 ? kExtremes[random_.Int(0, 4)] : random_.Int(random_.Int(0, 3) == 0 ? -2 : 0, 2);
+      value = random_.Int(0, 19) == 0 ? kExtremes[random_.Int(0, 4)]
+                                      : random_.Int(random_.Int(0, 3) == 0 ? -2 : 0, 2);
     return values;
   }
 
@@ -138,7 +161,8 @@ TEST(GraphTest, AnyOperatorsEitherRunOrAreRefused) {
     Sketch kept;
     std::string latest = "x";
     for (int step = 0; step < 60; ++step) {
-      const TableRow& row = OperatorTable()[fuzzer.random().Int(0, std::ssize(OperatorTable()) - 1)];
+      const TableRow& row =
+          OperatorTable()[fuzzer.random().Int(0, std::ssize(OperatorTable()) - 1)];
       Sketch g = kept;
       const std::string result = fuzzer.AddAny(g, row, latest);
       const absl::StatusOr<Graph> graph = g.Build(result);
@@ -146,7 +170,8 @@ TEST(GraphTest, AnyOperatorsEitherRunOrAreRefused) {
       if (!outputs.ok()) continue;
       ran.insert(row.op);
       const Tensor& y = outputs->front();
-      ASSERT_TRUE(y.view().Validate().ok() && y.dtype == graph->outputs()[0].dtype) << row.op << ", seed " << seed;
+      ASSERT_TRUE(y.view().Validate().ok() && y.dtype == graph->outputs()[0].dtype)
+          << row.op << ", seed " << seed;
       if (y.dtype != DType::kF32 || y.bytes.size() > 1000) continue;
       kept = std::move(g);
       latest = result;

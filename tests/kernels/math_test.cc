@@ -11,17 +11,21 @@ namespace {
 
 // Every 100,003rd float of either sign, and the values at which functions change their rule.
 std::vector<float> AllSorts() {
-  std::vector<float> values = {0, -0.0F, 1, -1, 2, -2, 3, -3, 0.5F, INFINITY, -INFINITY, NAN, 88.7F, -103};
-  for (uint64_t bits = 1; bits <= UINT32_MAX; bits += 100'003) values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  std::vector<float> values = {0,  -0.0F, 1,        -1,        2,   -2,    3,
+                               -3, 0.5F,  INFINITY, -INFINITY, NAN, 88.7F, -103};
+  for (uint64_t bits = 1; bits <= UINT32_MAX; bits += 100'003)
+    values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   return values;
 }
 
 testing::AssertionResult WithinAUnit(float found, double exact) {
   const auto rounded = static_cast<float>(exact);
-  const bool close = std::isnan(exact) ? std::isnan(found)
-                                       : std::signbit(found) == std::signbit(rounded) &&
-                                             (found == rounded || found == std::nextafter(rounded, found));
-  return close ? testing::AssertionSuccess() : testing::AssertionFailure() << found << " for " << exact;
+  const bool close = std::isnan(exact)
+                         ? std::isnan(found)
+                         : std::signbit(found) == std::signbit(rounded) &&
+                               (found == rounded || found == std::nextafter(rounded, found));
+  return close ? testing::AssertionSuccess()
+               : testing::AssertionFailure() << found << " for " << exact;
 }
 
 // NaN's payload is not promised.
@@ -33,8 +37,9 @@ std::vector<uint32_t> BitsButForNan(std::vector<float> values) {
 class MathTest : public IsaTest {
  protected:
   // Gives what `run` writes, having checked that the scalar set writes the same.
-  static std::vector<float> Checked(const std::vector<float>& x,
-                                    const std::function<void(const MathKernels&, const float*, float*)>& run) {
+  static std::vector<float> Checked(
+      const std::vector<float>& x,
+      const std::function<void(const MathKernels&, const float*, float*)>& run) {
     const GuardedArray<float> in(x, Guard::kAfter);
     const GuardedArray<float> out(std::ssize(x), Guard::kAfter);
     run(MathKernelsFor(Isa::kScalar), in.data(), out.data());
@@ -55,24 +60,29 @@ TEST_P(MathTest, FunctionsAreWithinAUnitOverTheWholeRange) {
       {MathFunction::kLeakyRelu, [](double x) { return x < 0 ? x * 0.25 : x; }}};
   const std::vector<float> x = AllSorts();
   for (const auto& pair : functions) {
-    const std::vector<float> y = Checked(x, [&](const MathKernels& kernels, const float* in, float* out) {
-      kernels.apply(pair.first, 0.25F, in, std::ssize(x), out);
-    });
+    const std::vector<float> y =
+        Checked(x, [&](const MathKernels& kernels, const float* in, float* out) {
+          kernels.apply(pair.first, 0.25F, in, std::ssize(x), out);
+        });
     for (size_t i = 0; i < x.size(); ++i)
-      ASSERT_TRUE(WithinAUnit(y[i], pair.second(x[i]))) << static_cast<int>(pair.first) << " of " << x[i];
+      ASSERT_TRUE(WithinAUnit(y[i], pair.second(x[i])))
+          << static_cast<int>(pair.first) << " of " << x[i];
   }
 }
 
 TEST_P(MathTest, PowersHaveTheSpecialCasesOfC) {
   std::vector<float> x = AllSorts();
   x.resize(15'001);
-  for (const double exponent : {0.0, 1.0, 3.0, -3.0, 4.0, 0.5, -1.7, 1e30, double{INFINITY}, -double{INFINITY}, double{NAN}}) {
+  for (const double exponent : {0.0, 1.0, 3.0, -3.0, 4.0, 0.5, -1.7, 1e30, double{INFINITY},
+                                -double{INFINITY}, double{NAN}}) {
     const GuardedArray<double> exponents(std::vector<double>(x.size(), exponent), Guard::kAfter);
-    const std::vector<float> y = Checked(x, [&](const MathKernels& kernels, const float* in, float* out) {
-      kernels.power(in, exponents.data(), std::ssize(x), out);
-    });
+    const std::vector<float> y =
+        Checked(x, [&](const MathKernels& kernels, const float* in, float* out) {
+          kernels.power(in, exponents.data(), std::ssize(x), out);
+        });
     for (size_t i = 0; i < x.size(); ++i)
-      ASSERT_TRUE(WithinAUnit(y[i], std::pow(double{x[i]}, exponent))) << x[i] << " to the " << exponent;
+      ASSERT_TRUE(WithinAUnit(y[i], std::pow(double{x[i]}, exponent)))
+          << x[i] << " to the " << exponent;
   }
 }
 
@@ -82,12 +92,14 @@ TEST_P(MathTest, SoftmaxIsRightForEveryWidthAndKeepsNan) {
     std::vector<float> x = random.Gaussians(3 * columns, 10);
     for (float& value : x) value -= 1000;
     x[columns + random.Int(0, columns - 1)] = NAN;
-    const std::vector<float> y = Checked(x, [&](const MathKernels& kernels, const float* in, float* out) {
-      kernels.softmax(in, 3, columns, out);
-    });
+    const std::vector<float> y =
+        Checked(x, [&](const MathKernels& kernels, const float* in, float* out) {
+          kernels.softmax(in, 3, columns, out);
+        });
     for (int64_t i = 0; i < 3 * columns; ++i) {
       double sum = 0;
-      for (int64_t k = 0; k < columns; ++k) sum += std::exp(double{x[i / columns * columns + k]} - x[i]);
+      for (int64_t k = 0; k < columns; ++k)
+        sum += std::exp(double{x[i / columns * columns + k]} - x[i]);
       ASSERT_THAT(y[i], testing::NanSensitiveFloatNear(1 / sum, 1e-6F)) << columns;
     }
   }
@@ -95,11 +107,12 @@ TEST_P(MathTest, SoftmaxIsRightForEveryWidthAndKeepsNan) {
 
 TEST_P(MathTest, ANormalValueDependsOnlyOnItsKeyAndPlace) {
   const auto draw = [](uint64_t key, int64_t count) {
-    return Checked(std::vector<float>(count),
-                   [=](const MathKernels& kernels, const float* /*in*/, float* out) { kernels.normal(key, count, out); });
+    return Checked(std::vector<float>(count), [=](const MathKernels& kernels, const float* /*in*/,
+                                                  float* out) { kernels.normal(key, count, out); });
   };
   const std::vector<float> all = draw(9, 1000);
-  for (int64_t count = 0; count < 40; ++count) EXPECT_EQ(draw(9, count), std::vector(all.begin(), all.begin() + count));
+  for (int64_t count = 0; count < 40; ++count)
+    EXPECT_EQ(draw(9, count), std::vector(all.begin(), all.begin() + count));
   EXPECT_NE(draw(10, 1000), all);
 }
 

@@ -25,7 +25,7 @@ class ScriptedModel : public StackedModel {
       : StackedModel({}), slices_(slices), body_(std::move(body)) {}
 
   absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& /*call*/,
-                                               const Engine& engine) const override {
+                                                   const Engine& engine) const override {
     LANEWISE_RETURN_IF_ERROR(RunInSlices({slices_, 1, kSliceMultiplyAdds}, engine.pool,
                                          engine.limits.supervisor,
                                          [&](int64_t begin, int64_t /*end*/) {
@@ -71,7 +71,9 @@ class CountingModel : public Model {
   }
   int64_t Work(const Call& /*call*/) const override { return SharedWork() + 1; }
   int64_t SharedWork() const override { return kSliceMultiplyAdds; }
-  std::optional<int64_t> Rows(const Call& call) const override { return call.Input("x").value().shape[0]; }
+  std::optional<int64_t> Rows(const Call& call) const override {
+    return call.Input("x").value().shape[0];
+  }
 
  private:
   struct Counted : Task {
@@ -399,7 +401,8 @@ TEST_F(SchedulerTest, ManyThreadsEachGetTheirOwnAnswer) {
       for (int i = 0; i < kCalls; ++i) {
         const int row = (caller + i) % 40;
         Job job = JobFor(i % 3 == 0 ? "dense" : "heads", X(row, {1, 24}));
-        const std::string expected = RunAlone(*job.model, job.call, engine_).value()[0].tensor.bytes;
+        const std::string expected =
+            RunAlone(*job.model, job.call, engine_).value()[0].tensor.bytes;
         job.done = [&, expected](Result reply) {
           EXPECT_TRUE(reply.value().outputs[0].tensor.bytes == expected);
           finished.count_down();

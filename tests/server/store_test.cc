@@ -41,9 +41,10 @@ class StoreTest : public testing::Test {
   // The value of all its weights, or NaN if they differ.
   float ValueOf(const Model& model) const {
     const std::vector<float> ones(16, 1);
-    const Tensor y = RunAlone(model, {.inputs = {{"x", TensorView::Of<float>(ones, {16})}}}, engine_)
-                         .value()[0]
-                         .tensor;
+    const Tensor y =
+        RunAlone(model, {.inputs = {{"x", TensorView::Of<float>(ones, {16})}}}, engine_)
+            .value()[0]
+            .tensor;
     const absl::Span<const float> sums = y.values<float>();
     return std::count(sums.begin(), sums.end(), sums[0]) == 16 ? sums[0] / 16 : NAN;
   }

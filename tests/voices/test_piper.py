@@ -1,4 +1,4 @@
-"""Piper's published voices, served as they are. A voice that cannot be downloaded fails its tests."""
+"""Piper's published voices, as they are. A voice that cannot be downloaded fails its tests."""
 
 import os
 import re

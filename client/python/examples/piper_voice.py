@@ -31,7 +31,7 @@ def main() -> None:
         # The server names a model after its file. This line is all that differs from using Piper.
         session = client.session(args.config.name.removesuffix(".onnx.json"), seed=args.seed)
         voice = PiperVoice(session=session, config=config)
-        # The first text that Piper sees makes it load its phonemiser, which is no part of the speed.
+        # Piper loads its phonemiser for the first text, and that is no part of the speed.
         voice.phonemize(args.text)
         start = time.perf_counter()
         audio = b"".join(chunk.audio_int16_bytes for chunk in voice.synthesize(args.text))

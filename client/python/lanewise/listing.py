@@ -43,7 +43,9 @@ class Listing:
 
 def _read_tensors(tensors: Any) -> dict[str, TensorInfo]:
     return {
-        each.name: TensorInfo(DTYPE_OF_CODE[each.dtype], tuple(each.shape), each.is_optional, tuple(each.axis_names))
+        each.name: TensorInfo(
+            DTYPE_OF_CODE[each.dtype], tuple(each.shape), each.is_optional, tuple(each.axis_names)
+        )
         for each in tensors
     }
 

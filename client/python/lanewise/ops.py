@@ -72,7 +72,9 @@ class PredictFrameResult(Result):
 @dataclass(slots=True, eq=False)
 class RunResult(Result):
     outputs: dict[str, Array]  # In the model's order.
-    seed: int | None = None  # From a graph with random nodes. As a parameter, it repeats the outputs.
+    seed: int | None = (
+        None  # From a graph with random nodes. As a parameter, it repeats the outputs.
+    )
 
 
 @dataclass(slots=True, eq=False)

@@ -23,16 +23,20 @@ class Arithmetic final : public Node {
   }
   Pointwise pointwise() const override {
     using Kind = Pointwise::Kind;
-    constexpr Kind kKinds[] = {Kind::kAddScalar, Kind::kOther, Kind::kMultiplyByScalar, Kind::kDivideByScalar};
-    return {.kind = scalar_ ? kKinds[static_cast<int>(kSign)] : Kind::kOther, .scalar = scalar_.value_or(0)};
+    constexpr Kind kKinds[] = {Kind::kAddScalar, Kind::kOther, Kind::kMultiplyByScalar,
+                               Kind::kDivideByScalar};
+    return {.kind = scalar_ ? kKinds[static_cast<int>(kSign)] : Kind::kOther,
+            .scalar = scalar_.value_or(0)};
   }
   absl::Status Run(const NodeCall& call) const override {
     const auto strides_of = [](int64_t width) { return Shape{width, width > 1 ? 1 : 0}; };
-    const Shape strides[] = {strides_of(call.inputs[0].width), scalar_ ? Shape{0, 0} : strides_of(call.inputs[1].width),
+    const Shape strides[] = {strides_of(call.inputs[0].width),
+                             scalar_ ? Shape{0, 0} : strides_of(call.inputs[1].width),
                              strides_of(call.result.width)};
     const float* b = scalar_ ? &*scalar_ : call.inputs[1].data;
     ForEachRun({call.rows(), call.result.width}, strides, [&](const StridedRun& run) {
-      MapRun(run, call.inputs[0].data, b, call.result.data, [](float x, float y) { return Calculate<kSign>(x, y); });
+      MapRun(run, call.inputs[0].data, b, call.result.data,
+             [](float x, float y) { return Calculate<kSign>(x, y); });
     });
     return absl::OkStatus();
   }
@@ -45,14 +49,16 @@ class Arithmetic final : public Node {
 bool IsAllOnes(const Value& value) {
   if (value.data == nullptr) return false;
   const float* first = value.as<float>();
-  return std::all_of(first, first + (value.uniform ? 1 : value.elements()), [](float v) { return v == 1; });
+  return std::all_of(first, first + (value.uniform ? 1 : value.elements()),
+                     [](float v) { return v == 1; });
 }
 
 // Whether it has one number for each channel of `signal`, and no more.
 bool IsPerChannel(const Value& value, const Value& signal) {
   const int axis = signal.channel_axis - (signal.rank() - value.rank());
   const int64_t width = signal.shape[signal.channel_axis];
-  return value.data != nullptr && !value.uniform && axis >= 0 && value.shape[axis] == width && value.elements() == width;
+  return value.data != nullptr && !value.uniform && axis >= 0 && value.shape[axis] == width &&
+         value.elements() == width;
 }
 
 template <Sign kSign>
@@ -63,7 +69,9 @@ absl::StatusOr<bool> DeferArithmetic(const OperatorCall& call) {
   LANEWISE_ASSIGN_OR_RETURN(const Shape shape, Broadcast(a->shape, b->shape));
   // The operand that is made last goes first, so that its node can absorb this one.
   const auto recency = [&](const Value* v) {
-    return v->signal == nullptr || v->shape != shape ? -2 : v->signal->rows != nullptr ? -1 : v->signal->id;
+    return v->signal == nullptr || v->shape != shape ? -2
+           : v->signal->rows != nullptr              ? -1
+                                                     : v->signal->id;
   };
   constexpr bool kCommutes = kSign == Sign::kPlus || kSign == Sign::kTimes;
   const Value& lead = recency(b) > recency(a) ? *b : *a;
@@ -75,14 +83,17 @@ absl::StatusOr<bool> DeferArithmetic(const OperatorCall& call) {
     *call.outputs[0] = *a;
     return true;
   }
-  if (a == &lead && b->scalar()) return call.Defer(std::make_unique<Arithmetic<kSign>>(b->scalar()), {a}, axis, shape);
+  if (a == &lead && b->scalar())
+    return call.Defer(std::make_unique<Arithmetic<kSign>>(b->scalar()), {a}, axis, shape);
   if (kCommutes && IsPerChannel(*b, *a)) {
     const Channels channels = {{b->as<float>(), static_cast<size_t>(b->elements())}, b->data};
-    return call.Defer(kSign == Sign::kPlus ? ScaleNode({}, channels) : ScaleNode(channels, {}), {a}, axis, shape);
+    return call.Defer(kSign == Sign::kPlus ? ScaleNode({}, channels) : ScaleNode(channels, {}), {a},
+                      axis, shape);
   }
   if (shape.size() != 3 && a->shape != b->shape) return false;
   const int own_axis = axis - (lead.rank() - b->rank());
-  NodePtr node = !kCommutes || own_axis < 0 || b->shape[own_axis] != shape[axis] ? std::make_unique<Arithmetic<kSign>>(std::nullopt)
+  NodePtr node = !kCommutes || own_axis < 0 || b->shape[own_axis] != shape[axis]
+                     ? std::make_unique<Arithmetic<kSign>>(std::nullopt)
                  : kSign == Sign::kPlus ? ResidualNode()
                                         : GateNode(Activation::kNone, /*swap=*/false);
   return call.Defer(std::move(node), {a, b}, axis, shape);
@@ -94,9 +105,11 @@ absl::Status RunArithmetic(const OperatorCall& call) {
   LANEWISE_ASSIGN_OR_RETURN(const Shape shape, Broadcast(call.in(0).shape, b.shape));
   LANEWISE_RETURN_IF_ERROR(call.NewOutput(0, shape).status());
   return WithNumber(b.dtype, [&]<typename T>(T) {
-    if (kSign == Sign::kOver && std::is_integral_v<T> && std::count(b.as<T>(), b.as<T>() + b.elements(), 0) > 0)
+    if (kSign == Sign::kOver && std::is_integral_v<T> &&
+        std::count(b.as<T>(), b.as<T>() + b.elements(), 0) > 0)
       return Invalid("divides an integer by zero");
-    MapValues<T, T, T>(call.in(0), b, *call.outputs[0], [](T x, T y) { return Calculate<kSign>(x, y); });
+    MapValues<T, T, T>(call.in(0), b, *call.outputs[0],
+                       [](T x, T y) { return Calculate<kSign>(x, y); });
     return absl::OkStatus();
   });
 }
@@ -123,7 +136,8 @@ absl::Status RunPow(const OperatorCall& call) {
   }
   LANEWISE_ASSIGN_OR_RETURN(const Value exponents, NewValue(DType::kF64, shape, call.workspace));
   WithNumber(b.dtype, [&]<typename T>(T) {
-    MapValues<T, T, double>(b, b, exponents, [](T value, T /*again*/) { return static_cast<double>(value); });
+    MapValues<T, T, double>(b, b, exponents,
+                            [](T value, T /*again*/) { return static_cast<double>(value); });
   });
   CopyStrided(a.dtype, shape, Strided::Of(a, shape), Strided::Of(y), call.workspace);
   return WithNumber(a.dtype, [&]<typename T>(T) {
@@ -134,7 +148,8 @@ absl::Status RunPow(const OperatorCall& call) {
     } else {
       for (int64_t i = 0; i < y.elements(); ++i) {
         if (!(powers[i] >= 0 && powers[i] <= 0x1p53) || powers[i] != std::trunc(powers[i]))
-          return Invalid("got the exponent ", powers[i], " for an integer, expected a whole one from 0 to 2^53");
+          return Invalid("got the exponent ", powers[i],
+                         " for an integer, expected a whole one from 0 to 2^53");
         values[i] = WholePower(values[i], static_cast<int64_t>(powers[i]));
       }
     }

@@ -35,14 +35,16 @@ absl::Status Convert(const From* from, int64_t count, To* to) {
   using Number = decltype(AsNumber(From{}));
   for (int64_t i = 0; i < count; ++i) {
     const Number value = AsNumber(from[i]);
-    if constexpr (std::is_floating_point_v<Number> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+    if constexpr (std::is_floating_point_v<Number> && std::is_integral_v<To> &&
+                  !std::is_same_v<To, bool>) {
       const double whole = std::trunc(value);
       constexpr double kBeyond = 2.0 * (std::numeric_limits<To>::max() / 2 + 1);
       if (!(whole >= std::numeric_limits<To>::min() && whole < kBeyond))
         return Invalid("got ", value, ", which ", DTypeName(DTypeOf<To>()), " cannot hold");
     }
     if constexpr (std::is_arithmetic_v<To>) {
-      to[i] = static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here.
+      to[i] =
+          static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here.
     } else {
       Narrow(static_cast<float>(value), to[i]);
     }
@@ -55,8 +57,9 @@ absl::Status RunCast(const OperatorCall& call) {
   LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, x.shape));
   absl::Status status;
   WithCastType(x.dtype, [&]<typename From>(From) {
-    WithCastType(call.outputs[0]->dtype,
-                 [&]<typename To>(To) { status = Convert(x.as<From>(), x.elements(), reinterpret_cast<To*>(y)); });
+    WithCastType(call.outputs[0]->dtype, [&]<typename To>(To) {
+      status = Convert(x.as<From>(), x.elements(), reinterpret_cast<To*>(y));
+    });
   });
   return status;
 }

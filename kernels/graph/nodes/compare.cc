@@ -14,7 +14,9 @@ absl::Status RunComparison(const OperatorCall& call) {
   const Value& a = call.in(0);
   LANEWISE_ASSIGN_OR_RETURN(const Shape shape, Broadcast(a.shape, call.in(1).shape));
   LANEWISE_RETURN_IF_ERROR(call.NewOutput(0, shape).status());
-  const auto compare = [&]<typename T>(T) { MapValues<T, T, uint8_t>(a, call.in(1), *call.outputs[0], Test()); };
+  const auto compare = [&]<typename T>(T) {
+    MapValues<T, T, uint8_t>(a, call.in(1), *call.outputs[0], Test());
+  };
   a.dtype == DType::kBool ? compare(uint8_t{}) : WithNumber(a.dtype, compare);
   return absl::OkStatus();
 }
@@ -62,9 +64,13 @@ absl::Status RunWhere(const OperatorCall& call) {
 
 absl::StatusOr<Operator> MakeEqual(Setup& setup) { return Comparison<std::equal_to<>>(setup); }
 absl::StatusOr<Operator> MakeLess(Setup& setup) { return Comparison<std::less<>>(setup); }
-absl::StatusOr<Operator> MakeLessOrEqual(Setup& setup) { return Comparison<std::less_equal<>>(setup); }
+absl::StatusOr<Operator> MakeLessOrEqual(Setup& setup) {
+  return Comparison<std::less_equal<>>(setup);
+}
 absl::StatusOr<Operator> MakeGreater(Setup& setup) { return Comparison<std::greater<>>(setup); }
-absl::StatusOr<Operator> MakeGreaterOrEqual(Setup& setup) { return Comparison<std::greater_equal<>>(setup); }
+absl::StatusOr<Operator> MakeGreaterOrEqual(Setup& setup) {
+  return Comparison<std::greater_equal<>>(setup);
+}
 absl::StatusOr<Operator> MakeAnd(Setup& /*setup*/) { return Operator{RunLogic<std::bit_and<>>}; }
 absl::StatusOr<Operator> MakeOr(Setup& /*setup*/) { return Operator{RunLogic<std::bit_or<>>}; }
 

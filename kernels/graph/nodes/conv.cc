@@ -16,19 +16,21 @@ absl::Status CheckLength(int64_t length) {
 // Any inputs after the first are residuals that it has absorbed.
 class ConvLayer final : public Node {
  public:
-  ConvLayer(std::shared_ptr<const Conv> conv, const Axis& axis) : conv_(std::move(conv)), axis_(axis) {}
+  ConvLayer(std::shared_ptr<const Conv> conv, const Axis& axis)
+      : conv_(std::move(conv)), axis_(axis) {}
 
   Reach reach() const override { return Reach::kWindow; }
   absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool ended) const override {
     const int64_t consumed = inputs[0].length;
     LANEWISE_RETURN_IF_ERROR(CheckLength(consumed));
-    int64_t length = ended ? axis_.Outputs(consumed) : conv_->tiling().SettledOutputs(axis_, consumed);
+    int64_t length =
+        ended ? axis_.Outputs(consumed) : conv_->tiling().SettledOutputs(axis_, consumed);
     const int64_t width = conv_->shape().outputs / (fusion_.gate ? 2 : 1);
     for (const Size& residual : inputs.subspan(1)) {
       if (ended && residual.length != length) return UnequalLengths(length, residual.length);
       if (residual.width != width) return UnequalLengths(width, residual.width);
       // Stopping inside a tile would have that tile computed twice.
-      if (residual.length < length) length = conv_->tiling().StartOfTile(axis_, residual.length);
+      if (!ended) length = std::min(length, conv_->tiling().StartOfTile(axis_, residual.length));
     }
     return Size{length, width};
   }
@@ -38,9 +40,10 @@ class ConvLayer final : public Node {
   uint64_t fingerprint() const override {
     const ConvTiling& tiling = conv_->tiling();
     uint64_t hash = 0;
-    for (const int64_t part : {axis_.taps, axis_.stride, axis_.dilation, axis_.pad_start, axis_.pad_end,
-                               axis_.output_padding, int64_t{axis_.transposed ? 1 : 0}, conv_->shape().inputs,
-                               conv_->shape().outputs, tiling.tile_steps, tiling.rows_per_step}) {
+    for (const int64_t part :
+         {axis_.taps, axis_.stride, axis_.dilation, axis_.pad_start, axis_.pad_end,
+          axis_.output_padding, int64_t{axis_.transposed ? 1 : 0}, conv_->shape().inputs,
+          conv_->shape().outputs, tiling.tile_steps, tiling.rows_per_step}) {
       hash = Mix(hash ^ part);
     }
     return hash;
@@ -59,7 +62,8 @@ class ConvLayer final : public Node {
       return true;
     }
     // A ReLU costs nothing after the convolution that usually makes its input.
-    if (step.kind != Pointwise::Kind::kActivation || step.activation == Activation::kRelu) return false;
+    if (step.kind != Pointwise::Kind::kActivation || step.activation == Activation::kRelu)
+      return false;
     fusion_.before = step.activation;
     return true;
   }
@@ -101,11 +105,13 @@ class ConvLayer final : public Node {
   absl::Status Run(const NodeCall& call) const override {
     ConvFusion fusion = fusion_;
     for (int64_t item = 0; item < call.batch; ++item) {
-      const auto rows_of = [&](const Rows& rows) { return rows.data + item * rows.range.size() * rows.width; };
+      const auto rows_of = [&](const Rows& rows) {
+        return rows.data + item * rows.range.size() * rows.width;
+      };
       for (int i = 0; i < residuals_; ++i) fusion.residuals[i] = rows_of(call.inputs[i + 1]);
-      LANEWISE_RETURN_IF_ERROR(conv_->ApplyTo(
-          {axis_, call.inputs[0].range, call.result.range, rows_of(call.inputs[0]), rows_of(call.result)},
-          fusion, call.pool, call.limits.supervisor));
+      LANEWISE_RETURN_IF_ERROR(conv_->ApplyTo({axis_, call.inputs[0].range, call.result.range,
+                                               rows_of(call.inputs[0]), rows_of(call.result)},
+                                              fusion, call.pool, call.limits.supervisor));
     }
     return absl::OkStatus();
   }
@@ -127,9 +133,12 @@ class DepthwiseLayer final : public Node {
   absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool ended) const override {
     const int64_t consumed = inputs[0].length;
     LANEWISE_RETURN_IF_ERROR(CheckLength(consumed));
-    return Size{ended ? axis_.Outputs(consumed) : axis_.SettledOutputs(consumed), depthwise_->filter().channels};
+    return Size{ended ? axis_.Outputs(consumed) : axis_.SettledOutputs(consumed),
+                depthwise_->filter().channels};
   }
-  int64_t FirstNeeded(int64_t consumed, int64_t /*produced*/) const override { return consumed - axis_.History(); }
+  int64_t FirstNeeded(int64_t consumed, int64_t /*produced*/) const override {
+    return consumed - axis_.History();
+  }
   uint64_t fingerprint() const override { return depthwise_->fingerprint(); }
   bool lengthens() const override { return axis_.transposed && axis_.stride > 1; }
 
@@ -147,7 +156,9 @@ class DepthwiseLayer final : public Node {
     const Rows& x = call.inputs[0];
     return {.batch = call.batch,
             .channels = x.width,
-            .inputs = x.range,
+            .count = x.range.size(),
+            .position = {x.range.begin},  // With no history: the rows that it needs are all in x.
+
             .outputs = call.result.range,
             .x = x.data,
             .y = call.result.data};
@@ -166,9 +177,13 @@ struct Padding {
   absl::StatusOr<Axis> For(Axis axis, int64_t length) const {
     if (fixed()) return axis;
     const int64_t total =
-        axis.transposed ? (length - 1) * axis.stride + axis.output_padding + axis.reach() + 1 - output_length.value_or(length * axis.stride)
-                        : std::max<int64_t>((CeilDiv(length, axis.stride) - 1) * axis.stride + axis.reach() + 1 - length, 0);
-    if (total <= -axis.stride) return Invalid("output_shape: is too long for an input of ", length, " steps");
+        axis.transposed
+            ? (length - 1) * axis.stride + axis.output_padding + axis.reach() + 1 -
+                  output_length.value_or(length * axis.stride)
+            : std::max<int64_t>(
+                  (CeilDiv(length, axis.stride) - 1) * axis.stride + axis.reach() + 1 - length, 0);
+    if (total <= -axis.stride)
+      return Invalid("output_shape: is too long for an input of ", length, " steps");
     // Rows beyond the last that any tap reaches hold only the bias.
     const int64_t removed = std::max<int64_t>(total, 0);
     axis.pad_start = rule == kSameUpper ? removed / 2 : removed - removed / 2;
@@ -181,7 +196,8 @@ struct Padding {
 };
 
 // One value of a list attribute for each axis, or for each end of one.
-std::vector<int64_t> PerAxis(Setup& setup, const char* name, size_t count, int64_t usual, bool& one_axis) {
+std::vector<int64_t> PerAxis(Setup& setup, const char* name, size_t count, int64_t usual,
+                             bool& one_axis) {
   auto values = setup.Get<std::vector<int64_t>>(name).value_or(std::vector<int64_t>(count, usual));
   one_axis = one_axis && values.size() == count;
   values.resize(count);
@@ -198,11 +214,13 @@ absl::StatusOr<Operator> MakeConvolution(Setup& setup, bool transposed) {
                          .dilation = PerAxis(setup, "dilations", 1, 1, one_axis)[0],
                          .groups = setup.Int("group", 1),
                          .transposed = transposed};
-  Padding padding = {static_cast<Padding::Rule>(setup.Choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"}))};
+  Padding padding = {static_cast<Padding::Rule>(
+      setup.Choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"}))};
   if (transposed) {
     options.output_padding = PerAxis(setup, "output_padding", 1, 0, one_axis)[0];
     // Exporters write it with or without the batch and the channels.
-    if (const auto shape = setup.Get<std::vector<int64_t>>("output_shape"); shape && !shape->empty())
+    if (const auto shape = setup.Get<std::vector<int64_t>>("output_shape");
+        shape && !shape->empty())
       padding.output_length = shape->back();
   }
   if (padding.rule == Padding::kExplicit) options.pad_start = pads[0], options.pad_end = pads[1];
@@ -247,8 +265,10 @@ absl::StatusOr<Operator> MakeConvolution(Setup& setup, bool transposed) {
       return Invalid("got shape ", ShapeString(x), ", expected [N, ", shape.inputs, ", L]");
     LANEWISE_RETURN_IF_ERROR(CheckLength(x[2]));
     LANEWISE_ASSIGN_OR_RETURN(const Axis axis, padding.For(shape.axis, x[2]));
-    if (axis.Outputs(x[2]) == 0) return Invalid("got shape ", ShapeString(x), ", which is too short to give any output");
-    return call.Defer(conv != nullptr ? ConvNode(conv, axis) : DepthwiseNode(depthwise), call.inputs, 1, x);
+    if (axis.Outputs(x[2]) == 0)
+      return Invalid("got shape ", ShapeString(x), ", which is too short to give any output");
+    return call.Defer(conv != nullptr ? ConvNode(conv, axis) : DepthwiseNode(depthwise),
+                      call.inputs, 1, x);
   };
   return op;
 }
@@ -262,7 +282,11 @@ NodePtr DepthwiseNode(std::shared_ptr<const Depthwise> depthwise) {
   return std::make_unique<DepthwiseLayer>(std::move(depthwise));
 }
 
-absl::StatusOr<Operator> MakeConv(Setup& setup) { return MakeConvolution(setup, /*transposed=*/false); }
-absl::StatusOr<Operator> MakeConvTranspose(Setup& setup) { return MakeConvolution(setup, /*transposed=*/true); }
+absl::StatusOr<Operator> MakeConv(Setup& setup) {
+  return MakeConvolution(setup, /*transposed=*/false);
+}
+absl::StatusOr<Operator> MakeConvTranspose(Setup& setup) {
+  return MakeConvolution(setup, /*transposed=*/true);
+}
 
 }  // namespace lanewise::graph

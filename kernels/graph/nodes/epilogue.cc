@@ -46,8 +46,10 @@ class Scale final : public Node {
 
   int64_t bytes() const override { return weight_.bytes() + bias_.bytes(); }
   Pointwise pointwise() const override {
-    if (bias_.values.empty()) return {.kind = Pointwise::Kind::kMultiplyByChannels, .channels = weight_.values};
-    if (weight_.values.empty()) return {.kind = Pointwise::Kind::kAddChannels, .channels = bias_.values};
+    if (bias_.values.empty())
+      return {.kind = Pointwise::Kind::kMultiplyByChannels, .channels = weight_.values};
+    if (weight_.values.empty())
+      return {.kind = Pointwise::Kind::kAddChannels, .channels = bias_.values};
     return {};
   }
   absl::Status Run(const NodeCall& call) const override {
@@ -77,7 +79,8 @@ class Gate final : public Node {
   Gate(Activation activation, bool swap) : activation_(activation), swap_(swap) {}
 
   Pointwise pointwise() const override {
-    return {activation_ == Activation::kNone ? Pointwise::Kind::kMultiply : Pointwise::Kind::kOther};
+    return {activation_ == Activation::kNone ? Pointwise::Kind::kMultiply
+                                             : Pointwise::Kind::kOther};
   }
   absl::Status Run(const NodeCall& call) const override {
     FinishArgs args = CopyOf(call);
@@ -134,7 +137,9 @@ NodePtr ScaleNode(Channels weight, Channels bias) {
   return std::make_unique<Scale>(std::move(weight), std::move(bias));
 }
 NodePtr ResidualNode() { return std::make_unique<Residual>(); }
-NodePtr GateNode(Activation activation, bool swap) { return std::make_unique<Gate>(activation, swap); }
+NodePtr GateNode(Activation activation, bool swap) {
+  return std::make_unique<Gate>(activation, swap);
+}
 NodePtr HalvesGateNode(Activation first, Activation second) {
   return std::make_unique<HalvesGate>(first, second);
 }

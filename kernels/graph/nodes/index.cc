@@ -1,5 +1,5 @@
-// Gathers, ScatterND and NonZero. A negative index counts from the end, and one that is out of range
-// fails the call.
+// Gathers, ScatterND and NonZero. A negative index counts from the end, and one that is out of
+// range fails the call.
 #include <algorithm>
 #include <cstring>
 
@@ -10,10 +10,12 @@ namespace lanewise::graph {
 namespace {
 
 absl::StatusOr<int64_t> IndexAt(const Value& indices, int64_t place, int64_t length) {
-  const int64_t index = indices.dtype == DType::kI32 ? indices.as<int32_t>()[place] : indices.as<int64_t>()[place];
+  const int64_t index =
+      indices.dtype == DType::kI32 ? indices.as<int32_t>()[place] : indices.as<int64_t>()[place];
   if (index >= 0 && index < length) return index;
   if (index < 0 && index >= -length) return index + length;
-  return Invalid("got the index ", index, " at ", PositionString(indices.shape, place), ", for an axis of ", length);
+  return Invalid("got the index ", index, " at ", PositionString(indices.shape, place),
+                 ", for an axis of ", length);
 }
 
 // The axes of `shape` from `begin` to `end`.
@@ -33,8 +35,11 @@ absl::Status RunGather(const OperatorCall& call, int64_t given_axis) {
   LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, x.rank(), "axis"));
   const int64_t length = x.shape[axis];
   const int64_t count = indices.elements();
-  for (int64_t i = 0; i < count; ++i) LANEWISE_RETURN_IF_ERROR(IndexAt(indices, i, length).status());
-  LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, Joined({Axes(x.shape, 0, axis), indices.shape, Axes(x.shape, axis + 1)})));
+  for (int64_t i = 0; i < count; ++i)
+    LANEWISE_RETURN_IF_ERROR(IndexAt(indices, i, length).status());
+  LANEWISE_ASSIGN_OR_RETURN(
+      char* y,
+      call.NewOutput(0, Joined({Axes(x.shape, 0, axis), indices.shape, Axes(x.shape, axis + 1)})));
   const int64_t bytes = ElementsOf(Axes(x.shape, axis + 1)) * DTypeSize(x.dtype);
   const int64_t outers = bytes > 0 && count > 0 ? ElementsOf(Axes(x.shape, 0, axis)) : 0;
   for (int64_t outer = 0; outer < outers; ++outer) {
@@ -50,7 +55,9 @@ absl::Status RunGatherElements(const OperatorCall& call, int64_t given_axis) {
   LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, x.rank(), "axis"));
   bool fits = indices.rank() == x.rank();
   for (int i = 0; fits && i < x.rank(); ++i) fits = i == axis || indices.shape[i] <= x.shape[i];
-  if (!fits) return Invalid("got indices of shape ", ShapeString(indices.shape), " for data of ", ShapeString(x.shape));
+  if (!fits)
+    return Invalid("got indices of shape ", ShapeString(indices.shape), " for data of ",
+                   ShapeString(x.shape));
   LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, indices.shape));
   Shape strides = Strided::Of(x).strides;
   const int64_t stride = std::exchange(strides[axis], 0);
@@ -61,7 +68,9 @@ absl::Status RunGatherElements(const OperatorCall& call, int64_t given_axis) {
     for (int64_t i = 0; status.ok() && i < run.count; ++i, ++place) {
       const absl::StatusOr<int64_t> index = IndexAt(indices, place, x.shape[axis]);
       status = index.status();
-      if (index.ok()) std::memcpy(y + place * size, x.data.get() + (run.first[0] + i * run.step[0] + *index * stride) * size, size);
+      if (index.ok())
+        std::memcpy(y + place * size,
+                    x.data.get() + (run.first[0] + i * run.step[0] + *index * stride) * size, size);
     }
   });
   return status;
@@ -74,10 +83,12 @@ struct Tuples {
     if (batch_axes < 0 || batch_axes >= std::min(data.rank(), indices.rank()) ||
         indices.shape.back() > data.rank() - batch_axes ||
         Axes(data.shape, 0, batch_axes) != Axes(indices.shape, 0, batch_axes)) {
-      return Invalid("got indices of shape ", ShapeString(indices.shape), " for data of ", ShapeString(data.shape));
+      return Invalid("got indices of shape ", ShapeString(indices.shape), " for data of ",
+                     ShapeString(data.shape));
     }
     const auto slice = Axes(data.shape, batch_axes + indices.shape.back());
-    return Tuples{data, indices, batch_axes, ElementsOf(slice), Joined({Axes(indices.shape, 0, indices.rank() - 1), slice})};
+    return Tuples{data, indices, batch_axes, ElementsOf(slice),
+                  Joined({Axes(indices.shape, 0, indices.rank() - 1), slice})};
   }
 
   // Calls body(the slice's first element among the picked ones, and in the data).
@@ -119,7 +130,8 @@ absl::Status RunScatter(const OperatorCall& call, Scatter how) {
   const Value& updates = call.in(2);
   LANEWISE_ASSIGN_OR_RETURN(const Tuples tuples, Tuples::Of(x, call.in(1), 0));
   if (updates.shape != tuples.picked)
-    return Invalid("updates: got shape ", ShapeString(updates.shape), ", expected ", ShapeString(tuples.picked));
+    return Invalid("updates: got shape ", ShapeString(updates.shape), ", expected ",
+                   ShapeString(tuples.picked));
   LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, x.shape));
   const int64_t size = DTypeSize(x.dtype);
   std::memcpy(y, x.data.get(), x.elements() * size);
@@ -130,7 +142,8 @@ absl::Status RunScatter(const OperatorCall& call, Scatter how) {
     }
     WithNumber(x.dtype, [&]<typename T>(T) {
       T* out = reinterpret_cast<T*>(y) + to;
-      for (int64_t i = 0; i < tuples.slice; ++i) out[i] = Combined(how, out[i], updates.as<T>()[from + i]);
+      for (int64_t i = 0; i < tuples.slice; ++i)
+        out[i] = Combined(how, out[i], updates.as<T>()[from + i]);
     });
   });
 }
@@ -141,14 +154,15 @@ absl::Status RunNonZero(const OperatorCall& call) {
   const T* values = x.as<T>();
   const int64_t elements = x.elements();
   const int64_t count = elements - std::count(values, values + elements, 0);
-  LANEWISE_ASSIGN_OR_RETURN(int64_t* y, call.NewOutputOf<int64_t>({x.rank(), count}));
+  LANEWISE_ASSIGN_OR_RETURN(int64_t * y, call.NewOutputOf<int64_t>({x.rank(), count}));
   Shape position(x.rank(), 0);
   for (int64_t i = 0; i < elements; ++i) {
     if (values[i] != 0) {
       for (int axis = 0; axis < x.rank(); ++axis) y[axis * count] = position[axis];
       ++y;
     }
-    for (int axis = x.rank() - 1; axis >= 0 && ++position[axis] == x.shape[axis]; --axis) position[axis] = 0;
+    for (int axis = x.rank() - 1; axis >= 0 && ++position[axis] == x.shape[axis]; --axis)
+      position[axis] = 0;
   }
   return absl::OkStatus();
 }
@@ -156,11 +170,14 @@ absl::Status RunNonZero(const OperatorCall& call) {
 }  // namespace
 
 absl::StatusOr<Operator> MakeGather(Setup& setup) {
-  return Operator{[axis = setup.Int("axis", 0)](const OperatorCall& call) { return RunGather(call, axis); }};
+  return Operator{
+      [axis = setup.Int("axis", 0)](const OperatorCall& call) { return RunGather(call, axis); }};
 }
 
 absl::StatusOr<Operator> MakeGatherElements(Setup& setup) {
-  return Operator{[axis = setup.Int("axis", 0)](const OperatorCall& call) { return RunGatherElements(call, axis); }};
+  return Operator{[axis = setup.Int("axis", 0)](const OperatorCall& call) {
+    return RunGatherElements(call, axis);
+  }};
 }
 
 absl::StatusOr<Operator> MakeGatherND(Setup& setup) {
@@ -169,14 +186,18 @@ absl::StatusOr<Operator> MakeGatherND(Setup& setup) {
     LANEWISE_ASSIGN_OR_RETURN(const Tuples tuples, Tuples::Of(x, call.in(1), batch_axes));
     LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, tuples.picked));
     const int64_t size = DTypeSize(x.dtype);
-    return tuples.ForEach([&](int64_t to, int64_t from) { std::memcpy(y + to * size, x.data.get() + from * size, tuples.slice * size); });
+    return tuples.ForEach([&](int64_t to, int64_t from) {
+      std::memcpy(y + to * size, x.data.get() + from * size, tuples.slice * size);
+    });
   }};
 }
 
 absl::StatusOr<Operator> MakeScatterND(Setup& setup) {
-  const auto how = static_cast<Scatter>(setup.Choice("reduction", {"none", "add", "mul", "max", "min"}));
+  const auto how =
+      static_cast<Scatter>(setup.Choice("reduction", {"none", "add", "mul", "max", "min"}));
   const DType dtype = setup.type(0);
-  if (how != Scatter::kReplace && WithNumber(dtype, []<typename T>(T) { return DTypeOf<T>(); }) != dtype)
+  if (how != Scatter::kReplace &&
+      WithNumber(dtype, []<typename T>(T) { return DTypeOf<T>(); }) != dtype)
     setup.Lack(absl::StrCat("a reduction of ", DTypeName(dtype)));
   return Operator{[=](const OperatorCall& call) { return RunScatter(call, how); }};
 }

@@ -10,16 +10,19 @@ namespace lanewise::graph {
 namespace {
 
 TensorView ViewOf(const NodeCall& call, const Rows& rows) {
-  return TensorView::Of<float>({rows.data, static_cast<size_t>(call.rows() * rows.width)}, {call.rows(), rows.width});
+  return TensorView::Of<float>({rows.data, static_cast<size_t>(call.rows() * rows.width)},
+                               {call.rows(), rows.width});
 }
 
 // Its second input, if it has absorbed one, is a residual.
 class DenseLayer final : public Node {
  public:
-  explicit DenseLayer(Dense dense) : dense_(std::move(dense)), work_(dense_.CostOf(1).multiply_adds) {}
+  explicit DenseLayer(Dense dense)
+      : dense_(std::move(dense)), work_(dense_.CostOf(1).multiply_adds) {}
 
   absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool /*ended*/) const override {
-    if (adds_ && inputs[1].width != dense_.outputs()) return UnequalLengths(dense_.outputs(), inputs[1].width);
+    if (adds_ && inputs[1].width != dense_.outputs())
+      return UnequalLengths(dense_.outputs(), inputs[1].width);
     return Size{inputs[0].length, dense_.outputs()};
   }
   int64_t weight_work() const override { return work_; }
@@ -37,11 +40,12 @@ class DenseLayer final : public Node {
   }
 
   absl::Status Run(const NodeCall& call) const override {
-    return dense_.ApplyTo({.count = call.rows(),
-                           .x = {DType::kF32, call.inputs[0].data, dense_.inputs()},
-                           .residual = {DType::kF32, adds_ ? call.inputs[1].data : nullptr, dense_.outputs()},
-                           .y = {DType::kF32, call.result.data, dense_.outputs()}},
-                          call.pool, nullptr);
+    return dense_.ApplyTo(
+        {.count = call.rows(),
+         .x = {DType::kF32, call.inputs[0].data, dense_.inputs()},
+         .residual = {DType::kF32, adds_ ? call.inputs[1].data : nullptr, dense_.outputs()},
+         .y = {DType::kF32, call.result.data, dense_.outputs()}},
+        call.pool, nullptr);
   }
 
  private:
@@ -52,7 +56,8 @@ class DenseLayer final : public Node {
 
 class SparseLayer final : public Node {
  public:
-  explicit SparseLayer(Sparse sparse) : sparse_(std::move(sparse)), work_(sparse_.CostOf(1).multiply_adds) {}
+  explicit SparseLayer(Sparse sparse)
+      : sparse_(std::move(sparse)), work_(sparse_.CostOf(1).multiply_adds) {}
 
   absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool /*ended*/) const override {
     return Size{inputs[0].length, sparse_.packed().outputs};
@@ -86,14 +91,17 @@ class HeadsLayer final : public Node {
   int64_t bytes() const override { return heads_.bytes(); }
 
   absl::Status Run(const NodeCall& call) const override {
-    const absl::StatusOr<HeadsOutput> picks = heads_.Argmax({.x = ViewOf(call, call.inputs[0])}, call.pool, call.limits);
-    if (absl::IsInvalidArgument(picks.status())) return Invalid("got a NaN or an infinity, or a score overflows f32");
+    const absl::StatusOr<HeadsOutput> picks =
+        heads_.Argmax({.x = ViewOf(call, call.inputs[0])}, call.pool, call.limits);
+    if (absl::IsInvalidArgument(picks.status()))
+      return Invalid("got a NaN or an infinity, or a score overflows f32");
     LANEWISE_RETURN_IF_ERROR(picks.status());
     const int64_t heads = heads_.shape().heads;
     const int64_t bytes = heads * sizeof(float);
     for (int64_t row = 0; row < call.rows(); ++row) {
       std::memcpy(call.result.data + 2 * row * heads, &picks->index.bytes[row * bytes], bytes);
-      std::memcpy(call.result.data + (2 * row + 1) * heads, &picks->score.bytes[row * bytes], bytes);
+      std::memcpy(call.result.data + (2 * row + 1) * heads, &picks->score.bytes[row * bytes],
+                  bytes);
     }
     return absl::OkStatus();
   }
@@ -109,7 +117,8 @@ class ElementwiseLayer final : public Node {
   absl::Status Run(const NodeCall& call) const override {
     ElementwiseInput input = {.op = op_, .a = ViewOf(call, call.inputs[0]), .scalar = scalar_};
     if (call.inputs.size() > 1) input.b = ViewOf(call, call.inputs[1]);
-    return ElementwiseInto(input, {reinterpret_cast<char*>(call.result.data), input.a.bytes.size()}, call.pool, {.isa = call.isa});
+    return ElementwiseInto(input, {reinterpret_cast<char*>(call.result.data), input.a.bytes.size()},
+                           call.pool, {.isa = call.isa});
   }
 
  private:

@@ -42,17 +42,19 @@ absl::StatusOr<Integers> PadsOf(const OperatorCall& call) {
     LANEWISE_RETURN_IF_ERROR(Marked(axes, rank).status());
   }
   LANEWISE_ASSIGN_OR_RETURN(const Integers given, ListOf(call.in(1), "pads"));
-  if (given.size() != 2 * axes.size()) return Invalid("pads: got ", given.size(), " values, expected ", 2 * axes.size());
+  if (given.size() != 2 * axes.size())
+    return Invalid("pads: got ", given.size(), " values, expected ", 2 * axes.size());
   Integers pads(2 * rank, 0);
   for (size_t i = 0; i < given.size(); ++i) {
-    if (given[i] < -Axis::kMaxSteps || given[i] > Axis::kMaxSteps) return Invalid("pads: got ", given[i], ", expected at most 2^40");
+    if (given[i] < -Axis::kMaxSteps || given[i] > Axis::kMaxSteps)
+      return Invalid("pads: got ", given[i], ", expected at most 2^40");
     pads[(axes[i % axes.size()] + rank) % rank + i / axes.size() * rank] = given[i];
   }
   return pads;
 }
 
-// Negative amounts remove elements first. What is left is copied in, and the margins are then filled
-// from the last axis to the first, each from what is already in place.
+// Negative amounts remove elements first. What is left is copied in, and the margins are then
+// filled from the last axis to the first, each from what is already in place.
 absl::Status RunPad(const OperatorCall& call, PadMode mode) {
   const Value& x = call.in(0);
   const int64_t size = DTypeSize(x.dtype);
@@ -74,7 +76,8 @@ absl::Status RunPad(const OperatorCall& call, PadMode mode) {
   Strided to = Strided::Of(*call.outputs[0]);
   const Strided constant = {filler, Shape(x.rank(), 0)};
   if (ElementsOf(kept) == 0) {
-    if (mode != PadMode::kConstant && ElementsOf(shape) > 0) return Invalid("has no elements to pad with");
+    if (mode != PadMode::kConstant && ElementsOf(shape) > 0)
+      return Invalid("has no elements to pad with");
     CopyStrided(x.dtype, shape, constant, to, call.workspace);
     return absl::OkStatus();
   }
@@ -87,12 +90,15 @@ absl::Status RunPad(const OperatorCall& call, PadMode mode) {
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
     const int64_t length = kept[axis];
     const int64_t before = std::max<int64_t>(pads[axis], 0);
-    const auto at = [&](int64_t place) { return Strided{to.data + place * to.strides[axis] * size, to.strides}; };
+    const auto at = [&](int64_t place) {
+      return Strided{to.data + place * to.strides[axis] * size, to.strides};
+    };
     for (const Range& margin : {Range{-before, 0}, Range{length, shape[axis] - before}}) {
       kept[axis] = mode == PadMode::kConstant ? margin.size() : 1;
       for (int64_t place = margin.begin; place < margin.end; place += kept[axis]) {
-        CopyStrided(x.dtype, kept, mode == PadMode::kConstant ? constant : at(Inside(mode, place, length)), at(place),
-                    call.workspace);
+        CopyStrided(x.dtype, kept,
+                    mode == PadMode::kConstant ? constant : at(Inside(mode, place, length)),
+                    at(place), call.workspace);
       }
     }
     kept[axis] = shape[axis];
@@ -110,15 +116,19 @@ absl::StatusOr<Operator> MakeTranspose(Setup& setup) {
     Integers order(x.rank());
     std::iota(order.rbegin(), order.rend(), 0);
     if (given && !std::is_permutation(given->begin(), given->end(), order.begin(), order.end()))
-      return Invalid("perm: got ", ShapeString(*given), " for a value of shape ", ShapeString(x.shape));
-    LANEWISE_ASSIGN_OR_RETURN(*call.outputs[0], Permuted(x, given ? absl::MakeConstSpan(*given) : order, call.workspace));
+      return Invalid("perm: got ", ShapeString(*given), " for a value of shape ",
+                     ShapeString(x.shape));
+    LANEWISE_ASSIGN_OR_RETURN(
+        *call.outputs[0], Permuted(x, given ? absl::MakeConstSpan(*given) : order, call.workspace));
     return absl::OkStatus();
   };
   // A signal is the same rows whichever of its last two axes is called the channels.
   const auto defer = [](const OperatorCall& call) {
     const Value& x = call.in(0);
     if (x.signal == nullptr || x.rank() != 3) return false;
-    *call.outputs[0] = {.shape = {x.shape[0], x.shape[2], x.shape[1]}, .signal = x.signal, .channel_axis = 3 - x.channel_axis};
+    *call.outputs[0] = {.shape = {x.shape[0], x.shape[2], x.shape[1]},
+                        .signal = x.signal,
+                        .channel_axis = 3 - x.channel_axis};
     return true;
   };
   return given == std::vector<int64_t>{0, 2, 1} ? Operator{run, defer} : Operator{run};
@@ -127,7 +137,8 @@ absl::StatusOr<Operator> MakeTranspose(Setup& setup) {
 absl::StatusOr<Operator> MakeExpand(Setup& /*setup*/) { return Operator{RunExpand}; }
 
 absl::StatusOr<Operator> MakePad(Setup& setup) {
-  const auto mode = static_cast<PadMode>(setup.Choice("mode", {"constant", "reflect", "edge", "wrap"}));
+  const auto mode =
+      static_cast<PadMode>(setup.Choice("mode", {"constant", "reflect", "edge", "wrap"}));
   return Operator{[=](const OperatorCall& call) { return RunPad(call, mode); }};
 }
 

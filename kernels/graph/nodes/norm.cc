@@ -7,15 +7,22 @@ namespace {
 
 class Norm final : public Node {
  public:
-  // Unless it `absorbs`, a scale that follows stays a node of its own, as chains' stored states need.
+  // Unless it `absorbs`, a scale that follows stays a node of its own, as chains' stored states
+  // need.
   Norm(bool centred, float epsilon, Channels weight, Channels bias, bool absorbs)
-      : centred_(centred), absorbs_(absorbs), epsilon_(epsilon), weight_(std::move(weight)), bias_(std::move(bias)) {}
+      : centred_(centred),
+        absorbs_(absorbs),
+        epsilon_(epsilon),
+        weight_(std::move(weight)),
+        bias_(std::move(bias)) {}
 
   int64_t bytes() const override { return weight_.bytes() + bias_.bytes(); }
 
   bool AbsorbAfter(const Pointwise& step) override {
     const bool scales = step.kind == Pointwise::Kind::kMultiplyByChannels && weight_.values.empty();
-    if (!absorbs_ || !bias_.values.empty() || (!scales && step.kind != Pointwise::Kind::kAddChannels)) return false;
+    if (!absorbs_ || !bias_.values.empty() ||
+        (!scales && step.kind != Pointwise::Kind::kAddChannels))
+      return false;
     (scales ? weight_ : bias_) = Channels::Of({step.channels.begin(), step.channels.end()});
     return true;
   }
@@ -45,7 +52,8 @@ class Norm final : public Node {
 }  // namespace
 
 NodePtr NormNode(bool centred, float epsilon, Channels weight, Channels bias) {
-  return std::make_unique<Norm>(centred, epsilon, std::move(weight), std::move(bias), /*absorbs=*/false);
+  return std::make_unique<Norm>(centred, epsilon, std::move(weight), std::move(bias),
+                                /*absorbs=*/false);
 }
 
 absl::StatusOr<Operator> MakeCentredNorm(Setup& setup) {
@@ -57,8 +65,9 @@ absl::StatusOr<Operator> MakeCentredNorm(Setup& setup) {
       *call.outputs[0] = x;
       return true;
     }
-    return call.Defer(std::make_unique<Norm>(/*centred=*/true, epsilon, Channels(), Channels(), /*absorbs=*/true),
-                      call.inputs, x.rank() - 1, x.shape);
+    return call.Defer(
+        std::make_unique<Norm>(/*centred=*/true, epsilon, Channels(), Channels(), /*absorbs=*/true),
+        call.inputs, x.rank() - 1, x.shape);
   }};
 }
 

@@ -22,7 +22,9 @@ class AcrossChannels final : public Node {
   Cost CostOf(const NodeCall& call) const override {
     return {0, ReduceScratchBytes(JobOf(call)), Node::CostOf(call).multiply_adds};
   }
-  absl::Status Run(const NodeCall& call) const override { return RunReduce(JobOf(call), call.pool, {.isa = call.isa}); }
+  absl::Status Run(const NodeCall& call) const override {
+    return RunReduce(JobOf(call), call.pool, {.isa = call.isa});
+  }
 
  private:
   ReduceJob JobOf(const NodeCall& call) const {
@@ -42,7 +44,8 @@ template <typename T>
 T IdentityOf(ReduceOp op) {
   using Bounds = std::numeric_limits<T>;
   if (op == ReduceOp::kSum) return T{};
-  if constexpr (Bounds::has_infinity) return op == ReduceOp::kMax ? -Bounds::infinity() : Bounds::infinity();
+  if constexpr (Bounds::has_infinity)
+    return op == ReduceOp::kMax ? -Bounds::infinity() : Bounds::infinity();
   return op == ReduceOp::kMax ? Bounds::lowest() : Bounds::max();
 }
 
@@ -50,18 +53,22 @@ template <typename T>
 absl::Status ReduceRows(const OperatorCall& call, const ReduceJob& job, bool mean) {
   auto* y = reinterpret_cast<T*>(job.y);
   if (std::is_floating_point_v<T> && job.length > 0 && job.rows > 0) {
-    LANEWISE_RETURN_IF_ERROR(RunReduce(job, call.workspace.pool(), {.isa = call.isa(), .limits = call.workspace.limits()}));
+    LANEWISE_RETURN_IF_ERROR(RunReduce(job, call.workspace.pool(),
+                                       {.isa = call.isa(), .limits = call.workspace.limits()}));
   } else {
     for (int64_t row = 0; row < job.rows; ++row) {
       const T* first = reinterpret_cast<const T*>(job.a) + row * job.length;
       y[row] = std::accumulate(first, first + job.length, IdentityOf<T>(job.op), [&](T a, T b) {
-        return job.op == ReduceOp::kSum ? Calculate<Sign::kPlus>(a, b) : job.op == ReduceOp::kMax ? std::max(a, b) : std::min(a, b);
+        return job.op == ReduceOp::kSum   ? Calculate<Sign::kPlus>(a, b)
+               : job.op == ReduceOp::kMax ? std::max(a, b)
+                                          : std::min(a, b);
       });
     }
   }
   if (!mean || (std::is_integral_v<T> && job.length == 0)) return absl::OkStatus();
   using Count = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
-  for (int64_t row = 0; row < job.rows; ++row) y[row] = static_cast<T>(y[row] / static_cast<Count>(job.length));
+  for (int64_t row = 0; row < job.rows; ++row)
+    y[row] = static_cast<T>(y[row] / static_cast<Count>(job.length));
   return absl::OkStatus();
 }
 
@@ -86,7 +93,12 @@ Operator Reduction(Setup& setup, ReduceOp op, bool mean, int64_t axes_input_from
     std::stable_partition(order.begin(), order.end(), [&](int64_t axis) { return !reduced[axis]; });
     LANEWISE_ASSIGN_OR_RETURN(const Value rows, Permuted(x, order, call.workspace));
     LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, shape));
-    const ReduceJob job = {.op = op, .dtype = x.dtype, .rows = ElementsOf(shape), .length = length, .a = rows.data.get(), .y = y};
+    const ReduceJob job = {.op = op,
+                           .dtype = x.dtype,
+                           .rows = ElementsOf(shape),
+                           .length = length,
+                           .a = rows.data.get(),
+                           .y = y};
     const auto reduce = [&]<typename T>(T) { return ReduceRows<T>(call, job, mean); };
     return x.dtype == DType::kBool ? reduce(false) : WithNumber(x.dtype, reduce);
   }};
@@ -112,18 +124,30 @@ void SumAlong(const Value& x, int64_t axis, bool exclusive, bool reverse, T* y) 
 
 NodePtr ReduceNode(ReduceOp op) { return std::make_unique<AcrossChannels>(op); }
 
-absl::StatusOr<Operator> MakeReduceSum(Setup& setup) { return Reduction(setup, ReduceOp::kSum, /*mean=*/false, 13); }
-absl::StatusOr<Operator> MakeReduceMean(Setup& setup) { return Reduction(setup, ReduceOp::kSum, /*mean=*/true, 18); }
-absl::StatusOr<Operator> MakeReduceMax(Setup& setup) { return Reduction(setup, ReduceOp::kMax, /*mean=*/false, 18); }
-absl::StatusOr<Operator> MakeReduceMin(Setup& setup) { return Reduction(setup, ReduceOp::kMin, /*mean=*/false, 18); }
+absl::StatusOr<Operator> MakeReduceSum(Setup& setup) {
+  return Reduction(setup, ReduceOp::kSum, /*mean=*/false, 13);
+}
+absl::StatusOr<Operator> MakeReduceMean(Setup& setup) {
+  return Reduction(setup, ReduceOp::kSum, /*mean=*/true, 18);
+}
+absl::StatusOr<Operator> MakeReduceMax(Setup& setup) {
+  return Reduction(setup, ReduceOp::kMax, /*mean=*/false, 18);
+}
+absl::StatusOr<Operator> MakeReduceMin(Setup& setup) {
+  return Reduction(setup, ReduceOp::kMin, /*mean=*/false, 18);
+}
 
 absl::StatusOr<Operator> MakeCumSum(Setup& setup) {
-  return Operator{[exclusive = setup.Int("exclusive", 0) != 0, reverse = setup.Int("reverse", 0) != 0](const OperatorCall& call) {
+  return Operator{[exclusive = setup.Int("exclusive", 0) != 0,
+                   reverse = setup.Int("reverse", 0) != 0](const OperatorCall& call) {
     const Value& x = call.in(0);
     LANEWISE_RETURN_IF_ERROR(CheckSingle(call.in(1), "axis"));
-    LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(IntegerAt(call.in(1).view(), 0), x.rank(), "axis"));
+    LANEWISE_ASSIGN_OR_RETURN(const int64_t axis,
+                              Wrapped(IntegerAt(call.in(1).view(), 0), x.rank(), "axis"));
     LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, x.shape));
-    WithNumber(x.dtype, [&]<typename T>(T) { SumAlong(x, axis, exclusive, reverse, reinterpret_cast<T*>(y)); });
+    WithNumber(x.dtype, [&]<typename T>(T) {
+      SumAlong(x, axis, exclusive, reverse, reinterpret_cast<T*>(y));
+    });
     return absl::OkStatus();
   }};
 }
@@ -137,15 +161,19 @@ absl::StatusOr<Operator> MakeSoftmax(Setup& setup) {
     Integers order(x.rank());
     std::iota(order.begin(), order.end(), 0);
     if (one_axis) std::swap(order[axis], order.back());
-    const int64_t columns = one_axis ? x.shape[axis] : ElementsOf(absl::MakeConstSpan(x.shape).subspan(axis));
+    const int64_t columns =
+        one_axis ? x.shape[axis] : ElementsOf(absl::MakeConstSpan(x.shape).subspan(axis));
     LANEWISE_ASSIGN_OR_RETURN(const Value rows, Permuted(x, order, call.workspace));
     LANEWISE_ASSIGN_OR_RETURN(const Value y, NewValue(DType::kF32, rows.shape, call.workspace));
     if (x.elements() > 0) {
       constexpr int64_t kFloatsForAThread = 1 << 13;
-      call.workspace.pool().ParallelForRanges(x.elements() / columns, CeilDiv(kFloatsForAThread, columns), [&](int64_t begin, int64_t end) {
-        MathKernelsFor(call.isa()).softmax(rows.as<float>() + begin * columns, end - begin, columns,
-                                           reinterpret_cast<float*>(y.data.get()) + begin * columns);
-      });
+      call.workspace.pool().ParallelForRanges(
+          x.elements() / columns, CeilDiv(kFloatsForAThread, columns),
+          [&](int64_t begin, int64_t end) {
+            MathKernelsFor(call.isa())
+                .softmax(rows.as<float>() + begin * columns, end - begin, columns,
+                         reinterpret_cast<float*>(y.data.get()) + begin * columns);
+          });
     }
     LANEWISE_ASSIGN_OR_RETURN(*call.outputs[0], Permuted(y, order, call.workspace));
     return absl::OkStatus();

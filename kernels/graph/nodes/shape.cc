@@ -16,7 +16,8 @@ Operator Reshaping(const ShapeRule& rule) {
     LANEWISE_ASSIGN_OR_RETURN(const Shape shape, rule(call));
     LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, shape).status());
     if (ElementsOf(shape) != call.in(0).elements())
-      return Invalid("cannot give a value of shape ", ShapeString(call.in(0).shape), " the shape ", ShapeString(shape));
+      return Invalid("cannot give a value of shape ", ShapeString(call.in(0).shape), " the shape ",
+                     ShapeString(shape));
     *call.outputs[0] = {call.in(0).dtype, shape, call.in(0).data};
     return absl::OkStatus();
   }};
@@ -24,7 +25,8 @@ Operator Reshaping(const ShapeRule& rule) {
 
 template <typename T>
 absl::Status RunRange(const OperatorCall& call) {
-  for (const Value* input : call.inputs) LANEWISE_RETURN_IF_ERROR(CheckSingle(*input, "start, limit and delta"));
+  for (const Value* input : call.inputs)
+    LANEWISE_RETURN_IF_ERROR(CheckSingle(*input, "start, limit and delta"));
   const T start = *call.in(0).as<T>();
   const T limit = *call.in(1).as<T>();
   const T delta = *call.in(2).as<T>();
@@ -40,7 +42,7 @@ absl::Status RunRange(const OperatorCall& call) {
   if (delta == 0 || !(count < Wide{int64_t{1} << 56}))
     return Invalid("cannot count from ", start, " to ", limit, " in steps of ", delta);
   const int64_t length = count > 0 ? static_cast<int64_t>(count) : 0;
-  LANEWISE_ASSIGN_OR_RETURN(T* y, call.NewOutputOf<T>({length}));
+  LANEWISE_ASSIGN_OR_RETURN(T * y, call.NewOutputOf<T>({length}));
   for (int64_t i = 0; i < length; ++i) y[i] = static_cast<T>(start + static_cast<Wide>(i) * delta);
   return absl::OkStatus();
 }
@@ -56,11 +58,14 @@ absl::StatusOr<Operator> MakeIdentity(Setup& /*setup*/) {
 
 absl::StatusOr<Operator> MakeShape(Setup& setup) {
   setup.output_types = {DType::kI64};
-  const auto run = [start = setup.Int("start", 0), end = setup.Int("end", kMaxRank)](const OperatorCall& call) {
+  const auto run = [start = setup.Int("start", 0),
+                    end = setup.Int("end", kMaxRank)](const OperatorCall& call) {
     const Value& x = call.in(0);
-    const auto place = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank()); };
+    const auto place = [&](int64_t axis) {
+      return std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank());
+    };
     const int64_t count = std::max<int64_t>(place(end) - place(start), 0);
-    LANEWISE_ASSIGN_OR_RETURN(int64_t* y, call.NewOutputOf<int64_t>({count}));
+    LANEWISE_ASSIGN_OR_RETURN(int64_t * y, call.NewOutputOf<int64_t>({count}));
     std::copy_n(x.shape.begin() + place(start), count, y);
     return absl::OkStatus();
   };
@@ -69,25 +74,28 @@ absl::StatusOr<Operator> MakeShape(Setup& setup) {
 
 // One axis may be -1, for whatever is left. Unless zeros are allowed, 0 keeps the input's own.
 absl::StatusOr<Operator> MakeReshape(Setup& setup) {
-  return Reshaping([zeros = setup.Int("allowzero", 0) != 0](const OperatorCall& call) -> absl::StatusOr<Shape> {
-    const Value& x = call.in(0);
-    LANEWISE_ASSIGN_OR_RETURN(const Integers given, ListOf(call.in(1), "shape"));
-    Shape shape(given.begin(), given.end());
-    for (size_t axis = 0; !zeros && axis < std::min(shape.size(), x.shape.size()); ++axis) {
-      if (shape[axis] == 0) shape[axis] = x.shape[axis];
-    }
-    auto* const rest = std::find(shape.begin(), shape.end(), -1);
-    if (rest == shape.end()) return shape;
-    *rest = 1;
-    LANEWISE_ASSIGN_OR_RETURN(const int64_t others, ByteSize(DType::kU8, shape));
-    if (others == 0) return Invalid("shape: got ", ShapeString(given), ", in which -1 could be any length");
-    *rest = x.elements() / others;
-    return shape;
-  });
+  return Reshaping(
+      [zeros = setup.Int("allowzero", 0) != 0](const OperatorCall& call) -> absl::StatusOr<Shape> {
+        const Value& x = call.in(0);
+        LANEWISE_ASSIGN_OR_RETURN(const Integers given, ListOf(call.in(1), "shape"));
+        Shape shape(given.begin(), given.end());
+        for (size_t axis = 0; !zeros && axis < std::min(shape.size(), x.shape.size()); ++axis) {
+          if (shape[axis] == 0) shape[axis] = x.shape[axis];
+        }
+        auto* const rest = std::find(shape.begin(), shape.end(), -1);
+        if (rest == shape.end()) return shape;
+        *rest = 1;
+        LANEWISE_ASSIGN_OR_RETURN(const int64_t others, ByteSize(DType::kU8, shape));
+        if (others == 0)
+          return Invalid("shape: got ", ShapeString(given), ", in which -1 could be any length");
+        *rest = x.elements() / others;
+        return shape;
+      });
 }
 
 absl::StatusOr<Operator> MakeSqueeze(Setup& setup) {
-  return Reshaping([list = ListArgument(setup, "axes", 1, 13)](const OperatorCall& call) -> absl::StatusOr<Shape> {
+  return Reshaping([list = ListArgument(setup, "axes", 1, 13)](
+                       const OperatorCall& call) -> absl::StatusOr<Shape> {
     const Value& x = call.in(0);
     LANEWISE_ASSIGN_OR_RETURN(const auto axes, list.Get(call));
     LANEWISE_ASSIGN_OR_RETURN(const auto marked, Marked(axes.value_or(Integers()), x.rank()));
@@ -103,10 +111,12 @@ absl::StatusOr<Operator> MakeSqueeze(Setup& setup) {
 }
 
 absl::StatusOr<Operator> MakeUnsqueeze(Setup& setup) {
-  return Reshaping([list = ListArgument(setup, "axes", 1, 13)](const OperatorCall& call) -> absl::StatusOr<Shape> {
+  return Reshaping([list = ListArgument(setup, "axes", 1, 13)](
+                       const OperatorCall& call) -> absl::StatusOr<Shape> {
     LANEWISE_ASSIGN_OR_RETURN(const auto axes, list.Get(call));
     if (!axes) return Invalid("axes: missing");
-    LANEWISE_ASSIGN_OR_RETURN(const auto marked, Marked(*axes, call.in(0).rank() + std::ssize(*axes)));
+    LANEWISE_ASSIGN_OR_RETURN(const auto marked,
+                              Marked(*axes, call.in(0).rank() + std::ssize(*axes)));
     Shape shape;
     const int64_t* next = call.in(0).shape.begin();
     for (const bool added : marked) shape.push_back(added ? 1 : *next++);
@@ -117,7 +127,8 @@ absl::StatusOr<Operator> MakeUnsqueeze(Setup& setup) {
 // Its elements are written out only if an operator needs them so.
 absl::StatusOr<Operator> MakeConstantOfShape(Setup& setup) {
   const Tensor value = setup.Get<Tensor>("value").value_or(Tensor::Zeros(DType::kF32, {1}));
-  if (value.view().elements() != 1) return Invalid("value: got shape ", ShapeString(value.shape), ", expected one value");
+  if (value.view().elements() != 1)
+    return Invalid("value: got shape ", ShapeString(value.shape), ", expected one value");
   setup.output_types = {value.dtype};
   return Operator{[=](const OperatorCall& call) {
     LANEWISE_ASSIGN_OR_RETURN(const Integers shape, ListOf(call.in(0), "shape"));

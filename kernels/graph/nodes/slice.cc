@@ -33,7 +33,8 @@ class SomeChannels final : public Node {
     const float* x = call.inputs[0].data + cut_.first;
     float* y = call.result.data;
     if (cut_.step == 1) {
-      ValueKernelsFor(call.isa).copy({DType::kF32, x, width_}, call.rows(), cut_.count, {DType::kF32, y, cut_.count});
+      ValueKernelsFor(call.isa).copy({DType::kF32, x, width_}, call.rows(), cut_.count,
+                                     {DType::kF32, y, cut_.count});
       return absl::OkStatus();
     }
     for (int64_t row = 0; row < call.rows(); ++row) {
@@ -57,7 +58,8 @@ class JoinedChannels final : public Node {
   absl::Status Run(const NodeCall& call) const override {
     float* y = call.result.data;
     for (const Rows& x : call.inputs) {
-      ValueKernelsFor(call.isa).copy({DType::kF32, x.data, x.width}, call.rows(), x.width, {DType::kF32, y, call.result.width});
+      ValueKernelsFor(call.isa).copy({DType::kF32, x.data, x.width}, call.rows(), x.width,
+                                     {DType::kF32, y, call.result.width});
       y += x.width;
     }
     return absl::OkStatus();
@@ -84,7 +86,8 @@ absl::Status TakeCuts(const OperatorCall& call, const Cuts& cuts, size_t output)
     y = x;
   } else if (x.signal != nullptr && cut_axes == Shape{x.channel_axis} && ElementsOf(shape) > 0) {
     auto node = std::make_unique<SomeChannels>(cuts[x.channel_axis], x.shape[x.channel_axis]);
-    LANEWISE_ASSIGN_OR_RETURN(y, call.deferred.Add(std::move(node), {&x}, x.channel_axis, x.shape, call.label));
+    LANEWISE_ASSIGN_OR_RETURN(
+        y, call.deferred.Add(std::move(node), {&x}, x.channel_axis, x.shape, call.label));
   } else {
     LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(x));
     LANEWISE_RETURN_IF_ERROR(call.NewOutput(output, shape).status());
@@ -105,7 +108,9 @@ Cut CutOf(int64_t start, int64_t end, int64_t step, int64_t length) {
   const int64_t backward = step < 0 ? 1 : 0;
   start = std::clamp<int64_t>(start < 0 ? start + length : start, 0, length - backward);
   end = std::clamp<int64_t>(end < 0 ? end + length : end, -backward, length - backward);
-  return {start, CeilDiv(std::max<int64_t>(step < 0 ? start - end : end - start, 0), std::abs(step)), step};
+  return {start,
+          CeilDiv(std::max<int64_t>(step < 0 ? start - end : end - start, 0), std::abs(step)),
+          step};
 }
 
 absl::StatusOr<bool> DeferSlice(const OperatorCall& call) {
@@ -136,15 +141,16 @@ absl::StatusOr<bool> DeferSlice(const OperatorCall& call) {
 }
 
 // Gives the axis, counted from 0, and the result's shape.
-absl::StatusOr<std::pair<int64_t, Shape>> JoinedShape(const OperatorCall& call, int64_t given_axis) {
+absl::StatusOr<std::pair<int64_t, Shape>> JoinedShape(const OperatorCall& call,
+                                                      int64_t given_axis) {
   Shape shape = call.in(0).shape;
   LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, std::ssize(shape), "axis"));
   int64_t length = 0;
   for (const Value* input : call.inputs) {
     if (input->shape.size() == shape.size()) shape[axis] = input->shape[axis];
     if (input->shape != shape || __builtin_add_overflow(length, shape[axis], &length)) {
-      return Invalid("cannot join shapes ", ShapeString(call.in(0).shape), " and ", ShapeString(input->shape),
-                     " along axis ", axis);
+      return Invalid("cannot join shapes ", ShapeString(call.in(0).shape), " and ",
+                     ShapeString(input->shape), " along axis ", axis);
     }
   }
   shape[axis] = length;
@@ -159,9 +165,11 @@ absl::StatusOr<Operator> MakeSlice(Setup& /*setup*/) { return Operator{.defer = 
 absl::StatusOr<Operator> MakeSplit(Setup& setup) {
   const int64_t parts = std::ssize(setup.output_types);
   const std::optional<int64_t> count = setup.Get<int64_t>("num_outputs");
-  if (count.value_or(parts) != parts) return Invalid("num_outputs: got ", *count, ", but it has ", parts);
+  if (count.value_or(parts) != parts)
+    return Invalid("num_outputs: got ", *count, ", but it has ", parts);
   return Operator{.defer = [=, given_axis = setup.Int("axis", 0),
-                            list = ListArgument(setup, "split", 1, 13)](const OperatorCall& call) -> absl::StatusOr<bool> {
+                            list = ListArgument(setup, "split", 1, 13)](
+                               const OperatorCall& call) -> absl::StatusOr<bool> {
     LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, call.in(0).rank(), "axis"));
     if (call.has(1)) LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(call.in(1)));
     LANEWISE_ASSIGN_OR_RETURN(const auto given, list.Get(call));
@@ -171,7 +179,8 @@ absl::StatusOr<Operator> MakeSplit(Setup& setup) {
     int64_t left = length;
     for (const int64_t size : sizes) left = size < 0 || left < size ? -1 : left - size;
     if (std::ssize(sizes) != parts || left != 0)
-      return Invalid("cannot cut an axis of ", length, " into ", parts, " parts of ", ShapeString(sizes));
+      return Invalid("cannot cut an axis of ", length, " into ", parts, " parts of ",
+                     ShapeString(sizes));
     Cuts cuts = WholeOf(call.in(0));
     cuts[axis].count = 0;
     for (int64_t part = 0; part < parts; ++part) {
@@ -198,14 +207,17 @@ absl::StatusOr<Operator> MakeConcat(Setup& setup) {
     return absl::OkStatus();
   };
   const auto defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
-    const auto* lead = std::find_if(call.inputs.begin(), call.inputs.end(), [](const Value* v) { return v->signal != nullptr; });
+    const auto* lead = std::find_if(call.inputs.begin(), call.inputs.end(),
+                                    [](const Value* v) { return v->signal != nullptr; });
     if (lead == call.inputs.end()) return false;
     LANEWISE_ASSIGN_OR_RETURN(const auto joined, JoinedShape(call, *given_axis));
     if (joined.first != (*lead)->channel_axis ||
-        std::any_of(call.inputs.begin(), call.inputs.end(), [](const Value* v) { return v->elements() == 0; })) {
+        std::any_of(call.inputs.begin(), call.inputs.end(),
+                    [](const Value* v) { return v->elements() == 0; })) {
       return false;
     }
-    return call.Defer(std::make_unique<JoinedChannels>(), call.inputs, (*lead)->channel_axis, (*lead)->shape);
+    return call.Defer(std::make_unique<JoinedChannels>(), call.inputs, (*lead)->channel_axis,
+                      (*lead)->shape);
   };
   return Operator{run, defer};
 }

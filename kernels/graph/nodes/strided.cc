@@ -37,7 +37,8 @@ struct Walk {
       body(places);
       for (axis = end - 1; axis >= 0; --axis) {
         const bool wraps = ++position[axis] == shape[axis];
-        for (size_t i = 0; i < places.size(); ++i) places[i] += strides[axis][i] * (wraps ? 1 - shape[axis] : 1);
+        for (size_t i = 0; i < places.size(); ++i)
+          places[i] += strides[axis][i] * (wraps ? 1 - shape[axis] : 1);
         if (!wraps) break;
         position[axis] = 0;
       }
@@ -72,7 +73,8 @@ absl::StatusOr<Shape> Broadcast(const Shape& a, const Shape& b) {
     int64_t& length = shape[shape.size() - back];
     const int64_t given = other[other.size() - back];
     if (length != given && length != 1 && given != 1)
-      return Invalid("got shapes ", ShapeString(a), " and ", ShapeString(b), ", which do not broadcast");
+      return Invalid("got shapes ", ShapeString(a), " and ", ShapeString(b),
+                     ", which do not broadcast");
     if (length == 1) length = given;
   }
   LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, shape).status());
@@ -99,13 +101,15 @@ void CopyStrided(DType dtype, const Shape& shape, const Strided& from, const Str
   const int64_t columns = walk.shape[walk.rank - 1];
   const int64_t* row_steps = walk.strides[walk.rank - 2];
   const int64_t* steps = walk.strides[walk.rank - 1];
-  const bool transposes = dtype == DType::kF32 && row_steps[0] == 1 && steps[0] > 1 && steps[1] == 1;
+  const bool transposes =
+      dtype == DType::kF32 && row_steps[0] == 1 && steps[0] > 1 && steps[1] == 1;
   WithBits(dtype, [&]<typename T>(T) {
     walk.Along(walk.rank - 2, [&](const std::array<int64_t, 3>& at) {
       const T* in = reinterpret_cast<const T*>(from.data) + at[0];
       T* out = reinterpret_cast<T*>(to.data) + at[1];
       if (transposes) {
-        return ValueKernelsFor(workspace.isa()).transpose({dtype, in, steps[0]}, columns, rows, {dtype, out, row_steps[1]});
+        return ValueKernelsFor(workspace.isa())
+            .transpose({dtype, in, steps[0]}, columns, rows, {dtype, out, row_steps[1]});
       }
       for (int64_t row = 0; row < rows; ++row, in += row_steps[0], out += row_steps[1]) {
         if (steps[0] == 1 && steps[1] == 1) {
@@ -120,7 +124,8 @@ void CopyStrided(DType dtype, const Shape& shape, const Strided& from, const Str
   });
 }
 
-absl::StatusOr<Value> Permuted(const Value& value, absl::Span<const int64_t> order, Workspace& workspace) {
+absl::StatusOr<Value> Permuted(const Value& value, absl::Span<const int64_t> order,
+                               Workspace& workspace) {
   const Strided own = Strided::Of(value);
   Strided from = {own.data, {}};
   Shape shape;
@@ -130,7 +135,8 @@ absl::StatusOr<Value> Permuted(const Value& value, absl::Span<const int64_t> ord
     from.strides.push_back(own.strides[axis]);
     if (value.shape[axis] != 1) long_axes.push_back(axis);
   }
-  if (std::is_sorted(long_axes.begin(), long_axes.end())) return Value{value.dtype, shape, value.data};
+  if (std::is_sorted(long_axes.begin(), long_axes.end()))
+    return Value{value.dtype, shape, value.data};
   LANEWISE_ASSIGN_OR_RETURN(Value result, NewValue(value.dtype, shape, workspace));
   CopyStrided(value.dtype, shape, from, Strided::Of(result), workspace);
   return result;

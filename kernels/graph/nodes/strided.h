@@ -38,18 +38,24 @@ void CopyStrided(DType dtype, const Shape& shape, const Strided& from, const Str
                  const Workspace& workspace);
 
 // A copy of the value whose axis i is the value's axis order[i].
-absl::StatusOr<Value> Permuted(const Value& value, absl::Span<const int64_t> order, Workspace& workspace);
+absl::StatusOr<Value> Permuted(const Value& value, absl::Span<const int64_t> order,
+                               Workspace& workspace);
 
-// Calls body(a zero of an unsigned type as large as `dtype`), to move elements without reading them.
+// Calls body(a zero of an unsigned type as large as `dtype`), to move elements without reading
+// them.
 template <typename Body>
 void WithBits(DType dtype, const Body& body) {
   const int64_t size = DTypeSize(dtype);
-  size == 1 ? body(uint8_t{}) : size == 2 ? body(uint16_t{}) : size == 4 ? body(uint32_t{}) : body(uint64_t{});
+  size == 1   ? body(uint8_t{})
+  : size == 2 ? body(uint16_t{})
+  : size == 4 ? body(uint32_t{})
+              : body(uint64_t{});
 }
 
 // y[i] = function(a[i], b[i]) along a run. The common steps get loops that the compiler vectorises.
 template <typename A, typename B, typename Y, typename Function>
-void MapRun(const StridedRun& run, const A* a, const B* b, Y* __restrict y, const Function& function) {
+void MapRun(const StridedRun& run, const A* a, const B* b, Y* __restrict y,
+            const Function& function) {
   a += run.first[0];
   b += run.first[1];
   y += run.first[2];
@@ -66,7 +72,8 @@ void MapRun(const StridedRun& run, const A* a, const B* b, Y* __restrict y, cons
 // y = function(a, b), for plain values that broadcast to the shape of y.
 template <typename A, typename B, typename Y, typename Function>
 void MapValues(const Value& a, const Value& b, const Value& y, const Function& function) {
-  const Shape strides[] = {Strided::Of(a, y.shape).strides, Strided::Of(b, y.shape).strides, Strided::Of(y).strides};
+  const Shape strides[] = {Strided::Of(a, y.shape).strides, Strided::Of(b, y.shape).strides,
+                           Strided::Of(y).strides};
   ForEachRun(y.shape, strides, [&](const StridedRun& run) {
     MapRun(run, a.as<A>(), b.as<B>(), reinterpret_cast<Y*>(y.data.get()), function);
   });

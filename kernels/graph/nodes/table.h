@@ -30,7 +30,8 @@ absl::Span<const TableRow> OperatorTable();
 const TableRow* FindOperator(absl::string_view op, bool from_pattern);
 
 // These check an operator with `inputs` inputs against its row.
-absl::Status CheckCounts(const TableRow& row, const OperatorSpec& spec, const Setup& setup, size_t inputs);
+absl::Status CheckCounts(const TableRow& row, const OperatorSpec& spec, const Setup& setup,
+                         size_t inputs);
 void CheckTypes(const TableRow& row, size_t inputs, Setup& setup);
 
 }  // namespace lanewise::graph

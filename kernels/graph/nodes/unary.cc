@@ -19,7 +19,8 @@ class MathNode final : public Node {
     return {.kind = Pointwise::Kind::kLeakyRelu, .scalar = slope_};
   }
   absl::Status Run(const NodeCall& call) const override {
-    MathKernelsFor(call.isa).apply(function_, slope_, call.inputs[0].data, call.rows() * call.result.width, call.result.data);
+    MathKernelsFor(call.isa).apply(function_, slope_, call.inputs[0].data,
+                                   call.rows() * call.result.width, call.result.data);
     return absl::OkStatus();
   }
 
@@ -36,7 +37,8 @@ using Mapping = std::function<absl::Status(const OperatorCall& call, const Value
 Operator Unary(const Mapping& map, const std::function<NodePtr()>& node = nullptr) {
   const auto defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
     const Value& x = call.in(0);
-    if (x.signal != nullptr && node) return call.Defer(node(), call.inputs, x.channel_axis, x.shape);
+    if (x.signal != nullptr && node)
+      return call.Defer(node(), call.inputs, x.channel_axis, x.shape);
     if (!x.uniform) return false;
     LANEWISE_RETURN_IF_ERROR(map(call, {x.dtype, {}, x.data}));
     call.outputs[0]->shape = x.shape;
@@ -50,7 +52,12 @@ Operator FromNode(const std::function<NodePtr()>& node) {
   const auto map = [=](const OperatorCall& call, const Value& x) {
     LANEWISE_ASSIGN_OR_RETURN(float* y, call.NewOutputOf<float>(x.shape));
     const Rows row = {{0, 1}, x.elements(), reinterpret_cast<float*>(x.data.get())};
-    return node()->Run({1, {&row, 1}, {{0, 1}, x.elements(), y}, call.isa(), call.workspace.pool(), call.workspace.limits()});
+    return node()->Run({1,
+                        {&row, 1},
+                        {{0, 1}, x.elements(), y},
+                        call.isa(),
+                        call.workspace.pool(),
+                        call.workspace.limits()});
   };
   return Unary(map, node);
 }
@@ -65,7 +72,7 @@ Operator Activating(Activation activation) {
 
 template <typename T, typename Function>
 absl::Status MapEach(const OperatorCall& call, const Value& x, const Function& function) {
-  LANEWISE_ASSIGN_OR_RETURN(T* y, call.NewOutputOf<T>(x.shape));
+  LANEWISE_ASSIGN_OR_RETURN(T * y, call.NewOutputOf<T>(x.shape));
   std::transform(x.as<T>(), x.as<T>() + x.elements(), y, function);
   return absl::OkStatus();
 }
@@ -93,7 +100,8 @@ absl::Status RunClip(const OperatorCall& call) {
     }
     const T least = bounds[0].value_or(std::numeric_limits<T>::lowest());
     const T most = bounds[1].value_or(std::numeric_limits<T>::max());
-    return MapEach<T>(call, call.in(0), [=](T value) { return std::min(std::max(value, least), most); });
+    return MapEach<T>(call, call.in(0),
+                      [=](T value) { return std::min(std::max(value, least), most); });
   });
 }
 
@@ -112,10 +120,13 @@ absl::StatusOr<Operator> MakeRelu(Setup& /*setup*/) { return Activating(Activati
 absl::StatusOr<Operator> MakeTanh(Setup& /*setup*/) { return Activating(Activation::kTanh); }
 absl::StatusOr<Operator> MakeSigmoid(Setup& /*setup*/) { return Activating(Activation::kSigmoid); }
 absl::StatusOr<Operator> MakeGelu(Setup& setup) {
-  return Activating(setup.Choice("approximate", {"none", "tanh"}) == 0 ? Activation::kGelu : Activation::kGeluTanh);
+  return Activating(setup.Choice("approximate", {"none", "tanh"}) == 0 ? Activation::kGelu
+                                                                       : Activation::kGeluTanh);
 }
 
-absl::StatusOr<Operator> MakeNeg(Setup& /*setup*/) { return OnNumbers([](auto value) { return Negated(value); }); }
+absl::StatusOr<Operator> MakeNeg(Setup& /*setup*/) {
+  return OnNumbers([](auto value) { return Negated(value); });
+}
 absl::StatusOr<Operator> MakeAbs(Setup& /*setup*/) {
   return OnNumbers([](auto value) { return std::signbit(value) ? Negated(value) : value; });
 }

@@ -62,23 +62,26 @@ Signal SignalOf(const Program& program, const TensorView& x) {
 // How far every value has come after that many steps of x.
 absl::StatusOr<graph::Progress> ProgressAfter(const Program& program, int64_t steps, bool ended) {
   absl::InlinedVector<graph::Size, 2> inputs;
-  for (const int input : program.region.inputs()) inputs.push_back({steps, program.shapes[input].width.size()});
+  for (const int input : program.region.inputs())
+    inputs.push_back({steps, program.shapes[input].width.size()});
   return program.region.ProgressAfter(inputs, ended);
 }
 
 // Makes `chunk` go on from where `state` left off, and gives the steps that it had consumed.
-absl::StatusOr<int64_t> Resume(const Program& program, absl::string_view state, const StreamShape& stream,
-                               graph::Chunk& chunk) {
+absl::StatusOr<int64_t> Resume(const Program& program, absl::string_view state,
+                               const StreamShape& stream, graph::Chunk& chunk) {
   LANEWISE_ASSIGN_OR_RETURN(const StreamPosition position, OpenState(state, stream));
   LANEWISE_ASSIGN_OR_RETURN(chunk.before, ProgressAfter(program, position.consumed, false));
-  LANEWISE_RETURN_IF_ERROR(CheckStateSize(state, program.region.StateFloats(chunk.before, chunk.batch)));
+  LANEWISE_RETURN_IF_ERROR(
+      CheckStateSize(state, program.region.StateFloats(chunk.before, chunk.batch)));
   chunk.old_state = position.history;
   return position.consumed;
 }
 
 absl::Status CheckLongEnough(const graph::Chunk& chunk, const Shape& x) {
   for (const graph::WiredNode& wired : chunk.region.nodes()) {
-    if (const graph::Size size = chunk.added(wired.result); size.length > 0 && size.width > 0) continue;
+    if (const graph::Size size = chunk.added(wired.result); size.length > 0 && size.width > 0)
+      continue;
     return Invalid("x: got shape ", ShapeString(x), ", which is too short for ", wired.label,
                    " to give any output");
   }
@@ -92,7 +95,8 @@ struct OutputPart {
   DType dtype;
 };
 
-absl::InlinedVector<OutputPart, 2> OutputsOf(const Program& program, const graph::Chunk& chunk, DType dtype) {
+absl::InlinedVector<OutputPart, 2> OutputsOf(const Program& program, const graph::Chunk& chunk,
+                                             DType dtype) {
   absl::InlinedVector<OutputPart, 2> parts;
   for (const int signal : program.region.outputs()) {
     const int64_t width = chunk.after[signal].width;
@@ -106,19 +110,22 @@ absl::InlinedVector<OutputPart, 2> OutputsOf(const Program& program, const graph
 }
 
 // With a `state_bytes` that is not 0, the state's floats are written but it is left to be sealed.
-absl::StatusOr<ChainOutput> RunChunk(const Program& program, graph::Chunk& chunk, const ChainInput& input, DType dtype,
-                                     int64_t state_bytes, graph::Workspace& workspace) {
+absl::StatusOr<ChainOutput> RunChunk(const Program& program, graph::Chunk& chunk,
+                                     const ChainInput& input, DType dtype, int64_t state_bytes,
+                                     graph::Workspace& workspace) {
   const bool first = program.options.channels_first;
   const auto parts = OutputsOf(program, chunk, dtype);
   int64_t output_bytes = state_bytes;
   for (const OutputPart& part : parts)
-    output_bytes += graph::Bounded({chunk.batch, chunk.added(part.signal).length, part.channels.size(), DTypeSize(part.dtype)});
+    output_bytes += graph::Bounded({chunk.batch, chunk.added(part.signal).length,
+                                    part.channels.size(), DTypeSize(part.dtype)});
   LANEWISE_RETURN_IF_ERROR(workspace.Plan({.output_bytes = output_bytes}));
   LANEWISE_RETURN_IF_ERROR(workspace.Plan(CostOf(chunk, workspace)));
 
   for (const int signal : program.region.inputs()) {
     const TensorView& tensor = signal == 0 ? input.x : input.others[signal - 1];
-    chunk.inputs.push_back(graph::Port::Of(tensor.dtype, tensor.bytes.data(), chunk.added(signal), first));
+    chunk.inputs.push_back(
+        graph::Port::Of(tensor.dtype, tensor.bytes.data(), chunk.added(signal), first));
   }
   ChainOutput output = {.state = Tensor::Unfilled(DType::kU8, {state_bytes})};
   if (state_bytes > 0) chunk.new_state = HistoryOf(output.state);
@@ -131,7 +138,8 @@ absl::StatusOr<ChainOutput> RunChunk(const Program& program, graph::Chunk& chunk
     LANEWISE_RETURN_IF_ERROR(InContext("y", ByteSize(DType::kF32, shape).status()));
     const Tensor& tensor = output.values.emplace_back(Tensor::Unfilled(part.dtype, shape));
     // Copying floats keeps their bits, so it serves for indices too.
-    graph::Port port = graph::Port::Of(part.dtype == DType::kI32 ? DType::kF32 : part.dtype, tensor.bytes.data(), size, first);
+    graph::Port port = graph::Port::Of(part.dtype == DType::kI32 ? DType::kF32 : part.dtype,
+                                       tensor.bytes.data(), size, first);
     port.channels = part.channels;
     chunk.outputs.push_back({part.signal, port});
   }
@@ -148,7 +156,8 @@ Chain::Chain(Program program) : program_(std::move(program)) {
   for (const graph::Stage& stage : region.stages()) {
     const graph::WiredNode& first = region.nodes()[stage.begin];
     for (const graph::Stage::Read& read : stage.reads) {
-      const uint64_t parts[] = {static_cast<uint64_t>(first.result), static_cast<uint64_t>(read.signal), first.node->fingerprint()};
+      const uint64_t parts[] = {static_cast<uint64_t>(first.result),
+                                static_cast<uint64_t>(read.signal), first.node->fingerprint()};
       fingerprint_ = kernels.hash(parts, sizeof(parts), fingerprint_);
     }
   }
@@ -185,16 +194,20 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
   graph::Chunk chunk = {region, batch, graph::Progress(region.signals().size())};
   int64_t consumed = 0;
   if (!input.state.empty()) {
-    LANEWISE_ASSIGN_OR_RETURN(consumed, InContext("state", Resume(program_, input.state, stream, chunk)));
+    LANEWISE_ASSIGN_OR_RETURN(consumed,
+                              InContext("state", Resume(program_, input.state, stream, chunk)));
   }
   consumed += steps;
   const bool continues = program_.convolves && chunked && !input.final;
-  LANEWISE_ASSIGN_OR_RETURN(chunk.after, InContext("x", ProgressAfter(program_, consumed, !continues)));
-  if (!streams() || (!chunked && steps > 0)) LANEWISE_RETURN_IF_ERROR(CheckLongEnough(chunk, input.x.shape));
+  LANEWISE_ASSIGN_OR_RETURN(chunk.after,
+                            InContext("x", ProgressAfter(program_, consumed, !continues)));
+  if (!streams() || (!chunked && steps > 0))
+    LANEWISE_RETURN_IF_ERROR(CheckLongEnough(chunk, input.x.shape));
 
   const int64_t state_bytes = continues ? StateBytesFor(region.StateFloats(chunk.after, batch)) : 0;
   graph::Workspace workspace(program_.options.isa, pool, limits);
-  LANEWISE_ASSIGN_OR_RETURN(ChainOutput output, RunChunk(program_, chunk, input, dtype, state_bytes, workspace));
+  LANEWISE_ASSIGN_OR_RETURN(ChainOutput output,
+                            RunChunk(program_, chunk, input, dtype, state_bytes, workspace));
   if (continues) SealState(stream, consumed, output.state);
   return output;
 }

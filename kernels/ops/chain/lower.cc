@@ -43,16 +43,17 @@ Extent After(const Axis& axis, const Extent& length) {
 
 // The op's key in a manifest.
 const char* KeyOf(const ChainOp& op) {
-  constexpr const char* kKeys[] = {"activation", "dense",       "depthwise", "sparse",
-                                   "heads",      "layer_norm",  "gate",      "scale",
-                                   "residual",   "elementwise", "reduce",    "matmul", "conv"};
+  constexpr const char* kKeys[] = {"activation", "dense",  "depthwise", "sparse",   "heads",
+                                   "layer_norm", "gate",   "scale",     "residual", "elementwise",
+                                   "reduce",     "matmul", "conv"};
   static_assert(std::size(kKeys) == std::variant_size_v<ChainOp>);
   const auto* norm = std::get_if<NormStep>(&op);
   return norm != nullptr && !norm->centred ? "rms_norm" : kKeys[op.index()];
 }
 
 absl::Status CheckScale(const ScaleStep& op) {
-  if (op.weight.empty() || op.bias.empty() || op.weight.size() == op.bias.size()) return absl::OkStatus();
+  if (op.weight.empty() || op.bias.empty() || op.weight.size() == op.bias.size())
+    return absl::OkStatus();
   return Invalid("bias: got ", op.bias.size(), " values, expected ", op.weight.size());
 }
 
@@ -90,7 +91,8 @@ struct Lowering {
 
   Result operator()(Conv& op) const {
     const auto conv = std::make_shared<const Conv>(std::move(op));
-    return Along(conv->shape().axis, conv->shape().outputs, graph::ConvNode(conv, conv->shape().axis));
+    return Along(conv->shape().axis, conv->shape().outputs,
+                 graph::ConvNode(conv, conv->shape().axis));
   }
 
   Result operator()(Depthwise& op) const {
@@ -117,14 +119,16 @@ struct Lowering {
   Result operator()(ScaleStep& op) const {
     if (op.weight.empty() && op.bias.empty()) return Invalid("weight: missing, as is the bias");
     LANEWISE_RETURN_IF_ERROR(CheckScale(op));
-    return Same(graph::ScaleNode(graph::Channels::Of(std::move(op.weight)), graph::Channels::Of(std::move(op.bias))));
+    return Same(graph::ScaleNode(graph::Channels::Of(std::move(op.weight)),
+                                 graph::Channels::Of(std::move(op.bias))));
   }
 
   Result operator()(NormStep& op) const {
     if (op.epsilon < 0 || op.epsilon > std::numeric_limits<float>::max() || std::isnan(op.epsilon))
       return Invalid("epsilon: got ", op.epsilon, ", expected 0 or more, within the range of f32");
     LANEWISE_RETURN_IF_ERROR(CheckScale(op.affine));
-    return Same(graph::NormNode(op.centred, static_cast<float>(op.epsilon), graph::Channels::Of(std::move(op.affine.weight)),
+    return Same(graph::NormNode(op.centred, static_cast<float>(op.epsilon),
+                                graph::Channels::Of(std::move(op.affine.weight)),
                                 graph::Channels::Of(std::move(op.affine.bias))));
   }
 
@@ -132,8 +136,9 @@ struct Lowering {
     if (b != nullptr) return Same(graph::GateNode(op.activation, op.swap));
     if (!a.width.fixed() || a.width.size() % 2 != 0)
       return Invalid("by: missing, and an input of ", Text(a.width), " channels has no halves");
-    return Wide(a.width.size() / 2, op.swap ? graph::HalvesGateNode(Activation::kNone, op.activation)
-                                            : graph::HalvesGateNode(op.activation, Activation::kNone));
+    return Wide(a.width.size() / 2, op.swap
+                                        ? graph::HalvesGateNode(Activation::kNone, op.activation)
+                                        : graph::HalvesGateNode(op.activation, Activation::kNone));
   }
 
   Result operator()(const ElementwiseStep& op) const {
@@ -151,8 +156,9 @@ struct Lowering {
                      ", which cannot multiply an input of shape ", Text(a),
                      op.transpose_a ? ", transposed" : "");
     }
-    return LoweredStep{graph::MatmulNode(op.transpose_a, op.transpose_b),
-                       {op.transpose_a ? a.width : a.length, op.transpose_b ? b->length : b->width}};
+    return LoweredStep{
+        graph::MatmulNode(op.transpose_a, op.transpose_b),
+        {op.transpose_a ? a.width : a.length, op.transpose_b ? b->length : b->width}};
   }
 
   const ValueShape& a;

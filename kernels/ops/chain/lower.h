@@ -1,4 +1,5 @@
-// Turns each kind of step into a node, and checks its shapes at load, when the length of x is unknown.
+// Turns each kind of step into a node, and checks its shapes at load, when the length of x is
+// unknown.
 #pragma once
 
 #include <cstdint>

@@ -55,20 +55,24 @@ class Resolver {
 
   absl::Status AddStep(ChainStep& step, bool last) {
     program_.picks = std::holds_alternative<Heads>(step.op);
-    if (program_.picks && !last) return Invalid("heads: give indices, so they can only be the last step");
+    if (program_.picks && !last)
+      return Invalid("heads: give indices, so they can only be the last step");
     graph::SignalIds inputs = {latest_};
     if (!step.input.empty()) {
       LANEWISE_ASSIGN_OR_RETURN(inputs[0], InContext("input", Find(step.input)));
     }
     if (!step.operand.empty()) {
-      LANEWISE_ASSIGN_OR_RETURN(inputs.emplace_back(), InContext(OperandKeyOf(step.op), Find(step.operand)));
+      LANEWISE_ASSIGN_OR_RETURN(inputs.emplace_back(),
+                                InContext(OperandKeyOf(step.op), Find(step.operand)));
     }
     std::vector<ValueShape>& shapes = program_.shapes;
     LANEWISE_ASSIGN_OR_RETURN(LoweredStep lowered,
-                              Lower(std::move(step.op), shapes[inputs[0]], inputs.size() > 1 ? &shapes[inputs[1]] : nullptr));
+                              Lower(std::move(step.op), shapes[inputs[0]],
+                                    inputs.size() > 1 ? &shapes[inputs[1]] : nullptr));
     program_.convolves |= !program_.picks && lowered.node->reach() == graph::Reach::kWindow;
     shapes.push_back(lowered.result);
-    latest_ = program_.region.Add(std::move(lowered.node), inputs, program_.labels.emplace_back(step.label));
+    latest_ = program_.region.Add(std::move(lowered.node), inputs,
+                                  program_.labels.emplace_back(step.label));
     for (const std::string& name : step.names) {
       LANEWISE_RETURN_IF_ERROR(CheckName(name));
       named_[name] = latest_;

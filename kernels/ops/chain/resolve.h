@@ -14,7 +14,8 @@ namespace lanewise::chain {
 
 struct Program {
   ChainOptions options;
-  // Its inputs are x and then the further ones. Its outputs are the last result, then the named ones.
+  // Its inputs are x and then the further ones. Its outputs are the last result, then the named
+  // ones.
   graph::Region region = {};
   std::vector<ValueShape> shapes = {};  // By signal.
   std::deque<std::string> labels = {};  // The region borrows them.

@@ -21,7 +21,8 @@ namespace lanewise {
 
 // Tensors are f32, f16 or bf16, laid out as in PyTorch and ONNX.
 struct ConvWeights {
-  TensorView weight;  // [outputs, inputs / groups, K]; if transposed, [inputs, outputs / groups, K].
+  TensorView
+      weight;  // [outputs, inputs / groups, K]; if transposed, [inputs, outputs / groups, K].
   std::optional<TensorView> bias = std::nullopt;  // [outputs]
 };
 
@@ -42,12 +43,12 @@ struct ConvOptions {
 // Steps that are done while a tile's values are at hand, in this order. Each is rounded as it would
 // be alone. The last two, and a second residual, go only with no activation, gate or scale.
 struct ConvFusion {
-  float slope = 1;  // Of a leaky ReLU on x: above 0, and at most 1.
+  float slope = 1;                        // Of a leaky ReLU on x: above 0, and at most 1.
   Activation before = Activation::kNone;  // On x, in place of that.
   Activation activation = Activation::kNone;
   // If given, y has half the channels: activation(first half) * gate(second half).
   std::optional<Activation> gate = std::nullopt;
-  const float* scale = nullptr;  // For each channel of y. It does not go with a gate.
+  const float* scale = nullptr;    // For each channel of y. It does not go with a gate.
   const float* residuals[2] = {};  // Rows like those of y.
   float divisor = 1;
   float factor = 1;

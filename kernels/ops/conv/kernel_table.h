@@ -14,8 +14,8 @@ namespace lanewise {
 enum class ConvScheme : uint8_t {
   kDirect,    // One plane, which holds the rows under all the taps side by side.
   kWinograd,  // 8 rows, evaluated at 0, 1, -1, 2, -2, 1/2, -1/2 and infinity.
-  // A real FFT of 16 or 32 rows, with three products for each complex bin. One more row and product
-  // at either end repair two of the outputs that wrap around.
+  // A real FFT of 16 or 32 rows, with three real products for each complex bin. One more row and
+  // product at either end repair two of the outputs that wrap around.
   kFft16,
   kFft32,
 };
@@ -70,7 +70,7 @@ struct ConvOutputArgs {
   const float* planes;
   PlaneStrides strides;
   TileRun tiles;
-  int64_t columns;    // At most PlanesArgs::kMostStrips strips.
+  int64_t columns;
   const float* bias;  // Padded to whole strips.
   float* y;
   int64_t y_stride;

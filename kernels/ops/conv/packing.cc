@@ -8,7 +8,7 @@
 namespace lanewise {
 namespace {
 
-// What each tap adds to each plane, in the order of body/schemes.h.
+// What each tap adds to each matrix of weights, in the order of body/schemes.h.
 using TapFactors = std::vector<std::vector<double>>;
 
 // A point's plane is the filter's polynomial there, over the product of its distances to the other
@@ -44,13 +44,13 @@ TapFactors FftFactors(int64_t size, int64_t taps) {
       const int64_t turn = bin * tap * 32 / size;
       const double c = 2 * scale * CosineOfTurn(turn);
       const double d = 2 * scale * CosineOfTurn(turn + 8);
-      planes[3 * bin - 1][tap] = c;
-      planes[3 * bin][tap] = d - c;
-      planes[3 * bin + 1][tap] = -(c + d);
+      planes[3 * bin + 1][tap] = c;
+      planes[3 * bin + 2][tap] = -(c + d);
+      planes[3 * bin + 3][tap] = d - c;
     }
   }
-  planes[planes.size() - 2].front() = 1;
-  planes.back().back() = 1;
+  planes[2].front() = 1;
+  planes[3].back() = 1;
   return planes;
 }
 
@@ -97,17 +97,19 @@ absl::StatusOr<PackedConv> PackedConv::From(const TensorView& weight,
   const int64_t plane_floats = SaturatingProduct({tiling.depth, kStrip});
   PackedConv packed = {.strips = CeilDiv(tiling.columns, kStrip)};
   const int64_t strips = tiling.parts * packed.strips;
-  if (SaturatingProduct({strips, tiling.planes, plane_floats, sizeof(float)}) > kMostPackedBytes) {
+  if (SaturatingProduct({strips, tiling.matrices(), plane_floats, sizeof(float)}) >
+      kMostPackedBytes) {
     return Invalid("weight: with this stride and dilation it would take more than the limit of ",
                    kMostPackedBytes, " bytes");
   }
   // The extra line puts a tile's strips in different cache sets.
-  packed.strip_floats = tiling.planes * plane_floats + kStrip;
+  packed.strip_floats = tiling.matrices() * plane_floats + kStrip;
   LANEWISE_ASSIGN_OR_RETURN(packed.weights,
                             AlignedBuffer::Allocate(strips * packed.strip_floats * sizeof(float)));
   LANEWISE_ASSIGN_OR_RETURN(packed.bias, AlignedBuffer::Allocate(strips * kStrip * sizeof(float)));
   std::vector<float> widened(weight.dtype == DType::kF32 ? 0 : weight.elements());
-  if (!widened.empty()) WidenToF32(weight.dtype, weight.bytes.data(), weight.elements(), widened.data());
+  if (!widened.empty())
+    WidenToF32(weight.dtype, weight.bytes.data(), weight.elements(), widened.data());
   const float* values =
       widened.empty() ? reinterpret_cast<const float*>(weight.bytes.data()) : widened.data();
 

@@ -19,7 +19,7 @@ struct PackedConv {
 
   int64_t strips;  // In each part.
   int64_t strip_floats;
-  AlignedBuffer weights;  // [parts][strips], each of them [planes][depth][16].
+  AlignedBuffer weights;  // [parts][strips], each of them [matrices][depth][16].
   AlignedBuffer bias;     // [parts][strips][16]
 };
 

@@ -1,7 +1,6 @@
 // Runs a convolution a block of tiles at a time. A block's planes stay in the L2 cache while the
 // weights stream past them, a few strips at a time, and those strips go straight back to rows of y.
 #include <algorithm>
-#include <cstdlib>
 
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/conv/conv.h"
@@ -11,19 +10,16 @@
 namespace lanewise {
 namespace {
 
-int64_t Env(const char* name, int64_t usual) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : usual;
-}
-constexpr int64_t kChunkStrips = PlanesArgs::kMostStrips;
-// Weights that fit the L2 cache need no more tiles in a block than fill the registers. Larger ones
-// come from memory for each block, so they want many, as far as the planes themselves fit.
-const int64_t kCachedWeightBytes = Env("CW", 512) << 10;
-const int64_t kFewestTiles = Env("FT", 12);
-const int64_t kSmallPlaneBytes = Env("SP", 24) << 10;
-const int64_t kTilesForMemory = Env("TM", 36);
-const int64_t kMostTiles = Env("MT", 144);
-const int64_t kLargePlaneBytes = Env("LP", 400) << 10;
+constexpr int64_t kTileRows = 12;  // A multiple of the rows in every register tile.
+constexpr int64_t kChunkStrips = PlanesArgs::kTileStrips;
+// Weights that fit the L2 cache need few tiles in a block, whose planes then stay small. Larger
+// ones come from memory for each block, so they want many, as far as the planes themselves fit.
+constexpr int64_t kCachedWeightBytes = 512 << 10;
+constexpr int64_t kFewestTiles = 24;
+constexpr int64_t kSmallPlaneBytes = 24 << 10;
+constexpr int64_t kTilesForMemory = 48;
+constexpr int64_t kMostTiles = 144;
+constexpr int64_t kLargePlaneBytes = 400 << 10;
 // Less than this is not worth another thread.
 constexpr int64_t kWorkPerThread = int64_t{1} << 18;
 
@@ -31,7 +27,7 @@ int64_t TileWork(const Conv& conv) {
   const ConvTiling& tiling = conv.tiling();
   // A transform takes about as long as this many multiply-adds for each value of a plane.
   constexpr int64_t kTransformWork = 8;
-  return SaturatingProduct({tiling.parts, tiling.planes, tiling.depth + kTransformWork,
+  return SaturatingProduct({tiling.parts, tiling.matrices(), tiling.depth + kTransformWork,
                             conv.packed().strips * kStrip + kTransformWork});
 }
 
@@ -43,7 +39,7 @@ struct ConvBlocking {
     const int64_t tile_bytes = tiling.planes * tiling.depth * sizeof(float);
     const bool cached = conv.bytes() <= kCachedWeightBytes;
     const int64_t fitting = (cached ? kSmallPlaneBytes : kLargePlaneBytes) / tile_bytes;
-    const int64_t most = std::clamp(fitting / kFewestTiles * kFewestTiles,
+    const int64_t most = std::clamp(fitting / kTileRows * kTileRows,
                                     cached ? kFewestTiles : kTilesForMemory, kMostTiles);
     // Steps that work on whole rows need all the tiles that are interleaved in those rows.
     const bool by_rows = fusion.revisits() || fusion.before != Activation::kNone;
@@ -56,14 +52,21 @@ struct ConvBlocking {
     blocks = CeilDiv(units, std::max<int64_t>(most / unit, 1));
     if (parallel && !shared) blocks = std::min(RoundUp(blocks, threads), units);
     block_units = CeilDiv(units, blocks);
-    if (!shared && unit == 1 && cached) block_units = std::min(most, RoundUp(block_units, 6));
+    if (!shared && unit == 1 && cached)
+      block_units = std::min(most, RoundUp(block_units, kTileRows));
     blocks = CeilDiv(units, block_units);
     capacity = std::min(block_units * unit, most);
 
     // Odd numbers of cache lines spread the strips, and the planes, over the cache's sets.
     pitch = (capacity | 1) * kStrip;
     input_plane = tiling.depth / kStrip * pitch | kStrip;
-    output_plane = std::min(conv.packed().strips, kChunkStrips) * pitch | kStrip;
+    // If they fit, the sums take the place of planes that have been used, which are still in cache.
+    in_place = !shared && tiling.parts == 1 && tiling.planes > 1 &&
+               conv.packed().strips * kStrip <= tiling.depth;
+    chunk = in_place ? conv.packed().strips : std::min(conv.packed().strips, kChunkStrips);
+    output_plane = in_place ? input_plane : chunk * pitch | kStrip;
+    pair_scratch = tiling.pairs > 0 ? input_plane + kChunkStrips * pitch : 0;
+    sums = pair_scratch + (in_place ? 2 : tiling.planes) * output_plane;
     const int64_t steps = block_units * unit * tiling.tile_steps;
     if (fusion.before != Activation::kNone) {
       const int64_t window = steps * tiling.inner.stride + tiling.inner.reach();
@@ -84,19 +87,23 @@ struct ConvBlocking {
   int64_t pitch;
   int64_t input_plane;
   int64_t output_plane;
+  bool in_place;
+  int64_t chunk;  // Strips that go through all the planes, and back to y, before the next ones.
+  int64_t pair_scratch;
+  int64_t sums;  // With that scratch before them.
   int64_t activated = 0;
   int64_t ungated = 0;
 };
 
 struct ConvMemory {
   ConvMemory(const ConvTiling& tiling, const ConvBlocking& blocking, Carver& memory)
-      : planes(memory.Take<float>(tiling.planes * blocking.input_plane)),
-        sums(memory.Take<float>(tiling.planes * blocking.output_plane)),
+      : sums(memory.Take<float>(blocking.sums)),
+        planes(memory.Take<float>(tiling.planes * blocking.input_plane)),
         activated(memory.Take<float>(blocking.activated)),
         ungated(memory.Take<float>(blocking.ungated)) {}
 
-  float* planes;
   float* sums;
+  float* planes;     // Straight after the sums, which may run on into them.
   float* activated;  // Rows of x after their activation.
   float* ungated;    // Rows of y before their gate.
 };
@@ -173,7 +180,7 @@ class ConvProduct {
         continue;
       }
       const int64_t share = CeilDiv(strips, pool_.threads());
-      const int64_t bytes = tiling_.planes * blocking_.output_plane * sizeof(float);
+      const int64_t bytes = blocking_.sums * sizeof(float);
       LANEWISE_RETURN_IF_ERROR(
           pool_.TryForRanges(CeilDiv(strips, share), 1, [&](int64_t begin, int64_t end) {
             LANEWISE_ASSIGN_OR_RETURN(const Scratch sums, Scratch::Borrow(bytes));
@@ -226,26 +233,29 @@ class ConvProduct {
   }
 
   void Multiply(const ConvRows& rows, const TileRun& run, int64_t part, const Range& strips,
-                const float* planes, float* sums) const {
+                const float* planes, float* scratch) const {
+    float* const sums = scratch + blocking_.pair_scratch;
     const PackedConv& packed = conv_.packed();
     const bool last_look = !fusion_.revisits();
     const int64_t first_row = rows.outputs.begin + ConvTiling::Removed(rows.axis);
     for (int64_t strip = strips.begin, count = 0; strip < strips.end; strip += count) {
       // Chunks are as even as can be, since a strip on its own would be bound by loads.
       const int64_t left = strips.end - strip;
-      count = CeilDiv(left, CeilDiv(left, kChunkStrips));
+      count = CeilDiv(left, CeilDiv(left, blocking_.chunk));
       const int64_t index = part * packed.strips + strip;
       gemm_.multiply_planes({.weights = packed.weights.as<float>() + index * packed.strip_floats,
                              .strip_floats = packed.strip_floats,
-                             .strips = static_cast<int>(count),
-                             .planes = tiling_.planes,
+                             .strips = count,
+                             .real_planes = tiling_.planes - 2 * tiling_.pairs,
+                             .pairs = tiling_.pairs,
                              .depth = tiling_.depth,
                              .rows = run.count,
                              .x = planes,
                              .x_plane = blocking_.input_plane,
                              .sums = sums,
                              .sums_plane = blocking_.output_plane,
-                             .pitch = blocking_.pitch});
+                             .pitch = blocking_.pitch,
+                             .scratch = scratch});
       kernels_.transform_output[static_cast<int>(tiling_.scheme)](
           {.planes = sums,
            .strides = {blocking_.output_plane, blocking_.pitch},
@@ -262,20 +272,22 @@ class ConvProduct {
     }
   }
 
-  // Applies the activation, the gate or the scale, and then the residual, to some of a block's rows.
+  // Applies the activation, the gate or the scale, and then the residual, to some of a block's
+  // rows.
   void Revisit(const ConvRows& block, const Range& some) const {
     const int64_t width = fusion_.gate ? Outputs() / 2 : Outputs();
     const int64_t first = (block.outputs.begin - rows_.outputs.begin + some.begin) * width;
     float* const sums = block.y + some.begin * Outputs();
     const float* const residual = fusion_.residuals[0];
-    FinishArgs args = {.sums = sums,
-                       .sums_stride = Outputs(),
-                       .rows = some.size(),
-                       .columns = width,
-                       .activation = fusion_.activation,
-                       .scale = fusion_.scale,
-                       .residual = {DType::kF32, residual == nullptr ? nullptr : residual + first, width},
-                       .out = {DType::kF32, rows_.y + first, width}};
+    FinishArgs args = {
+        .sums = sums,
+        .sums_stride = Outputs(),
+        .rows = some.size(),
+        .columns = width,
+        .activation = fusion_.activation,
+        .scale = fusion_.scale,
+        .residual = {DType::kF32, residual == nullptr ? nullptr : residual + first, width},
+        .out = {DType::kF32, rows_.y + first, width}};
     if (fusion_.gate) {
       values_.finish({.sums = sums + width,
                       .sums_stride = Outputs(),

@@ -8,16 +8,17 @@ namespace lanewise {
 namespace {
 
 struct SchemeSize {
-  int64_t rows;  // Of x, in a tile.
-  int64_t planes;
+  int64_t rows;  // Of x, in a tile. It has as many planes.
+  int64_t pairs;
 };
 
 // In the order of ConvScheme.
-constexpr SchemeSize kSchemeSizes[] = {{0, 1}, {8, 8}, {18, 25}, {34, 49}};
+constexpr SchemeSize kSchemeSizes[] = {{1, 0}, {8, 0}, {18, 7}, {34, 15}};
 
 bool Suits(ConvScheme scheme, const Axis& inner) {
-  return scheme == ConvScheme::kDirect || (inner.stride == 1 && inner.taps > 1 &&
-                                           inner.taps + 2 <= kSchemeSizes[static_cast<int>(scheme)].rows);
+  return scheme == ConvScheme::kDirect ||
+         (inner.stride == 1 && inner.taps > 1 &&
+          inner.taps + 2 <= kSchemeSizes[static_cast<int>(scheme)].rows);
 }
 
 // Larger tiles need fewer multiplies, but their weights are larger too, and a short signal then
@@ -25,11 +26,13 @@ bool Suits(ConvScheme scheme, const Axis& inner) {
 // last bits, and the rows that a stream holds back.
 ConvScheme ChooseScheme(const Axis& inner, int64_t channels, int64_t columns) {
   constexpr int64_t kLeastChannels = 8;  // With fewer, a plane's strips are mostly padding.
+  constexpr int64_t kLeastForLongFft = 64;
   constexpr int64_t kMostForFft = 128 * 256;
   if (channels < kLeastChannels || !Suits(ConvScheme::kFft32, inner)) return ConvScheme::kDirect;
   const bool wide = channels * columns > kMostForFft;
   if (inner.taps <= (wide ? 5 : 4)) return ConvScheme::kWinograd;
-  return inner.taps <= 8 ? ConvScheme::kFft16 : ConvScheme::kFft32;
+  return inner.taps <= (wide || channels < kLeastForLongFft ? 8 : 6) ? ConvScheme::kFft16
+                                                                     : ConvScheme::kFft32;
 }
 
 }  // namespace
@@ -53,7 +56,8 @@ ConvTiling::ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted)
   const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
   const bool direct = scheme == ConvScheme::kDirect;
   tile_steps = direct ? 1 : size.rows - inner.taps + 1;
-  planes = size.planes;
+  planes = size.rows;
+  pairs = size.pairs;
   depth = RoundUp(direct ? inner.taps * channels : channels, kStrip);
 }
 

@@ -41,12 +41,15 @@ struct ConvTiling {
   // Tiles that lie interleaved, and the steps that they cover together.
   int64_t interleaved() const { return scheme == ConvScheme::kDirect ? 1 : inner.dilation; }
   int64_t period() const { return tile_steps * interleaved(); }
+  // A pair of planes has three.
+  int64_t matrices() const { return planes + pairs; }
 
   Axis inner;
   int64_t rows_per_step = 1;
   ConvScheme scheme = ConvScheme::kDirect;
   int64_t tile_steps = 1;  // Outputs of the inner convolution in a tile.
   int64_t planes = 1;
+  int64_t pairs = 0;  // Of those planes, the ones that go together as complex values.
   int64_t depth = 0;  // Of a plane's product, padded to whole strips.
   // A grouped layer is a product for each group and row of a step. Any other is one for them all.
   int64_t parts = 1;

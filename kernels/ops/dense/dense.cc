@@ -10,8 +10,8 @@ namespace lanewise {
 
 namespace {
 
-GemmProduct ProductOf(const DenseOptions& options, const StripsView& strips,
-                       const DenseRows& rows, Supervisor* supervisor) {
+GemmProduct ProductOf(const DenseOptions& options, const StripsView& strips, const DenseRows& rows,
+                      Supervisor* supervisor) {
   return {.kernels = GemmKernelsFor(options.isa),
           .values = ValueKernelsFor(options.isa),
           .packed = strips,

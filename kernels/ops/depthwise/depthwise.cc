@@ -69,8 +69,8 @@ Convolution ConvolutionOf(Isa isa, const Filter& filter, const DepthwiseSteps& s
           .batch = steps.batch,
           .channels = steps.channels,
           .height = 1,
-          .width = steps.inputs.size(),
-          .position = {steps.inputs.begin},
+          .width = steps.count,
+          .position = steps.position,
           .out_height = 1,
           .out_columns = steps.outputs,
           .x = {DType::kF32, steps.x, steps.channels},
@@ -153,7 +153,9 @@ absl::Status Depthwise::ApplyTo(const DepthwiseSteps& steps, ThreadPool& pool,
                                 Supervisor* supervisor) const {
   Convolution call = ConvolutionOf(isa_, filter_, steps);
   call.supervisor = supervisor;
-  return call.out_floats() > 0 ? Convolve(call, pool) : absl::OkStatus();
+  if (call.out_floats() > 0) LANEWISE_RETURN_IF_ERROR(Convolve(call, pool));
+  if (steps.history != nullptr) KeepHistory(call, filter_.width.History(), steps.history);
+  return absl::OkStatus();
 }
 
 Cost Depthwise::CostOf(const DepthwiseSteps& steps) const {

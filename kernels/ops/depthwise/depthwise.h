@@ -37,11 +37,12 @@ struct DepthwiseOutput {
 struct DepthwiseSteps {
   int64_t batch;
   int64_t channels;  // Of x.
-  // Both count from the start of the signal. Steps outside `inputs` are taken as zeros.
-  Range inputs;
-  Range outputs;
+  int64_t count;     // Of the steps of x.
+  StreamPosition position;
+  Range outputs;  // Counted from the start of the signal.
   const float* x = nullptr;
   float* y = nullptr;
+  float* history = nullptr;  // If given, it gets the history for the next position.
 };
 
 // Immutable, so thread-safe.

@@ -9,8 +9,8 @@
 #include "kernels/base/aligned_buffer.h"
 #include "kernels/base/tensor.h"
 #include "kernels/isa/isa.h"
-#include "kernels/ops/shared/geometry.h"
 #include "kernels/ops/depthwise/kernel_table.h"
+#include "kernels/ops/shared/geometry.h"
 #include "kernels/ops/values/kernel_table.h"
 
 namespace lanewise {

@@ -36,21 +36,28 @@ struct TileArgs {
 };
 
 // Many products of the same shape, one for each plane, with x and the sums both held in strips. It
-// is what a convolution needs between its two transforms. Sums start from zero. Strides are floats.
+// is what a convolution needs between its two transforms. Strides are in floats.
+//
+// The real planes come first, and their sums start from zero. Then each pair of planes, a and b, is
+// a complex one with three matrices of weights: its sums are (a + b) W0 + b W1, and (a + b) W0 + a
+// W2.
 struct PlanesArgs {
-  static constexpr int kMostStrips = 4;
+  static constexpr int kTileStrips = 4;  // Any more, or fewer, are no faster.
 
-  const float* weights;  // f32 strips of planes * depth steps each, the first plane's first.
+  const float* weights;  // f32 strips, in which each matrix follows the one before it.
   int64_t strip_floats;
-  int strips;
-  int64_t planes;
+  int64_t strips;
+  int64_t real_planes;
+  int64_t pairs;
   int64_t depth;  // A multiple of 16.
   int64_t rows;
   const float* x;  // [planes][depth / 16][rows][16]
   int64_t x_plane;
-  float* sums;  // [planes][strips][rows][16]
+  // [planes][strips][rows][16]. Each plane may lie where x had the one that is two before it.
+  float* sums;
   int64_t sums_plane;
-  int64_t pitch;  // Between the strips of a plane, in both x and the sums.
+  int64_t pitch;   // Between the strips of a plane, in both x and the sums.
+  float* scratch;  // If there are pairs: room for a plane of x, and for kTileStrips strips of sums.
 };
 
 // One row of activations as int8.

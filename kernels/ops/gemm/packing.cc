@@ -106,7 +106,7 @@ absl::Status StoreAll(const MatrixWeights& weights, int offset, PackedMatrix& pa
 }  // namespace
 
 absl::StatusOr<PackedMatrix> PackedMatrix::From(const MatrixWeights& weights, DType dtype,
-                                              const GemmKernels& kernels) {
+                                                const GemmKernels& kernels) {
   PackedMatrix packed = {{.dtype = dtype}};
   LANEWISE_RETURN_IF_ERROR(InContext("weight", StoreAll(weights, kernels.weight_offset, packed)));
   const int64_t padded = packed.strips() * kStrip;

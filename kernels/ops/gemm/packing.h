@@ -44,7 +44,7 @@ struct PackedMatrix : StripShape {
 
   // `dtype` is f32, f16, bf16 or int8.
   static absl::StatusOr<PackedMatrix> From(const MatrixWeights& weights, DType dtype,
-                                          const GemmKernels& kernels);
+                                           const GemmKernels& kernels);
 
   StripsView view() const {
     return {*this, values.as<char>(), bias.data(), scale.empty() ? nullptr : scale.data(),

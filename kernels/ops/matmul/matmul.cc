@@ -90,8 +90,8 @@ Shape ShapeOf(const MatmulJob& job) {
 }
 
 // `make_y` is called once the cost has passed the limits.
-absl::Status Multiply(const MatmulInput& input, ThreadPool& pool, const RunOptions& options, bool counts_y,
-                      absl::FunctionRef<float*(const Shape&)> make_y) {
+absl::Status Multiply(const MatmulInput& input, ThreadPool& pool, const RunOptions& options,
+                      bool counts_y, absl::FunctionRef<float*(const Shape&)> make_y) {
   LANEWISE_RETURN_IF_ERROR(CheckSupported(options.isa));
   LANEWISE_ASSIGN_OR_RETURN(MatmulJob job, CheckShapes(input));
   const Shape shape = ShapeOf(job);
@@ -109,7 +109,8 @@ absl::Status Multiply(const MatmulInput& input, ThreadPool& pool, const RunOptio
   cost.scratch_bytes = options.device != nullptr ? DeviceMatmulScratchBytes(job)
                                                  : MatmulScratchBytes(job, options.isa);
   // The lanes are worked whether or not there are columns for them.
-  cost.multiply_adds = SaturatingProduct({job.matrices, job.rows, job.depth, RoundUp(job.columns, 16)});
+  cost.multiply_adds =
+      SaturatingProduct({job.matrices, job.rows, job.depth, RoundUp(job.columns, 16)});
   LANEWISE_RETURN_IF_ERROR(options.limits.Check(cost));
   job.y = make_y(shape);
   return options.device != nullptr ? RunDeviceMatmul(job, options) : RunMatmul(job, pool, options);
@@ -130,17 +131,20 @@ absl::StatusOr<Shape> MatmulShape(const MatmulInput& input) {
   return ShapeOf(job);
 }
 
-absl::Status MatmulInto(const MatmulInput& input, float* y, ThreadPool& pool, const RunOptions& options) {
-  return Multiply(input, pool, options, /*counts_y=*/false, [&](const Shape& /*shape*/) { return y; });
+absl::Status MatmulInto(const MatmulInput& input, float* y, ThreadPool& pool,
+                        const RunOptions& options) {
+  return Multiply(input, pool, options, /*counts_y=*/false,
+                  [&](const Shape& /*shape*/) { return y; });
 }
 
 absl::StatusOr<Tensor> Matmul(const MatmulInput& input, ThreadPool& pool,
                               const RunOptions& options) {
   Tensor y;
-  LANEWISE_RETURN_IF_ERROR(Multiply(input, pool, options, /*counts_y=*/true, [&](const Shape& shape) {
-    y = Tensor::Unfilled(DType::kF32, shape);
-    return y.mutable_values<float>().data();
-  }));
+  LANEWISE_RETURN_IF_ERROR(
+      Multiply(input, pool, options, /*counts_y=*/true, [&](const Shape& shape) {
+        y = Tensor::Unfilled(DType::kF32, shape);
+        return y.mutable_values<float>().data();
+      }));
   return y;
 }
 

@@ -27,7 +27,8 @@ absl::StatusOr<Tensor> Matmul(const MatmulInput& input, ThreadPool& pool,
 
 // The same in two parts, for a caller that has memory for y. The limits then leave y out.
 absl::StatusOr<Shape> MatmulShape(const MatmulInput& input);
-absl::Status MatmulInto(const MatmulInput& input, float* y, ThreadPool& pool, const RunOptions& options = {});
+absl::Status MatmulInto(const MatmulInput& input, float* y, ThreadPool& pool,
+                        const RunOptions& options = {});
 
 // How many multiply-adds would take as long as that call, or 0 if it is malformed.
 int64_t MatmulWork(const MatmulInput& input);

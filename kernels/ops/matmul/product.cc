@@ -164,21 +164,21 @@ class Product {
       }
       if (job_.b.transposed) return;
       gemm_.pack_strips(b + begin * kStrip, job_.columns, job_.depth,
-                    std::min(end * kStrip, columns) - begin * kStrip, memory + begin * strip_floats,
-                    strip_floats);
+                        std::min(end * kStrip, columns) - begin * kStrip,
+                        memory + begin * strip_floats, strip_floats);
     });
   }
 
   StripsView StripsAt(const float* memory, int64_t columns) const {
     StripsView strips = {{DType::kF32, columns, job_.depth, panels_.strip_floats * kFloat},
-                          reinterpret_cast<const char*>(memory)};
+                         reinterpret_cast<const char*>(memory)};
     if (memory != nullptr) strips.bias = memory + strips.strips() * panels_.strip_floats;
     return strips;
   }
 
   // NOLINTNEXTLINE(readability-non-const-parameter): written through the product.
   GemmProduct AsProduct(const StripsView& strips, const float* a, float* y,
-                       Supervisor* supervisor) const {
+                        Supervisor* supervisor) const {
     return {.kernels = gemm_,
             .values = values_,
             .packed = strips,

@@ -136,7 +136,7 @@ class Batch {
     }
     std::fill_n(memory_.digits + rows * plan_.row_bytes, rows % 2 * plan_.row_bytes, 0);
     product_.gemm_kernels.interleave(digits, plan_.row_bytes, rows, packed_.depth(),
-                                      reinterpret_cast<int8_t*>(Panel(first)));
+                                     reinterpret_cast<int8_t*>(Panel(first)));
   }
 
   // Fills in the sums, with x less x_offset_, and returns their stride.

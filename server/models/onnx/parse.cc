@@ -48,19 +48,22 @@ class FileStream final : public io::CopyingInputStream {
 };
 
 absl::Status NotOnnx() {
-  return Invalid("is not an ONNX model, or is damaged, or nests messages more than ", kMaxNesting, " deep");
+  return Invalid("is not an ONNX model, or is damaged, or nests messages more than ", kMaxNesting,
+                 " deep");
 }
 
 // Steps over the model's fields and its graph's, without reading what is in them.
 absl::Status CheckOutline(const File& file) {
-  constexpr uint32_t kGraph = Wire::MakeTag(onnx::ModelProto::kGraphFieldNumber, Wire::WIRETYPE_LENGTH_DELIMITED);
+  constexpr uint32_t kGraph =
+      Wire::MakeTag(onnx::ModelProto::kGraphFieldNumber, Wire::WIRETYPE_LENGTH_DELIMITED);
   FileStream stream(file);
   io::CopyingInputStreamAdaptor adaptor(&stream);
   io::CodedInputStream input(&adaptor);
   int64_t entries = 0;
   for (int64_t graph_end = 0; input.CurrentPosition() < file.size();) {
     if (++entries > kMaxGraphEntries)
-      return Invalid("has more than ", kMaxGraphEntries, " nodes, tensors and other entries, which is the limit");
+      return Invalid("has more than ", kMaxGraphEntries,
+                     " nodes, tensors and other entries, which is the limit");
     const bool in_graph = input.CurrentPosition() < graph_end;
     const uint32_t tag = input.ReadTag();
     uint32_t length = 0;
@@ -69,7 +72,9 @@ absl::Status CheckOutline(const File& file) {
       LANEWISE_RETURN_IF_ERROR(file.CheckHolds(graph_end));
     } else if (tag == 0 || !Wire::SkipField(&input, tag)) {
       LANEWISE_RETURN_IF_ERROR(stream.status);
-      return graph_end > 0 && !in_graph ? Invalid("is cut off after its graph; was its download or copy incomplete?") : NotOnnx();
+      return graph_end > 0 && !in_graph
+                 ? Invalid("is cut off after its graph; was its download or copy incomplete?")
+                 : NotOnnx();
     }
   }
   return absl::OkStatus();
@@ -98,22 +103,28 @@ class ExternalData {
     // A type that no tensor can have is refused later, along with all else that is lacking.
     const std::optional<DType> dtype = graph::TypeOfCode(tensor.data_type());
     if (!dtype) return absl::OkStatus();
-    LANEWISE_ASSIGN_OR_RETURN(const int64_t bytes, ByteSize(*dtype, {tensor.dims().data(), static_cast<size_t>(tensor.dims_size())}));
+    LANEWISE_ASSIGN_OR_RETURN(
+        const int64_t bytes,
+        ByteSize(*dtype, {tensor.dims().data(), static_cast<size_t>(tensor.dims_size())}));
     int64_t offset = 0;
     int64_t length = bytes;
     int64_t end = 0;
-    if (!absl::SimpleAtoi(keys["offset"], &offset) || offset < 0 || __builtin_add_overflow(offset, bytes, &end))
+    if (!absl::SimpleAtoi(keys["offset"], &offset) || offset < 0 ||
+        __builtin_add_overflow(offset, bytes, &end))
       return Invalid("has the offset ", Quote(keys["offset"]), ", expected a place in a file");
     if (keys.contains("length") && (!absl::SimpleAtoi(keys["length"], &length) || length != bytes))
-      return Invalid("has the length ", Quote(keys["length"]), ", expected ", bytes, " for its shape");
+      return Invalid("has the length ", Quote(keys["length"]), ", expected ", bytes,
+                     " for its shape");
     LANEWISE_RETURN_IF_ERROR(InContext(Quote(keys["location"]), file->CheckHolds(end)));
     // Tied weights share their bytes, but a small file must not stand for a vast model.
     constexpr int64_t kMostSharers = 16;
     if ((tensor_bytes_ += bytes) > kMostSharers * file_bytes_)
-      return Invalid("makes the tensors over ", kMostSharers, " times as large as the files that hold them");
+      return Invalid("makes the tensors over ", kMostSharers,
+                     " times as large as the files that hold them");
     LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(bytes));
     tensor.mutable_raw_data()->resize(bytes);
-    return InContext(Quote(keys["location"]), file->Read(offset, bytes, tensor.mutable_raw_data()->data()));
+    return InContext(Quote(keys["location"]),
+                     file->Read(offset, bytes, tensor.mutable_raw_data()->data()));
   }
 
   const OnnxSource& source_;
@@ -128,7 +139,8 @@ absl::StatusOr<onnx::ModelProto> ParseOnnx(const OnnxSource& source) {
   const File& file = *source.file;
   LANEWISE_RETURN_IF_ERROR(file.CheckNotPlaceholder());
   if (file.size() > kMaxFileBytes)
-    return Invalid("has ", file.size(), " bytes, and the limit is ", kMaxFileBytes, "; a larger model keeps its tensors as external data");
+    return Invalid("has ", file.size(), " bytes, and the limit is ", kMaxFileBytes,
+                   "; a larger model keeps its tensors as external data");
   LANEWISE_RETURN_IF_ERROR(CheckOutline(file));
   LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(file.size()));
   onnx::ModelProto model;
@@ -141,7 +153,8 @@ absl::StatusOr<onnx::ModelProto> ParseOnnx(const OnnxSource& source) {
   if (!parsed || !model.has_graph()) return NotOnnx();
 
   ExternalData external(source);
-  for (onnx::TensorProto& tensor : *model.mutable_graph()->mutable_initializer()) LANEWISE_RETURN_IF_ERROR(external.Inline(tensor));
+  for (onnx::TensorProto& tensor : *model.mutable_graph()->mutable_initializer())
+    LANEWISE_RETURN_IF_ERROR(external.Inline(tensor));
   for (onnx::NodeProto& node : *model.mutable_graph()->mutable_node()) {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.has_t()) LANEWISE_RETURN_IF_ERROR(external.Inline(*attribute.mutable_t()));

@@ -17,8 +17,9 @@ using onnx::TensorProto;
 bool IsOwnDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 std::string NameOfType(int code) {
-  return TensorProto::DataType_IsValid(code) ? absl::AsciiStrToLower(TensorProto::DataType_Name(code))
-                                             : absl::StrCat("numbered ", code);
+  return TensorProto::DataType_IsValid(code)
+             ? absl::AsciiStrToLower(TensorProto::DataType_Name(code))
+             : absl::StrCat("numbered ", code);
 }
 
 // A tensor without raw bytes lists its elements in a field of a wider type, low bytes first.
@@ -35,13 +36,15 @@ absl::StatusOr<Tensor> TakeTensor(TensorProto& message) {
   const int64_t size = DTypeSize(dtype);
   Tensor tensor = {dtype,
                    {message.dims().begin(), message.dims().end()},
-                   message.has_raw_data()                          ? std::move(*message.mutable_raw_data())
-                   : dtype == DType::kF32                          ? Narrowed(message.float_data(), size)
-                   : dtype == DType::kF64                          ? Narrowed(message.double_data(), size)
-                   : dtype == DType::kI64                          ? Narrowed(message.int64_data(), size)
-                   : dtype == DType::kU32 || dtype == DType::kU64 ? Narrowed(message.uint64_data(), size)
-                                                                   : Narrowed(message.int32_data(), size)};
-  for (size_t i = 0; dtype == DType::kBool && i < tensor.bytes.size(); ++i) tensor.bytes[i] = tensor.bytes[i] != 0 ? 1 : 0;
+                   message.has_raw_data() ? std::move(*message.mutable_raw_data())
+                   : dtype == DType::kF32 ? Narrowed(message.float_data(), size)
+                   : dtype == DType::kF64 ? Narrowed(message.double_data(), size)
+                   : dtype == DType::kI64 ? Narrowed(message.int64_data(), size)
+                   : dtype == DType::kU32 || dtype == DType::kU64
+                       ? Narrowed(message.uint64_data(), size)
+                       : Narrowed(message.int32_data(), size)};
+  for (size_t i = 0; dtype == DType::kBool && i < tensor.bytes.size(); ++i)
+    tensor.bytes[i] = tensor.bytes[i] != 0 ? 1 : 0;
   LANEWISE_RETURN_IF_ERROR(tensor.view().Validate());
   return tensor;
 }
@@ -60,12 +63,15 @@ class Reader {
       initialised.insert(tensor.name());
       LANEWISE_RETURN_IF_ERROR(AddConstant(tensor.name(), tensor));
     }
-    for (const auto& sparse : graph.sparse_initializer()) spec_.lacking_types[sparse.values().name()] = "sparse tensor";
+    for (const auto& sparse : graph.sparse_initializer())
+      spec_.lacking_types[sparse.values().name()] = "sparse tensor";
     // Old exporters list the weights among the inputs too.
     for (const auto& input : graph.input()) {
-      if (!initialised.contains(input.name())) spec_.inputs.push_back(ValueOf(input, /*is_input=*/true));
+      if (!initialised.contains(input.name()))
+        spec_.inputs.push_back(ValueOf(input, /*is_input=*/true));
     }
-    for (const auto& output : graph.output()) spec_.outputs.push_back(ValueOf(output, /*is_input=*/false));
+    for (const auto& output : graph.output())
+      spec_.outputs.push_back(ValueOf(output, /*is_input=*/false));
     for (onnx::NodeProto& node : *graph.mutable_node()) LANEWISE_RETURN_IF_ERROR(AddNode(node));
     return std::move(spec_);
   }
@@ -75,12 +81,15 @@ class Reader {
     const auto& type = info.type().tensor_type();
     graph::ValueSpec value = {info.name(), graph::TypeOfCode(type.elem_type())};
     if (is_input && !value.dtype && info.has_type()) {
-      spec_.lacking_types[value.name] = info.type().has_tensor_type() ? NameOfType(type.elem_type()) : "of a sequence, a map or an optional";
+      spec_.lacking_types[value.name] = info.type().has_tensor_type()
+                                            ? NameOfType(type.elem_type())
+                                            : "of a sequence, a map or an optional";
     }
     if (!type.has_shape()) return value;
     value.shape.emplace();
     for (const auto& axis : type.shape().dim())
-      value.shape->push_back({axis.has_dim_value() ? std::max<int64_t>(axis.dim_value(), -1) : -1, axis.dim_param()});
+      value.shape->push_back(
+          {axis.has_dim_value() ? std::max<int64_t>(axis.dim_value(), -1) : -1, axis.dim_param()});
     return value;
   }
 
@@ -89,7 +98,8 @@ class Reader {
       spec_.lacking_types[name] = NameOfType(message.data_type());
       return absl::OkStatus();
     }
-    LANEWISE_ASSIGN_OR_RETURN(Tensor tensor, InContext("the tensor " + Quote(name), TakeTensor(message)));
+    LANEWISE_ASSIGN_OR_RETURN(Tensor tensor,
+                              InContext("the tensor " + Quote(name), TakeTensor(message)));
     spec_.constants.push_back({name, std::move(tensor)});
     return absl::OkStatus();
   }
@@ -101,11 +111,13 @@ class Reader {
     if (form == "value_int" || form == "value_ints") {
       tensor.set_data_type(TensorProto::INT64);
       *tensor.mutable_int64_data() = attribute.ints();
-      form == "value_int" ? tensor.add_int64_data(attribute.i()) : tensor.add_dims(attribute.ints_size());
+      form == "value_int" ? tensor.add_int64_data(attribute.i())
+                          : tensor.add_dims(attribute.ints_size());
     } else if (form == "value_float" || form == "value_floats") {
       tensor.set_data_type(TensorProto::FLOAT);
       *tensor.mutable_float_data() = attribute.floats();
-      form == "value_float" ? tensor.add_float_data(attribute.f()) : tensor.add_dims(attribute.floats_size());
+      form == "value_float" ? tensor.add_float_data(attribute.f())
+                            : tensor.add_dims(attribute.floats_size());
     } else {
       spec_.lacking_types[name] = "of a Constant's " + QuoteIfOdd(form);
       return absl::OkStatus();
@@ -132,16 +144,19 @@ class Reader {
   }
 
   absl::Status AddNode(onnx::NodeProto& node) {
-    graph::OperatorSpec op = {IsOwnDomain(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type(),
-                              node.name(),
-                              {node.input().begin(), node.input().end()},
-                              {node.output().begin(), node.output().end()}};
+    graph::OperatorSpec op = {
+        IsOwnDomain(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type(),
+        node.name(),
+        {node.input().begin(), node.input().end()},
+        {node.output().begin(), node.output().end()}};
     if (op.op == "Constant" && op.outputs.size() == 1 && node.attribute_size() == 1)
       return AddConstantNode(op.outputs[0], *node.mutable_attribute(0));
     for (AttributeProto& attribute : *node.mutable_attribute()) {
-      const std::string context = absl::StrCat("the attribute ", Quote(attribute.name()), " of ", Quote(op.name));
+      const std::string context =
+          absl::StrCat("the attribute ", Quote(attribute.name()), " of ", Quote(op.name));
       if (op.attributes.contains(attribute.name())) return Invalid(context, ": is given twice");
-      LANEWISE_ASSIGN_OR_RETURN(op.attributes[attribute.name()], InContext(context, TakeAttribute(attribute)));
+      LANEWISE_ASSIGN_OR_RETURN(op.attributes[attribute.name()],
+                                InContext(context, TakeAttribute(attribute)));
     }
     spec_.operators.push_back(std::move(op));
     return absl::OkStatus();

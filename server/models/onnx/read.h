@@ -1,4 +1,5 @@
-// Reads an ONNX file as it was published, with ONNX's own schema. Errors leave naming it to the caller.
+// Reads an ONNX file as it was published, with ONNX's own schema. Errors leave naming it to the
+// caller.
 #pragma once
 
 #include <string>

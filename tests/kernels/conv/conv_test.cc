@@ -14,8 +14,9 @@ struct Layer {
     chosen.isa = isa;
     const Shape shape = options.transposed ? Shape{inputs, outputs / options.groups, taps}
                                            : Shape{outputs, inputs / options.groups, taps};
-    return Conv::Pack({TensorView::Of<float>(weight, shape), TensorView::Of<float>(bias, {outputs})},
-                      chosen)
+    return Conv::Pack(
+               {TensorView::Of<float>(weight, shape), TensorView::Of<float>(bias, {outputs})},
+               chosen)
         .value();
   }
 
@@ -25,7 +26,8 @@ struct Layer {
     if (length == 0) return 0;
     if (!options.transposed)
       return length + pads < span ? 0 : (length + pads - span) / options.stride + 1;
-    return std::max<int64_t>((length - 1) * options.stride + span - pads + options.output_padding, 0);
+    return std::max<int64_t>((length - 1) * options.stride + span - pads + options.output_padding,
+                             0);
   }
 
   std::vector<double> Reference(const std::vector<float>& x) const {
@@ -92,8 +94,8 @@ class ConvTest : public IsaTest {
   }
 
   // Rows `outputs` of y from rows `inputs` of x, with nothing else readable or writable.
-  std::vector<float> Part(const Conv& conv, const std::vector<float>& x, Range inputs, Range outputs,
-                          const ConvFusion& fusion = {}) {
+  std::vector<float> Part(const Conv& conv, const std::vector<float>& x, Range inputs,
+                          Range outputs, const ConvFusion& fusion = {}) {
     const Guard guard = random_.Int(0, 1) == 0 ? Guard::kBefore : Guard::kAfter;
     const ConvShape& shape = conv.shape();
     const GuardedArray<float> in(x.data() + inputs.begin * shape.inputs,
@@ -138,7 +140,8 @@ TEST_P(ConvTest, EachSchemeIsRightForEachNumberOfTapsAndLength) {
     const auto scheme = static_cast<ConvScheme>(index);
     for (int64_t taps = 2; taps <= kMostTaps[index]; ++taps) {
       SCOPED_TRACE(absl::StrCat("scheme ", index, ", taps ", taps));
-      const Layer layer = Filled({3, 5, taps, {.pad_start = taps / 2, .pad_end = 1, .scheme = scheme}});
+      const Layer layer =
+          Filled({3, 5, taps, {.pad_start = taps / 2, .pad_end = 1, .scheme = scheme}});
       ASSERT_EQ(layer.Pack(GetParam()).tiling().scheme, scheme);
       for (int64_t length = taps == 3 ? 0 : 40; length <= 40; ++length) ExpectRight(layer, length);
     }
@@ -176,7 +179,8 @@ TEST_P(ConvTest, PartsGiveTheBitsOfTheWholeFromTheRowsThatTheyAskFor) {
       consumed = std::min<int64_t>(consumed + random_.Int(0, 30), length);
       const int64_t end =
           consumed == length ? axis.Outputs(length) : conv.tiling().SettledOutputs(axis, consumed);
-      for (const float value : Part(conv, x, {kept, consumed}, {given, end})) joined.push_back(value);
+      for (const float value : Part(conv, x, {kept, consumed}, {given, end}))
+        joined.push_back(value);
       given = end;
     }
     EXPECT_EQ(BitsOf(joined), BitsOf(Whole(conv, x)));
@@ -201,7 +205,8 @@ TEST_P(ConvTest, FusedStepsGiveTheBitsOfSeparateOnes) {
     const std::vector<float> x = random_.Gaussians(random_.Int(1, 70) * layer.inputs);
     std::vector<float> before = trial % 2 == 0 ? x : activated(Activation::kSilu, x);
     for (float& value : before) value *= trial % 2 == 0 && value < 0 ? 0.1F : 1;
-    ConvFusion fusion = trial % 2 == 0 ? ConvFusion{.slope = 0.1F} : ConvFusion{.before = Activation::kSilu};
+    ConvFusion fusion =
+        trial % 2 == 0 ? ConvFusion{.slope = 0.1F} : ConvFusion{.before = Activation::kSilu};
     const std::vector<float> y = Whole(conv, before);
     const std::vector<float> tanhs = activated(Activation::kTanh, y);
     const std::vector<float> sigmoids = activated(Activation::kSigmoid, y);
@@ -245,8 +250,9 @@ TEST(ConvInputTest, RefusesBadOptionsAndTensorsByName) {
   ThreadPool pool(1);
   const Conv conv = Conv::Pack({weight}).value();
   EXPECT_INVALID(conv.Apply(weight, pool), "x: got f32 [4, 2, 3], expected f32 [B, L, 2]");
-  EXPECT_EXHAUSTED(conv.Apply(TensorView::Of<float>(values, {1, 12, 2}), pool, {.output_bytes = 159}),
-                   "bytes of output");
+  EXPECT_EXHAUSTED(
+      conv.Apply(TensorView::Of<float>(values, {1, 12, 2}), pool, {.output_bytes = 159}),
+      "bytes of output");
   values[5] = NAN;
   EXPECT_INVALID(Conv::Pack({weight}), "weight: ");
 }

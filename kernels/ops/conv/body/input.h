@@ -86,7 +86,8 @@ inline void GatherTaps(const ConvInputArgs& given) {
     };
     if (adjacent && first >= args.begin && first + args.taps <= args.end)
       return copy(args.x + (first - args.begin) * args.x_stride, depth);
-    if (args.channels % kStrip != 0) CopyStrip(nullptr, 0, slope, to + (depth - 1) / kStrip * args.strides.strip);
+    if (args.channels % kStrip != 0)
+      CopyStrip(nullptr, 0, slope, to + (depth - 1) / kStrip * args.strides.strip);
     for (int64_t tap = 0, row = first; tap < args.taps; ++tap, row += args.tap_dilation) {
       const bool real = row >= args.begin && row < args.end;
       const float* from = real ? args.x + (row - args.begin) * args.x_stride : nullptr;

@@ -8,39 +8,62 @@
 namespace lanewise::simd {
 namespace {
 
-// One strip of `count` outputs, whose sums lie together. They go to y[first], y[first + step], ...
-struct StripRun {
-  const float* sums;
-  int64_t count;
-  int64_t column;
-  int64_t first;
-  int64_t step;
+inline constexpr int kMostTileOutputs = 34;
+
+// Writes strips that lie wholly inside y. It keeps its own copy of what the inner loop needs.
+template <int kResiduals, bool kScaled>
+class Writer {
+ public:
+  explicit Writer(const ConvOutputArgs& args)
+      : y_(args.y),
+        residuals_{args.residuals[0], args.residuals[1]},
+        divisor_(args.divisor),
+        factor_(args.factor) {}
+
+  // `count` outputs, whose sums lie together, go to y[at], y[at + step] and so on.
+  LANEWISE_INLINE void operator()(const float* sums, int64_t count, const float* bias, int64_t at,
+                                  int64_t step) const {
+    F32 biases[kParts];
+    Unroll<kParts>([&](auto part) { biases[part] = Load(bias + part * kLanes); });
+    for (const float* const end = sums + count * kStrip; sums != end; sums += kStrip, at += step) {
+      Unroll<kParts>([&](auto part) {
+        F32 value = Add(Load(sums + part * kLanes), biases[part]);
+        Unroll<kResiduals>(
+            [&](auto i) { value = Add(value, Load(residuals_[i] + at + part * kLanes)); });
+        if constexpr (kScaled) value = Mul(Div(value, Splat(divisor_)), Splat(factor_));
+        Store(value, y_ + at + part * kLanes);
+      });
+    }
+  }
+
+  LANEWISE_INLINE void Request(int64_t count, int64_t at, int64_t step) const {
+    for (; count > 0; --count, at += step) {
+      PrefetchToL1(y_ + at, 0);
+      Unroll<kResiduals>([&](auto i) { PrefetchToL1(residuals_[i] + at, 0); });
+    }
+  }
+
+ private:
+  float* y_;
+  const float* residuals_[2];
+  float divisor_;
+  float factor_;
 };
 
-// For a run that lies wholly inside y.
-template <int kResiduals, bool kScaled>
-LANEWISE_INLINE void WriteWhole(const ConvOutputArgs& args, const StripRun& run) {
-  F32 bias[kParts];
-  Unroll<kParts>([&](auto part) { bias[part] = Load(args.bias + run.column + part * kLanes); });
-  float* const y = args.y;
-  const float* const residuals[2] = {args.residuals[0], args.residuals[1]};
-  const F32 divisor = Splat(args.divisor);
-  const F32 factor = Splat(args.factor);
-  const float* const end = run.sums + run.count * kStrip;
-  int64_t at = run.first;
-  for (const float* sums = run.sums; sums != end; sums += kStrip, at += run.step) {
-    Unroll<kParts>([&](auto part) {
-      F32 value = Add(Load(sums + part * kLanes), bias[part]);
-      Unroll<kResiduals>(
-          [&](auto i) { value = Add(value, Load(residuals[i] + at + part * kLanes)); });
-      if constexpr (kScaled) value = Mul(Div(value, divisor), factor);
-      Store(value, y + at + part * kLanes);
-    });
-  }
+// Calls body(the writer for these arguments).
+template <typename Body>
+LANEWISE_INLINE void WithWriter(const ConvOutputArgs& args, const Body& body) {
+  const int residuals = args.residuals[1] != nullptr ? 2 : args.residuals[0] != nullptr ? 1 : 0;
+  WithConstant<3>(residuals + 1, [&](auto n) {
+    constexpr int kResiduals = decltype(n)::value - 1;
+    if (args.divisor == 1 && args.factor == 1) return body(Writer<kResiduals, false>(args));
+    body(Writer<kResiduals, true>(args));
+  });
 }
 
 // For one output's strip that is ragged, or that crosses an end of y.
-inline void WritePart(const ConvOutputArgs& args, const float* sums, int64_t column, int64_t at) {
+__attribute__((noinline)) inline void WritePart(const ConvOutputArgs& args, const float* sums,
+                                                int64_t column, int64_t at) {
   const int64_t end = Least(Least(kStrip, args.columns - column), args.floats - at);
   for (int64_t i = Most(-at, 0); i < end; i += kLanes) {
     const int64_t count = Least(end - i, kLanes);
@@ -52,21 +75,16 @@ inline void WritePart(const ConvOutputArgs& args, const float* sums, int64_t col
   }
 }
 
-LANEWISE_HOT_LOOP inline void Write(const ConvOutputArgs& args, StripRun run) {
-  const auto write_part = [&](int64_t i) {
-    WritePart(args, run.sums + i * kStrip, run.column, run.first + i * run.step);
-  };
-  const bool ragged = run.column + kStrip > args.columns;
-  while (run.count > 0 && (ragged || run.first + (run.count - 1) * run.step + kStrip > args.floats))
-    write_part(--run.count);
-  for (; run.count > 0 && run.first < 0; --run.count, run.sums += kStrip, run.first += run.step)
-    write_part(0);
-  const int residuals = args.residuals[1] != nullptr ? 2 : args.residuals[0] != nullptr ? 1 : 0;
-  WithConstant<3>(residuals + 1, [&](auto n) {
-    constexpr int kResiduals = decltype(n)::value - 1;
-    if (args.divisor == 1 && args.factor == 1) return WriteWhole<kResiduals, false>(args, run);
-    WriteWhole<kResiduals, true>(args, run);
-  });
+// As `write`, for any run of outputs.
+template <typename Write>
+LANEWISE_INLINE void WriteRun(const ConvOutputArgs& args, const Write& write, const float* sums,
+                              int64_t count, int64_t column, int64_t at, int64_t step) {
+  const bool ragged = column + kStrip > args.columns;
+  for (; count > 0 && (ragged || at + (count - 1) * step + kStrip > args.floats); --count)
+    WritePart(args, sums + (count - 1) * kStrip, column, at + (count - 1) * step);
+  for (; count > 0 && at < 0; --count, sums += kStrip, at += step)
+    WritePart(args, sums, column, at);
+  write(sums, count, args.bias + column, at, step);
 }
 
 // One strip of one tile, which has `size` outputs.
@@ -78,30 +96,52 @@ LANEWISE_HOT_LOOP void BackwardStrip(const float* planes, int64_t plane_stride, 
     const auto plane = [&](int index) { return Load(planes + index * plane_stride); };
     Scheme::Backward(plane, [&](int row, F32 value) { Store(value, sums + row * kStrip); });
     float* const last = sums + (size - 1) * kStrip;
-    Store(Add(Load(last), plane(Scheme::kPlanes - 1)), last);
+    Store(Add(Load(last), plane(Scheme::kLastOutputPlane)), last);
   }
+}
+
+using Backward = void (*)(const float* planes, int64_t plane_stride, int64_t size, float* sums);
+
+inline void TransformTiles(const ConvOutputArgs& given, Backward backward) {
+  const ConvOutputArgs args = given;
+  const int64_t step = args.tiles.dilation * args.y_stride;
+  WithWriter(given, [&](const auto write) {
+    alignas(64) float sums[kMostTileOutputs * kStrip];
+    ForEachTile(
+        args.tiles, [&](int64_t tile, int64_t output) __attribute__((always_inline)) {
+          const float* planes = args.planes + tile * kStrip;
+          const int64_t first = output * args.y_stride + args.offset;
+          const bool inside =
+              first >= 0 && first + (args.tiles.size - 1) * step + args.columns <= args.floats;
+          for (int64_t at = 0; at < args.columns; at += kStrip, planes += args.strides.strip) {
+            // The transform gives these time to arrive.
+            if (inside) write.Request(args.tiles.size, first + at, step);
+            backward(planes, args.strides.plane, args.tiles.size, sums);
+            if (inside && at + kStrip <= args.columns) {
+              write(sums, args.tiles.size, args.bias + at, first + at, step);
+              continue;
+            }
+            for (int64_t i = 0; i < args.tiles.size; ++i)
+              WritePart(given, sums + i * kStrip, at, first + at + i * step);
+          }
+        });
+  });
 }
 
 template <typename Scheme>
 void TransformOutput(const ConvOutputArgs& args) {
-  ForEachTile(args.tiles, [&](int64_t tile, int64_t output) {
-    const float* planes = args.planes + tile * kStrip;
-    for (int64_t at = 0; at < args.columns; at += kStrip, planes += args.strides.strip) {
-      alignas(64) float sums[Scheme::kRows * kStrip];
-      BackwardStrip<Scheme>(planes, args.strides.plane, args.tiles.size, sums);
-      Write(args, {sums, args.tiles.size, at, output * args.y_stride + args.offset + at,
-                   args.tiles.dilation * args.y_stride});
-    }
-  });
+  static_assert(Scheme::kRows <= kMostTileOutputs);
+  TransformTiles(args, BackwardStrip<Scheme>);
 }
 
 // The direct scheme's one plane is already the sums.
 inline void WriteSums(const ConvOutputArgs& args) {
-  const float* sums = args.planes;
-  for (int64_t at = 0; at < args.columns; at += kStrip, sums += args.strides.strip) {
-    Write(args, {sums, args.tiles.count, at, args.tiles.first * args.y_stride + args.offset + at,
-                 args.y_stride});
-  }
+  WithWriter(args, [&](const auto write) {
+    const float* sums = args.planes;
+    for (int64_t at = 0; at < args.columns; at += kStrip, sums += args.strides.strip)
+      WriteRun(args, write, sums, args.tiles.count, at,
+               args.tiles.first * args.y_stride + args.offset + at, args.y_stride);
+  });
 }
 
 }  // namespace

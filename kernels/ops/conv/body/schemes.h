@@ -1,9 +1,10 @@
 // The fast schemes' transforms, as straight-line code over vectors of channels. packing.cc has the
 // matching transforms of the weights, and must keep the same order of planes.
 //
-// Forward reads row(i) and calls put(plane, value). Backward reads plane(i) and calls put(row,
-// value) for every row that any number of taps could give. The last plane is left out of that: it
-// belongs to the tile's last output alone, and the caller adds it there.
+// Forward reads row(i) and calls put(plane, value). There are as many planes as rows. Backward
+// reads plane(i) and calls put(row, value) for every row that any number of taps could give. It
+// leaves out kLastOutputPlane, which belongs to the tile's last output alone, and which the caller
+// adds there.
 #pragma once
 
 #include "kernels/ops/conv/kernel_table.h"
@@ -16,7 +17,7 @@ LANEWISE_INLINE F32 Times(float factor, F32 a, F32 plus) { return MulAdd(Splat(f
 
 struct Winograd {
   static constexpr int kRows = 8;
-  static constexpr int kPlanes = 8;
+  static constexpr int kLastOutputPlane = 7;
 
   template <typename Row, typename Put>
   static LANEWISE_INLINE void Forward(const Row& row, const Put& put) {
@@ -133,24 +134,23 @@ LANEWISE_INLINE void InverseRealFft(const Bins<kSize>& bins, const Put& put) {
   }
 }
 
-// The planes are the two real bins, three for each complex bin, and the repairs of the first and of
-// the last output.
+// The planes are the two real bins, the repairs of the first and of the last output, and then the
+// real and imaginary parts of each complex bin.
 template <int kSize>
 struct Fft {
   static constexpr int kRows = kSize + 2;
-  static constexpr int kPlanes = 3 * kSize / 2 + 1;
+  static constexpr int kLastOutputPlane = 3;
 
   template <typename Row, typename Put>
   static LANEWISE_INLINE void Forward(const Row& row, const Put& put) {
-    put(kPlanes - 2, Sub(row(0), row(kSize)));
-    put(kPlanes - 1, Sub(row(kSize + 1), row(1)));
+    put(2, Sub(row(0), row(kSize)));
+    put(kLastOutputPlane, Sub(row(kSize + 1), row(1)));
     const Bins<kSize> bins = RealFft<kSize, 1, 1>(row);
     put(0, bins.real[0]);
     put(1, bins.real[kSize / 2]);
     Unroll<kSize / 2 - 1>([&](auto i) {
-      put(3 * i + 2, Add(bins.real[i + 1], bins.imaginary[i + 1]));
-      put(3 * i + 3, bins.real[i + 1]);
-      put(3 * i + 4, bins.imaginary[i + 1]);
+      put(2 * i + 4, bins.real[i + 1]);
+      put(2 * i + 5, bins.imaginary[i + 1]);
     });
   }
 
@@ -160,13 +160,12 @@ struct Fft {
     bins.real[0] = plane(0);
     bins.real[kSize / 2] = plane(1);
     Unroll<kSize / 2 - 1>([&](auto i) {
-      const F32 shared = plane(3 * i + 2);
-      bins.imaginary[i + 1] = Add(shared, plane(3 * i + 3));
-      bins.real[i + 1] = Add(shared, plane(3 * i + 4));
+      bins.real[i + 1] = plane(2 * i + 4);
+      bins.imaginary[i + 1] = plane(2 * i + 5);
     });
     InverseRealFft<kSize, 1, 1>(bins, [&](int row, F32 value) {
       put(row, value);
-      if (row == kSize) put(0, Add(value, plane(kPlanes - 2)));
+      if (row == kSize) put(0, Add(value, plane(2)));
     });
   }
 };

@@ -3,21 +3,30 @@
 #include "kernels/ops/conv/body/output.h"
 #include "kernels/ops/conv/body/schemes.h"
 #include "kernels/ops/conv/kernel_table.h"
+#include "kernels/ops/shared/lanes.h"
 
 namespace lanewise::simd {
 namespace {
 
-// The compiler vectorises this. `count` is a multiple of a strip.
+// `count` is a multiple of a strip.
 void MixTaps(const float* weights, const double* factors, int64_t taps, int64_t count, float* out) {
+  using Floats = Vec<float, kVectorBytes / 2>;
+  constexpr int kVectors = kStrip / kLanesOf<double>;
   for (int64_t at = 0; at < count; at += kStrip) {
-    double sums[kStrip] = {};
+    Vec<double> sums[kVectors] = {};
     for (int64_t tap = 0; tap < taps; ++tap) {
-#pragma GCC unroll 1
-      for (int64_t i = 0; i < kStrip; ++i) sums[i] += factors[tap] * weights[tap * count + at + i];
+      Unroll<kVectors>([&](auto v) {
+        Floats some;
+        __builtin_memcpy(&some, weights + tap * count + at + v * kLanesOf<double>, sizeof(some));
+        sums[v] += factors[tap] * __builtin_convertvector(some, Vec<double>);
+      });
     }
-    // Subnormal weights become zeros, since many CPUs multiply them very slowly.
-    for (int64_t i = 0; i < kStrip; ++i)
-      out[at + i] = static_cast<float>(__builtin_fabs(sums[i]) < __FLT_MIN__ ? 0 : sums[i]);
+    Unroll<kVectors>([&](auto v) {
+      Floats some = __builtin_convertvector(sums[v], Floats);
+      // Subnormal weights become zeros, since many CPUs multiply them very slowly.
+      some = (some < 0 ? -some : some) < __FLT_MIN__ ? Floats{} : some;
+      __builtin_memcpy(out + at + v * kLanesOf<double>, &some, sizeof(some));
+    });
   }
 }
 

@@ -10,8 +10,8 @@ namespace {
 // Rows of b that are read together. The next as many are prefetched meanwhile.
 inline constexpr int kTogether = 8;
 
-LANEWISE_HOT_LOOP inline void PackStrips(const float* b, int64_t stride, int64_t depth, int64_t columns,
-                            float* strips, int64_t strip_floats) {
+LANEWISE_HOT_LOOP inline void PackStrips(const float* b, int64_t stride, int64_t depth,
+                                         int64_t columns, float* strips, int64_t strip_floats) {
   for (int64_t first = 0; first < depth; first += kTogether) {
     const int64_t rows = Least(kTogether, depth - first);
     float* to = strips + first * kStrip;

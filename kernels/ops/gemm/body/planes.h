@@ -10,15 +10,17 @@ namespace lanewise::simd {
 namespace {
 
 // The most strips in a register tile. With narrow vectors, one strip already fills the registers.
-inline constexpr int kWidestTile = kParts == 1 ? PlanesArgs::kMostStrips : 1;
+inline constexpr int kWidestTile = kParts == 1 ? PlanesArgs::kTileStrips : 1;
 inline constexpr int kTallestTile = 12;
 
 struct PlaneTile {
   const float* weights;
   const float* x;
+  const float* start;  // What the sums start from, laid out as they are. Null for zeros.
   float* sums;
-  // The weights that come next are requested from here, `advance` bytes for every four steps.
-  const char* upcoming;
+  // The weights that come next are requested from this many bytes past `weights`, and `advance`
+  // bytes further for every four steps.
+  int64_t ahead;
   int64_t advance;
 };
 
@@ -26,32 +28,46 @@ struct PlaneTile {
 template <int kRows, int kStrips>
 LANEWISE_HOT_LOOP void MultiplyPlaneTiles(const PlanesArgs& args, int64_t count, PlaneTile& tile) {
   constexpr int kVectors = kStrips * kParts;
-  const int64_t stride = args.strip_floats;
+  constexpr int64_t kTurnFloats = kFactors * kStrip;  // Of a strip, in one turn of the inner loop.
   const int64_t pitch = args.pitch;
   const int64_t advance = tile.advance;
-  const float* const end = tile.weights + args.depth * kStrip;
-  const char* upcoming = tile.upcoming;
-  const auto request = [&](int64_t offset) {
-    Unroll<kStrips>([&](auto s) { PrefetchToL2(upcoming + s * stride * sizeof(float), offset); });
-  };
+  const int64_t drift = advance - kTurnFloats * sizeof(float);
+  int64_t ahead = tile.ahead;
   for (; count > 0; --count, tile.x += kRows * kStrip, tile.sums += kRows * kStrip) {
     F32 sums[kRows][kVectors];
-    Unroll<kRows>([&](auto r) { Unroll<kVectors>([&](auto v) { sums[r][v] = Splat(0.0F); }); });
+    if (const float* from = tile.start) {
+      tile.start += kRows * kStrip;
+      Unroll<kStrips>([&](auto s) {
+        Unroll<kRows * kParts>(
+            [&](auto i) { sums[i / kParts][s * kParts + i % kParts] = Load(from + i * kLanes); });
+        from = Opaque(from + pitch);
+      });
+    } else {
+      Unroll<kRows>([&](auto r) { Unroll<kVectors>([&](auto v) { sums[r][v] = Splat(0.0F); }); });
+    }
+    // Each strip has a pointer that the compiler cannot see through. Otherwise it keeps an offset
+    // for every load, and most of those on the stack.
+    const float* weights[kStrips];
+    Unroll<kStrips>([&](auto s) { weights[s] = tile.weights + s * args.strip_floats; });
+    const auto request = [&](int64_t more) {
+      Unroll<kStrips>([&](auto s) { PrefetchToL2(weights[s], ahead + more); });
+    };
     const float* x = tile.x;
-    for (const float* weights = tile.weights; weights != end; x += pitch - kStrip) {
+    for (const float* const end = weights[0] + args.depth * kStrip; weights[0] != end;
+         x += pitch - kStrip) {
 #pragma GCC unroll 1
-      for (const float* const x_end = x + kStrip; x != x_end; x += kFactors) {
+      for (const float* const x_end = x + kStrip; x != x_end; x += kFactors, ahead += drift) {
         request(0);
-        if (advance > 64) {
+        if (__builtin_expect(advance > 64, 0)) {
           request(64);
           if (advance > 128) request(128), request(192);
         }
-        upcoming += advance;
+        const float* const x_again = kVectorsPerBroadcast == 2 && kVectors == 2 ? Opaque(x) : x;
         Factors factors[kRows];
         Unroll<kRows>([&](auto r) { factors[r] = LoadFactors(x + r * kStrip); });
         Unroll<kFactors>([&](auto k) {
-          const auto weights_at = [&](int v) {
-            return Load(weights + k * kStrip + v / kParts * stride + v % kParts * kLanes);
+          const auto weights_at = [&](auto v) {
+            return Load(weights[v / kParts] + k * kStrip + v % kParts * kLanes);
           };
           if constexpr (kFactorsTakeARegister) {
             Unroll<kVectors>([&](auto v) {
@@ -62,56 +78,119 @@ LANEWISE_HOT_LOOP void MultiplyPlaneTiles(const PlanesArgs& args, int64_t count,
             F32 w[kVectors];
             Unroll<kVectors>([&](auto v) { w[v] = weights_at(v); });
             Unroll<kRows>([&](auto r) {
-              const auto value = At<k>(factors[r]);
-              Unroll<kVectors>([&](auto v) { sums[r][v] = MulAdd(w[v], value, sums[r][v]); });
+              // A value that is loaded anew for each multiply becomes part of that instruction.
+              // With two vectors in a row, doing so for half of the rows evens out loads and
+              // decoding.
+              constexpr bool kReloads = kVectorsPerBroadcast == 2 && kVectors == 2 && r % 2 == 0;
+              Unroll<kVectors>([&](auto v) {
+                const Factors own =
+                    kReloads && v == 1 ? LoadFactors(x_again + r * kStrip) : factors[r];
+                sums[r][v] = MulAdd(w[v], At<k>(own), sums[r][v]);
+              });
             });
           }
         });
-        weights += kFactors * kStrip;
+        Unroll<kStrips>([&](auto s) { weights[s] = Opaque(weights[s] + kTurnFloats); });
       }
     }
-    float* const to = tile.sums;
-    Unroll<kVectors>([&](auto v) {
-      Unroll<kRows>([&](auto r) {
-        Store(sums[r][v], to + v / kParts * pitch + r * kStrip + v % kParts * kLanes);
-      });
+    ahead += args.depth * kStrip * sizeof(float);
+    float* to = tile.sums;
+    Unroll<kStrips>([&](auto s) {
+      Unroll<kRows * kParts>(
+          [&](auto i) { Store(sums[i / kParts][s * kParts + i % kParts], to + i * kLanes); });
+      to = const_cast<float*>(Opaque(to + pitch));
     });
   }
-  tile.upcoming = upcoming;
+  tile.ahead = ahead;
 }
 
-// The rows are shared evenly among the tiles, since a last tile of one row would wait on its sums.
+// Rows are shared evenly among the register tiles, since a tile of one row would wait on its sums.
+struct RowShares {
+  RowShares(int64_t rows, int64_t most)
+      : tiles((rows + most - 1) / most),
+        low_rows(rows / tiles),
+        tall_tiles(rows % tiles),
+        advance((kFactors * kStrip * sizeof(float) + tiles - 1) / tiles) {}
+
+  int64_t tiles;
+  int64_t low_rows;
+  int64_t tall_tiles;  // They have one more row.
+  int64_t advance;
+};
+
+constexpr int MostRowsFor(int strips) { return Least(kTallestTile, kTileSums / kParts / strips); }
+
+// One real plane, or the pair that starts at `plane`, for the strips from `first` to `end`.
 template <int kStrips>
-void MultiplyStrips(const PlanesArgs& args) {
-  constexpr int kMostRows = Least(kTallestTile, kTileSums / kParts / kStrips);
-  const int64_t tiles = (args.rows + kMostRows - 1) / kMostRows;
-  const int64_t low_rows = args.rows / tiles;
-  const int64_t tall_tiles = args.rows % tiles;
-  const int64_t advance = (kFactors * kStrip * sizeof(float) + tiles - 1) / tiles;
-  for (int64_t plane = 0; plane < args.planes; ++plane) {
-    for (int strip = 0; strip < args.strips; strip += kStrips) {
-      const float* first = args.weights + strip * args.strip_floats;
-      const float* weights = first + plane * args.depth * kStrip;
-      // After the last plane comes the first plane of the strips that follow these.
-      const float* upcoming = plane + 1 < args.planes ? weights + args.depth * kStrip
-                              : args.planes == 1      ? first + kStrips * args.strip_floats
-                                                      : first + args.strips * args.strip_floats;
-      PlaneTile tile = {weights, args.x + plane * args.x_plane,
-                        args.sums + plane * args.sums_plane + strip * args.pitch,
-                        reinterpret_cast<const char*>(upcoming), advance};
-      const auto multiply = [&](int64_t rows, int64_t count) {
-        WithConstant<kMostRows>(
-            rows, [&](auto height) { MultiplyPlaneTiles<height, kStrips>(args, count, tile); });
-      };
-      if (tall_tiles > 0) multiply(low_rows + 1, tall_tiles);
-      multiply(low_rows, tiles - tall_tiles);
+void MultiplyPlane(const PlanesArgs& args, const RowShares& shares, int64_t first, int64_t end,
+                   int64_t plane) {
+  const int64_t matrix_floats = args.depth * kStrip;
+  const int64_t matrices = args.real_planes + 3 * args.pairs;
+  const float* const x = args.x + plane * args.x_plane;
+  for (int64_t strip = first; strip < end; strip += kStrips) {
+    const auto multiply = [&](int64_t matrix, const float* from, const float* start, float* to) {
+      // After the last matrix comes the first one of the strips that follow.
+      const int64_t ahead = matrix + 1 < matrices ? matrix_floats
+                            : matrices == 1
+                                ? kStrips * args.strip_floats
+                                : args.strips * args.strip_floats - matrix * matrix_floats;
+      PlaneTile tile = {args.weights + strip * args.strip_floats + matrix * matrix_floats,
+                        from,
+                        start,
+                        to,
+                        ahead * int64_t{sizeof(float)},
+                        shares.advance};
+      for (int64_t taller = shares.tall_tiles > 0 ? 1 : 0; taller >= 0; --taller) {
+        WithConstant<MostRowsFor(kStrips)>(shares.low_rows + taller, [&](auto rows) {
+          MultiplyPlaneTiles<rows, kStrips>(
+              args, taller == 1 ? shares.tall_tiles : shares.tiles - shares.tall_tiles, tile);
+        });
+      }
+    };
+    float* const sums = args.sums + plane * args.sums_plane + strip * args.pitch;
+    if (plane < args.real_planes) {
+      multiply(plane, x, nullptr, sums);
+      continue;
+    }
+    const int64_t matrix = plane + (plane - args.real_planes) / 2;
+    float* const shared = args.scratch + args.depth / kStrip * args.pitch;
+    multiply(matrix, args.scratch, nullptr, shared);
+    multiply(matrix + 1, x + args.x_plane, shared, sums);
+    multiply(matrix + 2, x, shared, sums + args.sums_plane);
+  }
+}
+
+LANEWISE_HOT_LOOP inline void AddPlanes(const PlanesArgs& args, const float* a) {
+  const int64_t other = args.x_plane;
+  const int64_t floats = args.rows * kStrip;
+  float* to = args.scratch;
+  for (int64_t k = 0; k < args.depth; k += kStrip, a += args.pitch, to += args.pitch) {
+    for (int64_t i = 0; i < floats; i += kStrip) {
+      Unroll<kParts>([&](auto part) {
+        Store(Add(Load(a + i + part * kLanes), Load(a + other + i + part * kLanes)),
+              to + i + part * kLanes);
+      });
     }
   }
 }
 
 inline void MultiplyPlanes(const PlanesArgs& args) {
-  WithConstant<kWidestTile>(Least(args.strips, kWidestTile),
-                            [&](auto strips) { MultiplyStrips<strips>(args); });
+  // Tiles are all about equally wide, since a strip on its own would be bound by loads.
+  const int64_t groups = (args.strips + kWidestTile - 1) / kWidestTile;
+  const int64_t narrow = args.strips / groups;
+  const int64_t wide_end = args.strips % groups * (narrow + 1);
+  const RowShares shares[] = {{args.rows, MostRowsFor(narrow)},
+                              {args.rows, MostRowsFor(Least(narrow + 1, kWidestTile))}};
+  for (int64_t plane = 0; plane < args.real_planes + 2 * args.pairs;
+       plane += plane < args.real_planes ? 1 : 2) {
+    if (plane >= args.real_planes) AddPlanes(args, args.x + plane * args.x_plane);
+    for (int wider = wide_end > 0 ? 1 : 0; wider >= 0; --wider) {
+      WithConstant<kWidestTile>(narrow + wider, [&](auto strips) {
+        MultiplyPlane<strips>(args, shares[wider], wider == 1 ? 0 : wide_end,
+                              wider == 1 ? wide_end : args.strips, plane);
+      });
+    }
+  }
 }
 
 }  // namespace

@@ -68,9 +68,10 @@ LANEWISE_INLINE Doubles Power(Doubles x, Doubles y) {
   const Doubles base = Magnitude(x);
   const auto whole = is_whole(Magnitude(y));
   const auto odd = whole & ~is_whole(Magnitude(y) / 2);
-  const Doubles size = ((y == 0) | ((base == 1) & ((x == 1) | (y == y))))  // NOLINT(misc-redundant-expression)
-                           ? Repeat(1.0)
-                           : Exp(y * Log(base));
+  const Doubles size =
+      ((y == 0) | ((base == 1) & ((x == 1) | (y == y))))  // NOLINT(misc-redundant-expression)
+          ? Repeat(1.0)
+          : Exp(y * Log(base));
   const auto with_sign = Doubles(Words(size) | (Words(x) & Words(odd)) >> 63 << 63);
   return ((x < 0) & (x > -kInfinity) & ~whole) ? Repeat(__builtin_nan("")) : with_sign;
 }

@@ -13,11 +13,13 @@ using Floats = Vec<float, kVectorBytes / 2>;
 
 // y = function(x as f64, the place of its first value, how many of its lanes count).
 template <typename Function>
-LANEWISE_HOT_LOOP void InDoubles(const float* x, int64_t count, float* y, const Function& function) {
+LANEWISE_HOT_LOOP void InDoubles(const float* x, int64_t count, float* y,
+                                 const Function& function) {
   const auto map = [&](const float* from, int64_t at, int64_t some, float* to) {
     Floats values;
     __builtin_memcpy(&values, from, sizeof(values));
-    values = __builtin_convertvector(function(__builtin_convertvector(values, Doubles), at, some), Floats);
+    values = __builtin_convertvector(function(__builtin_convertvector(values, Doubles), at, some),
+                                     Floats);
     __builtin_memcpy(to, &values, sizeof(values));
   };
   int64_t at = 0;
@@ -73,7 +75,8 @@ LANEWISE_HOT_LOOP void Softmax(const float* x, int64_t rows, int64_t columns, fl
       const F32 gap = Negate(Abs(Sub(LoadSome(x + column, some), Splat(best))));
       StoreSome(KeepingNan(gap, ExpOfNegative(gap)), y + column, some);
     });
-    const F32 inverse = Splat(1 / SumAcross(y, columns, 0, [](F32 sum, F32 v) { return Add(sum, v); }));
+    const F32 inverse =
+        Splat(1 / SumAcross(y, columns, 0, [](F32 sum, F32 v) { return Add(sum, v); }));
     AcrossRow(columns, [&](int64_t column, auto some) {
       StoreSome(Mul(LoadSome(y + column, some), inverse), y + column, some);
     });
