@@ -1,4 +1,6 @@
 // From a graph's description to its instructions, in one pass over the operators in their order.
+#include <malloc.h>
+
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -22,6 +24,8 @@ constexpr size_t kSmallConstantBytes = 128;
 // What may be spent on working out constants. Whatever is beyond these is left to each call.
 constexpr int64_t kMostFoldedBytes = int64_t{1} << 30;
 constexpr int64_t kMostFoldingWork = int64_t{1} << 35;
+// How much of the weights may be freed before that memory is given back to the system.
+constexpr int64_t kMostFreedBytes = int64_t{4} << 20;
 
 std::string KeyOf(const Tensor& tensor) {
   return absl::StrCat(DTypeName(tensor.dtype), ShapeString(tensor.shape), tensor.bytes);
@@ -140,8 +144,15 @@ class Builder {
       const int id = ids_.at(name);
       Value& value = graph_.values_[id];
       if (!read_in_calls_.contains(id) && value.data != nullptr &&
-          value.view().bytes.size() > kSmallConstantBytes)
+          value.view().bytes.size() > kSmallConstantBytes) {
+        freed_bytes_ += std::ssize(value.view().bytes);
         value.data = nullptr;
+      }
+    }
+    // Packed weights have mappings of their own, and so never reuse what malloc holds.
+    if (freed_bytes_ > kMostFreedBytes) {
+      malloc_trim(0);
+      freed_bytes_ = 0;
     }
     return absl::OkStatus();
   }
@@ -341,6 +352,7 @@ class Builder {
   std::map<std::string, int> lacks_;  // With how often each was met.
   uint64_t random_operators_ = 0;
   int64_t folded_bytes_ = 0;
+  int64_t freed_bytes_ = 0;
   int64_t folding_work_ = 0;
 };
 

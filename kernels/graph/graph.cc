@@ -126,7 +126,9 @@ absl::StatusOr<std::vector<Tensor>> Graph::Run(absl::Span<const TensorView> inpu
   std::vector<Tensor> outputs;
   for (const int id : output_values_) {
     LANEWISE_RETURN_IF_ERROR(deferred.MakePlain(values[id]));
-    outputs.push_back({values[id].dtype, values[id].shape, std::string(values[id].view().bytes)});
+    const absl::string_view bytes = values[id].view().bytes;
+    Tensor& output = outputs.emplace_back(Tensor::Unfilled(values[id].dtype, values[id].shape));
+    std::copy(bytes.begin(), bytes.end(), output.bytes.begin());
   }
   return outputs;
 }

@@ -8,6 +8,7 @@
 #include "google/protobuf/io/zero_copy_stream.h"
 #include "grpcpp/support/proto_buffer_reader.h"
 #include "kernels/base/status_macros.h"
+#include "kernels/base/unfilled_string.h"
 
 namespace lanewise {
 namespace {
@@ -103,6 +104,27 @@ class Survey {
   std::string id_;  // The field as it is on the wire.
 };
 
+// Moves the large strings out of a message that is about to be deleted.
+void RecycleTensors(const pb::Message& message) {
+  const pb::Reflection& reflection = *message.GetReflection();
+  std::vector<const pb::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  std::string unused;
+  for (const pb::FieldDescriptor* field : fields) {
+    const bool many = field->is_repeated();
+    for (int i = 0; i < (many ? reflection.FieldSize(message, field) : 1); ++i) {
+      if (field->type() == pb::FieldDescriptor::TYPE_MESSAGE) {
+        RecycleTensors(many ? reflection.GetRepeatedMessage(message, field, i)
+                            : reflection.GetMessage(message, field));
+      } else if (field->type() == pb::FieldDescriptor::TYPE_BYTES) {
+        RecycleString(std::move(const_cast<std::string&>(
+            many ? reflection.GetRepeatedStringReference(message, field, i, &unused)
+                 : reflection.GetStringReference(message, field, &unused))));
+      }
+    }
+  }
+}
+
 class SliceWriter final : public pb::io::ZeroCopyOutputStream {
  public:
   SliceWriter(std::shared_ptr<const pb::Message> owner, int64_t size)
@@ -160,8 +182,14 @@ absl::Status ParseRequest(grpc::ByteBuffer& bytes, pb::Message& message, Lease& 
   return status;
 }
 
-grpc::ByteBuffer SerializeReply(const std::shared_ptr<const pb::Message>& message) {
-  SliceWriter writer(message, static_cast<int64_t>(message->ByteSizeLong()));
+grpc::ByteBuffer SerializeReply(std::unique_ptr<pb::Message> reply) {
+  const size_t size = reply->ByteSizeLong();
+  // Once a large reply has been sent, its tensors' memory serves for later results.
+  const std::shared_ptr<const pb::Message> message(reply.release(), [size](pb::Message* sent) {
+    if (size >= kLeastRecycledBytes) RecycleTensors(*sent);
+    delete sent;
+  });
+  SliceWriter writer(message, static_cast<int64_t>(size));
   {
     pb::io::CodedOutputStream output(&writer);
     output.EnableAliasing(true);

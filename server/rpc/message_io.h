@@ -16,7 +16,7 @@ namespace lanewise {
 absl::Status ParseRequest(grpc::ByteBuffer& bytes, google::protobuf::Message& message,
                           Lease& memory);
 
-// Large byte fields are not copied: the buffer keeps `message` alive instead.
-grpc::ByteBuffer SerializeReply(const std::shared_ptr<const google::protobuf::Message>& message);
+// Large byte fields are not copied: the buffer keeps `reply` alive instead.
+grpc::ByteBuffer SerializeReply(std::unique_ptr<google::protobuf::Message> reply);
 
 }  // namespace lanewise

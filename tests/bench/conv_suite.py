@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from native import Bench, Tensor
 from servers import serve_models
-from timing import Case, Cases, Row, Work
+from timing import Case, Cases, Row, Work, same_cores
 from voice_layers import Layer, convolutions
 from voice_peers import PEERS
 from voice_suite import VOICES, decibels, download, lanewise
@@ -110,6 +110,7 @@ def cases(bench: Bench) -> Cases:
     with tempfile.TemporaryDirectory() as folder:
         entries = [entry_of(layer, Path(folder), f"m{i}") for i, layer in enumerate(uses)]
         with (
+            same_cores(bench),
             serve_models(bench, Path(folder), entries) as server,
             lanewise.Client(server.address) as client,
         ):

@@ -1,6 +1,8 @@
 """Times contenders in turns, so that they all meet the same machine."""
 
+import contextlib
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -57,6 +59,20 @@ def rotating(inputs: Sequence[Any], run: Callable[[Any], Any]) -> Contender:
     return lambda number: run(inputs[number % len(inputs)])
 
 
+@contextlib.contextmanager
+def same_cores(bench: Bench) -> Iterator[None]:
+    """Keeps this thread, and the threads and servers that it starts, to one core for each thread.
+
+    On a shared host one core may be a third slower than the next for seconds on end.
+    """
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[: bench.threads])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def reader(bench: Bench, work: Work) -> Callable[[], object]:
     """Reads the working set once, which takes `work.rotation` times a call's least time."""
     return bind("ReadBuffer", bench, Handle("Buffer", round(work.bytes_read * work.rotation)))
@@ -85,9 +101,12 @@ class Timer:
                 continue
             contender(self.calls)
             times.append((time.perf_counter() - before) * 1e6)
-        return times[max(len(times) // 3, 1) :]
+        # A call that fills a turn on its own is too long for cold caches to matter.
+        return times[max(len(times) // 3, 1) :] or times
 
     def finalists(self, case: Case) -> dict[str, Contender]:
+        if case.times_every_library and not any(":" in name for name in case.peers):
+            return dict(case.peers)
         trials = dict.fromkeys(case.peers, math.inf)
         for name in [*case.peers] * 2:
             if trials[name] < math.inf and trials[name] > 2 * min(trials.values()):

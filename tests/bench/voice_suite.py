@@ -12,7 +12,7 @@ import numpy as np
 
 from native import BUILD, Bench, Tensor
 from servers import Server, serve_files
-from timing import Case, Cases, Row, Work
+from timing import Case, Cases, Row, Work, same_cores
 from voice_layers import SAMPLES_PER_FRAME, convolutions
 from voice_peers import PEERS, Runner
 
@@ -29,7 +29,6 @@ CLAUSE = (
     "and watched the ships come home across the bay"
 )
 SENTENCES = {"three words": "Good morning, everyone.", "6 s": f"{CLAUSE}."}
-HALF_A_MINUTE = f"{', and '.join([CLAUSE] * 5)}."
 # Opens a file as ONNX Runtime's users do, and then runs it. It prints seconds, and peak KiB.
 PEER_PROCESS = """
 import re, sys, time, numpy, onnxruntime
@@ -67,7 +66,7 @@ def speech_case(path: Path, text: str, ours: Runner, peers: dict[str, Runner]) -
         check,
         work_of(path, feed["input"].size, expected.size // SAMPLES_PER_FRAME),
         notes=lambda: {"seconds": round(expected.size / 22_050, 1), "dB": round(agreement)},
-        turn_calls=2,
+        turn_calls=1,
         turn_seconds=0.5,
         times_every_library=True,
     )
@@ -88,7 +87,10 @@ def start_up_row(bench: Bench, path: Path) -> Row:
         start = time.perf_counter()
         with serve_files(bench, [path]):
             ours.append((time.perf_counter() - start) * 1e6)
-    feed = inputs_for(path, HALF_A_MINUTE)
+    with serve_files(bench, [path]) as server, lanewise.Client(server.address) as client:
+        [clause] = client.session(path.stem).run(None, inputs_for(path, SENTENCES["6 s"]))
+    # Voices speak at different speeds, and each is to speak for half a minute.
+    feed = inputs_for(path, ", and ".join([CLAUSE] * round(30 * 22_050 / clause.size)) + ".")
     np.savez(saved := BUILD / "voice-inputs.npz", allow_pickle=False, **feed)
     with serve_files(bench, [path]) as server, lanewise.Client(server.address) as client:
         [audio] = client.session(path.stem).run(None, feed)
@@ -129,6 +131,6 @@ def comparisons(row: Row) -> dict[str, float]:
 
 def cases(bench: Bench) -> Cases:
     for path in map(download, VOICES):
-        with serve_files(bench, [path]) as server:
+        with same_cores(bench), serve_files(bench, [path]) as server:
             yield from speech_cases(bench, path, server)
         yield f"{path.stem}, start to ready", partial(start_up_row, bench, path)

@@ -16,6 +16,7 @@ NOT_RUN = {
     "deployment.md": {
         "docker run --rm --entrypoint lanewise lanewise bench": "needs a container engine",
         "./dev images": IMAGES,
+        "docker run --rm -p 127.0.0.1:50051:50051 -v": "needs a container engine and a voice",
         "lw() {": IMAGES,
         "docker buildx build": "pushes to a registry; `./dev test images` builds that Dockerfile",
         "export MODELS=": DEPLOY,
