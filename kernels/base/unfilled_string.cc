@@ -1,6 +1,9 @@
 // The one file compiled as C++23, for resize_and_overwrite. It is correct as C++20 too.
 #include "kernels/base/unfilled_string.h"
 
+#include <sys/mman.h>
+
+#include <cstdint>
 #include <list>
 #include <mutex>
 
@@ -36,6 +39,14 @@ std::string TakeSpare(size_t size) {
   return {};
 }
 
+// Huge pages take far fewer faults, and are quicker to write. It is advice: refusal is harmless.
+void AskForHugePages(std::string& bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const size_t lead = -reinterpret_cast<uintptr_t>(bytes.data()) % kHugePage;
+  if (bytes.size() >= lead + kHugePage)
+    madvise(bytes.data() + lead, (bytes.size() - lead) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 std::string UnfilledString(size_t size) {
@@ -45,6 +56,7 @@ std::string UnfilledString(size_t size) {
 #else
   bytes.resize(size);
 #endif
+  AskForHugePages(bytes);
   return bytes;
 }
 

@@ -291,21 +291,22 @@ class Builder {
     std::vector<bool> read_later(typed_.size());
     for (const int id : graph_.output_values_) needed[id] = read_later[id] = true;
     std::vector<Instruction> kept;
-    for (auto next = graph_.instructions_.rbegin(); next != graph_.instructions_.rend(); ++next) {
-      if (std::none_of(next->outputs.begin(), next->outputs.end(),
+    for (; !graph_.instructions_.empty(); graph_.instructions_.pop_back()) {
+      Instruction& next = graph_.instructions_.back();
+      if (std::none_of(next.outputs.begin(), next.outputs.end(),
                        [&](int id) { return needed[id]; }))
         continue;
-      for (const int id : next->outputs) {
-        if (!read_later[id]) next->last_uses.push_back(id);
+      for (const int id : next.outputs) {
+        if (!read_later[id]) next.last_uses.push_back(id);
       }
-      for (const int id : next->inputs) {
+      for (const int id : next.inputs) {
         if (id == kLeftOut) continue;
         needed[id] = true;
-        if (next->op.reads_only_shapes || read_later[id]) continue;
+        if (next.op.reads_only_shapes || read_later[id]) continue;
         read_later[id] = true;
-        next->last_uses.push_back(id);
+        next.last_uses.push_back(id);
       }
-      kept.push_back(std::move(*next));
+      kept.push_back(std::move(next));
     }
     graph_.instructions_.assign(std::make_move_iterator(kept.rbegin()),
                                 std::make_move_iterator(kept.rend()));

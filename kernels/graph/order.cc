@@ -102,8 +102,9 @@ absl::Status PutInOrder(GraphSpec& spec) {
       return Invalid("has the output ", Quote(output.name), ", which nothing makes");
     if (found->second != kGiven) needed[found->second] = true;
   }
-  for (auto i = order.rbegin(); i != order.rend(); ++i) {
-    for (const int earlier : before[*i]) needed[earlier] = needed[earlier] || needed[*i];
+  for (int64_t place = std::ssize(order) - 1; place >= 0; --place) {
+    if (!needed[order[place]]) continue;
+    for (const int earlier : before[order[place]]) needed[earlier] = true;
   }
   std::vector<OperatorSpec> ordered;
   for (const int i : order) {

@@ -70,7 +70,7 @@ class Matcher {
     }
     if (pad == nullptr || AttributeOr<std::string>(*pad, "mode", "constant") != "constant") return;
     const std::vector<int64_t> added = List(pad->inputs[1]);
-    std::vector<int64_t> pads = AttributeOr<std::vector<int64_t>>(last_, "pads", {0, 0});
+    const auto pads = AttributeOr<std::vector<int64_t>>(last_, "pads", {0, 0});
     if (added.size() != 6 || pads.size() != 2 ||
         added != std::vector<int64_t>{0, 0, added[2], 0, 0, added[5]})
       return;

@@ -48,7 +48,7 @@ class Arithmetic final : public Node {
 // Masks are mostly so, when a call has one item.
 bool IsAllOnes(const Value& value) {
   if (value.data == nullptr) return false;
-  const float* first = value.as<float>();
+  const auto* first = value.as<float>();
   return std::all_of(first, first + (value.uniform ? 1 : value.elements()),
                      [](float v) { return v == 1; });
 }

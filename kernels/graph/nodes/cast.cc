@@ -38,7 +38,7 @@ absl::Status Convert(const From* from, int64_t count, To* to) {
     if constexpr (std::is_floating_point_v<Number> && std::is_integral_v<To> &&
                   !std::is_same_v<To, bool>) {
       const double whole = std::trunc(value);
-      constexpr double kBeyond = 2.0 * (std::numeric_limits<To>::max() / 2 + 1);
+      constexpr auto kBeyond = static_cast<double>(uint64_t{1} << std::numeric_limits<To>::digits);
       if (!(whole >= std::numeric_limits<To>::min() && whole < kBeyond))
         return Invalid("got ", value, ", which ", DTypeName(DTypeOf<To>()), " cannot hold");
     }
