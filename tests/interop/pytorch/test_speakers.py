@@ -1,13 +1,18 @@
 """A voice with several speakers, exported from Piper's own training code with seeded weights."""
 
+from unittest import mock
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from piper.train.vits.models import SynthesizerTrn
 
 import lanewise
 from piper_voices import QUIET, decibels
+
+# Piper compiles one function with a decorator that PyTorch no longer has. Tracing does without it.
+with mock.patch("torch.jit.script", lambda function: function, create=True):
+    from piper.train.vits.models import SynthesizerTrn
 
 SPEAKERS = 4
 
