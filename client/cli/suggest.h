@@ -11,7 +11,7 @@
 
 namespace lanewise {
 
-struct Suggestion {
+struct Suggestion {  // NOLINT(bugprone-exception-escape): destroying JSON allocates.
   std::string name;
   std::string op;
   Report options;
