@@ -25,7 +25,7 @@ struct Sketch {
   std::string Number(float value) { return Constant(TensorOf<float>({value}, {})); }
   std::string Add(const std::string& op, std::vector<std::string> inputs,
                   std::map<std::string, Attribute> attributes = {}) {
-    const std::string name = absl::StrCat("v", spec.operators.size());
+    std::string name = absl::StrCat("v", spec.operators.size());
     spec.operators.push_back({op, name, std::move(inputs), {name}, std::move(attributes)});
     return name;
   }

@@ -22,7 +22,7 @@ using testing::ElementsAre;
 class ScriptedModel : public StackedModel {
  public:
   ScriptedModel(int64_t slices, std::function<void(int64_t)> body)
-      : StackedModel({}), slices_(slices), body_(std::move(body)) {}
+      : StackedModel(ModelDescription{}), slices_(slices), body_(std::move(body)) {}
 
   absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& /*call*/,
                                                    const Engine& engine) const override {
