@@ -8,6 +8,10 @@
 namespace lanewise::graph {
 namespace {
 
+// Counting frames is the first thing that a voice does with a length that came from the data. An
+// absurd one is refused here, while it has cost nothing.
+constexpr int64_t kLongestRange = int64_t{1} << 22;
+
 using ShapeRule = std::function<absl::StatusOr<Shape>(const OperatorCall&)>;
 
 // The output shares the first input's elements.
@@ -42,6 +46,10 @@ absl::Status RunRange(const OperatorCall& call) {
   if (delta == 0 || !(count < Wide{int64_t{1} << 56}))
     return Invalid("cannot count from ", start, " to ", limit, " in steps of ", delta);
   const int64_t length = count > 0 ? static_cast<int64_t>(count) : 0;
+  if (length > kLongestRange) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("would count ", length, " values, and the limit is ", kLongestRange));
+  }
   LANEWISE_ASSIGN_OR_RETURN(T * y, call.NewOutputOf<T>({length}));
   for (int64_t i = 0; i < length; ++i) y[i] = static_cast<T>(start + static_cast<Wide>(i) * delta);
   return absl::OkStatus();
