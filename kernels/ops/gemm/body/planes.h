@@ -128,6 +128,7 @@ void MultiplyPlane(const PlanesArgs& args, const RowShares& shares, int64_t firs
   const int64_t matrices = args.real_planes + 3 * args.pairs;
   const float* const x = args.x + plane * args.x_plane;
   for (int64_t strip = first; strip < end; strip += kStrips) {
+    // NOLINTNEXTLINE(readability-non-const-parameter): written through the tile.
     const auto multiply = [&](int64_t matrix, const float* from, const float* start, float* to) {
       // After the last matrix comes the first one of the strips that follow.
       const int64_t ahead = matrix + 1 < matrices ? matrix_floats
