@@ -10,28 +10,37 @@
 namespace lanewise::graph {
 
 // Each row also declares its maker, which is defined in the file that the comment names.
-#define LANEWISE_OPERATORS(ROW)                                                                  \
-  /* arithmetic.cc */                                                                            \
-  ROW(Add, "NN")                                                                                 \
-  ROW(Sub, "NN")                                                                                 \
-  ROW(Mul, "NN") ROW(Div, "NN") ROW(Pow, "NX") /* compare.cc */                                  \
-      ROW(Equal, "EE") ROW(Less, "NN") ROW(LessOrEqual, "NN") ROW(Greater, "NN")                 \
-          ROW(GreaterOrEqual, "NN") ROW(And, "BB") ROW(Or, "BB") ROW(Not, "B") ROW(Where, "BAA") \
-              ROW(LengthMask, "NN", false, true) /* unary.cc */                                  \
-      ROW(Abs, "N") ROW(Neg, "N") ROW(Ceil, "F") ROW(Floor, "F") ROW(Sqrt, "F") ROW(Exp, "F")    \
-          ROW(Log, "F") ROW(Erf, "F") ROW(Softplus, "F") ROW(LeakyRelu, "F") ROW(Relu, "F")      \
-              ROW(Tanh, "F") ROW(Sigmoid, "F") ROW(Gelu, "F") ROW(Clip, "Nnn") /* cast.cc */     \
-      ROW(Cast, "A")                                                           /* shape.cc */    \
-      ROW(Identity, "A") ROW(Shape, "A") ROW(Reshape, "AL") ROW(Squeeze, "Al")                   \
-          ROW(Unsqueeze, "Al") ROW(ConstantOfShape, "L") ROW(Range, "NNN") /* slice.cc */        \
-      ROW(Slice, "AIIii") ROW(Split, "Al", true) ROW(Concat, "A+")         /* move.cc */         \
-      ROW(Transpose, "A") ROW(Expand, "AL") ROW(Pad, "ALai")               /* index.cc */        \
-      ROW(Gather, "AI") ROW(GatherElements, "AI") ROW(GatherND, "AL") ROW(ScatterND, "ALA")      \
-          ROW(NonZero, "E") /* reduce.cc */                                                      \
-      ROW(ReduceSum, "Nl") ROW(ReduceMean, "Nl") ROW(ReduceMax, "El") ROW(ReduceMin, "El")       \
-          ROW(CumSum, "NI") ROW(Softmax, "F") /* conv.cc, matmul.cc, norm.cc and random.cc */    \
-      ROW(Conv, "FFf") ROW(ConvTranspose, "FFf") ROW(MatMul, "FF")                               \
-          ROW(CentredNorm, "F", false, true) ROW(RandomNormalLike, "A")
+// clang-format off
+#define LANEWISE_OPERATORS(ROW) \
+  /* arithmetic.cc */ \
+  ROW(Add, "NN") ROW(Sub, "NN") ROW(Mul, "NN") ROW(Div, "NN") ROW(Pow, "NX") \
+  /* compare.cc */ \
+  ROW(Equal, "EE") ROW(Less, "NN") ROW(LessOrEqual, "NN") ROW(Greater, "NN") \
+  ROW(GreaterOrEqual, "NN") ROW(And, "BB") ROW(Or, "BB") ROW(Not, "B") ROW(Where, "BAA") \
+  ROW(LengthMask, "NN", false, true) \
+  /* unary.cc */ \
+  ROW(Abs, "N") ROW(Neg, "N") ROW(Ceil, "F") ROW(Floor, "F") ROW(Sqrt, "F") ROW(Exp, "F") \
+  ROW(Log, "F") ROW(Erf, "F") ROW(Softplus, "F") ROW(LeakyRelu, "F") ROW(Relu, "F") \
+  ROW(Tanh, "F") ROW(Sigmoid, "F") ROW(Gelu, "F") ROW(Clip, "Nnn") \
+  /* cast.cc */ \
+  ROW(Cast, "A") \
+  /* shape.cc */ \
+  ROW(Identity, "A") ROW(Shape, "A") ROW(Reshape, "AL") ROW(Squeeze, "Al") ROW(Unsqueeze, "Al") \
+  ROW(ConstantOfShape, "L") ROW(Range, "NNN") \
+  /* slice.cc */ \
+  ROW(Slice, "AIIii") ROW(Split, "Al", true) ROW(Concat, "A+") \
+  /* move.cc */ \
+  ROW(Transpose, "A") ROW(Expand, "AL") ROW(Pad, "ALai") \
+  /* index.cc */ \
+  ROW(Gather, "AI") ROW(GatherElements, "AI") ROW(GatherND, "AL") ROW(ScatterND, "ALA") \
+  ROW(NonZero, "E") \
+  /* reduce.cc */ \
+  ROW(ReduceSum, "Nl") ROW(ReduceMean, "Nl") ROW(ReduceMax, "El") ROW(ReduceMin, "El") \
+  ROW(CumSum, "NI") ROW(Softmax, "F") \
+  /* conv.cc, matmul.cc, norm.cc and random.cc */ \
+  ROW(Conv, "FFf") ROW(ConvTranspose, "FFf") ROW(MatMul, "FF") ROW(CentredNorm, "F", false, true) \
+  ROW(RandomNormalLike, "A")
+// clang-format on
 
 #define LANEWISE_DECLARE_MAKER(op, ...) Maker Make##op;
 LANEWISE_OPERATORS(LANEWISE_DECLARE_MAKER)
