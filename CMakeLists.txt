@@ -10,6 +10,8 @@ find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 
 add_subdirectory(kernels)
+# Only the kernels gain from -O3, and it takes much longer to compile.
+add_compile_options($<$<CONFIG:Release>:-O2>)
 add_subdirectory(proto)
 add_subdirectory(server)
 if(LANEWISE_SERVICE)

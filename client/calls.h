@@ -49,6 +49,7 @@ struct HeadArgmaxResult {
   std::string fingerprint;
   std::optional<Tensor> logits;     // f32 [B, H, V]
   std::optional<Tensor> embedding;  // f32 [B, H, E], or summed, [B, E]
+  std::optional<int64_t> seed;      // Of a draw. Given with the same call, it repeats the picks.
 };
 
 // H counts the codes after the first. What is not set comes from the generation config.
@@ -70,6 +71,7 @@ struct PredictFrameResult {
   std::optional<Tensor> logits;  // f32 [B, H, V]
   Timing timing;
   std::string fingerprint;
+  std::optional<int64_t> seed;  // Of a draw. Given with the same call, it repeats the codes.
 };
 
 // Tensors are f32, f16 or bf16.
@@ -183,14 +185,16 @@ struct RunCall {
   std::map<std::string, TensorView> inputs;
   std::map<std::string, Parameter> parameters = {};
   std::string fingerprint = {};
+  // For a model that draws, if there is no parameter "seed". By default a fresh one.
+  std::optional<int64_t> default_seed = std::nullopt;
 };
 
 struct RunResult {
   std::vector<NamedTensor> outputs;  // In the model's order.
   Timing timing;
   std::string fingerprint;
-  std::optional<int64_t> seed =
-      std::nullopt;  // From a graph with random nodes. It repeats the outputs.
+  // From a draw, or a graph with random nodes. As a parameter, it repeats the outputs.
+  std::optional<int64_t> seed = std::nullopt;
 };
 
 }  // namespace lanewise

@@ -25,13 +25,14 @@ Request RequestFor(absl::string_view model, const Call& input) {
 
 // What heads and predictors share.
 template <typename Call, typename Request>
-void SetPicking(const Call& input, Request& request) {
+void SetPicking(const Call& input, bool may_draw, Request& request) {
   request.mutable_banned()->Assign(input.banned.begin(), input.banned.end());
   if (input.top_k) request.set_top_k(*input.top_k);
   const Sampling& sampling = input.sampling;
   if (sampling.temperature) request.set_temperature(*sampling.temperature);
   if (sampling.top_p) request.set_top_p(*sampling.top_p);
-  if (sampling.seed) request.set_seed(*sampling.seed);
+  // It is chosen here, so that a retry repeats the first attempt.
+  if (may_draw) request.set_seed(sampling.seed ? *sampling.seed : FreshSeed());
   if (sampling.counter) CopyToWire(*sampling.counter, *request.mutable_counter());
   if (input.forced) CopyToWire(*input.forced, *request.mutable_forced());
   request.set_logits(input.logits);
@@ -48,6 +49,9 @@ absl::Status TakeCommon(Response* response, Result& result) {
   if constexpr (requires { result.fingerprint; })
     result.fingerprint = std::move(*response->mutable_fingerprint());
   if constexpr (requires { result.state; }) result.state = std::move(*response->mutable_state());
+  if constexpr (requires { result.seed; }) {
+    if (response->has_seed()) result.seed = response->seed();
+  }
   if constexpr (requires { result.logits; }) {
     if (response->has_logits()) return Take(response->mutable_logits(), result.logits.emplace());
   }
@@ -63,7 +67,7 @@ EncodedRequest Encode(absl::string_view model, const HeadArgmaxCall& input) {
   if (input.repetition_penalty) request.set_repetition_penalty(*input.repetition_penalty);
   if (input.history) CopyToWire(*input.history, *request.mutable_history());
   request.set_embed(input.embed);
-  SetPicking(input, request);
+  SetPicking(input, input.sampling.draws(), request);
   return EncodedRequest(request);
 }
 absl::Status Decode(v1::StreamResponse& response, HeadArgmaxResult& result) {
@@ -78,7 +82,7 @@ absl::Status Decode(v1::StreamResponse& response, HeadArgmaxResult& result) {
 EncodedRequest Encode(absl::string_view model, const PredictFrameCall& input) {
   auto request = RequestFor<v1::PredictFrameRequest>(model, input);
   CopyToWire(input.first_code, *request.mutable_first_code());
-  SetPicking(input, request);
+  SetPicking(input, /*may_draw=*/true, request);
   return EncodedRequest(request);
 }
 absl::Status Decode(v1::StreamResponse& response, PredictFrameResult& result) {
@@ -126,6 +130,7 @@ absl::Status Decode(v1::StreamResponse& response, SparseMatmulResult& result) {
 
 EncodedRequest Encode(absl::string_view model, const RunCall& input) {
   auto request = RequestFor<v1::RunRequest>(model, input);
+  request.set_default_seed(input.default_seed ? *input.default_seed : FreshSeed());
   for (const auto& [name, tensor] : input.inputs) {
     v1::NamedTensor& message = *request.add_inputs();
     message.set_name(name);
@@ -142,7 +147,6 @@ absl::Status Decode(v1::StreamResponse& response, RunResult& result) {
     result.outputs.push_back({message.name()});
     LANEWISE_RETURN_IF_ERROR(Take(message.mutable_tensor(), result.outputs.back().tensor));
   }
-  if (response.run().has_seed()) result.seed = response.run().seed();
   return TakeCommon(response.mutable_run(), result);
 }
 

@@ -68,6 +68,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
     milliseconds timeout;
     Clock::time_point deadline;
     Transport::Done done;
+    size_t bytes = request.bytes.Length();
     int attempts = 1;
   };
   using Calls = std::map<uint64_t, Waiting>;
@@ -130,9 +131,20 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
     if (link_) std::exchange(link_, nullptr)->context.TryCancel();
   }
 
+  // Calls wait here rather than at the server, which would refuse a long backlog of them. Each is
+  // then sent with the time that it really has left.
+  bool HasRoomBefore(Calls::const_iterator next) const {
+    constexpr int kMostSent = 64;
+    constexpr size_t kMostSentBytes = size_t{16} << 20;
+    int sent = 0;
+    size_t bytes = 0;
+    for (auto call = calls_.begin(); call != next; ++call, ++sent) bytes += call->second.bytes;
+    return sent < 2 || (sent < kMostSent && bytes < kMostSentBytes);
+  }
+
   void WriteNext() {
     const auto next = calls_.upper_bound(link_->last_written);
-    if (next == calls_.end()) return;
+    if (next == calls_.end() || !HasRoomBefore(next)) return;
     const auto& [id, call] = *next;
     link_->writable = false;
     link_->last_written = id;

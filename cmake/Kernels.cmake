@@ -21,6 +21,11 @@ else()
   lanewise_define_isa(neondot neon.h -march=armv8.2-a+dotprod)
   lanewise_define_isa(neoni8mm neon.h -march=armv8.2-a+dotprod+i8mm)
 endif()
+option(LANEWISE_LATER_ISAS "Build the sets after AVX2 or plain NEON too" ON)
+if(NOT LANEWISE_LATER_ISAS)
+  list(SUBLIST LANEWISE_ISAS 0 2 LANEWISE_ISAS)
+  add_compile_definitions(LANEWISE_NO_LATER_ISAS)
+endif()
 set(LANEWISE_ISAS ${LANEWISE_ISAS} CACHE INTERNAL "")
 
 # lanewise_isa_objects(<target> <isa> SOURCES <files> [FLAGS <flags in place of the set's own>])
@@ -46,9 +51,13 @@ function(lanewise_isa_objects target isa)
       target_compile_options(${target} PRIVATE -fno-sanitize=fuzzer-no-link,signed-integer-overflow)
     endif()
   endif()
-  if(isa STREQUAL "scalar" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-    # Every ARM64 CPU has NEON, so there this set is only a reference, and the slowest to compile.
+  if(isa STREQUAL "scalar")
+    # This set is the slowest to compile. It is a reference, and a last resort on CPUs with no fused
+    # multiply-add, where the library's stand-in for that takes nearly all the time.
     target_compile_options(${target} PRIVATE -O1)
+    if(NOT LANEWISE_LATER_ISAS)
+      target_compile_options(${target} PRIVATE -fno-sanitize=all -g0)
+    endif()
   endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     # Scheduling before register allocation hoists a whole tile's loads, and then spills them.

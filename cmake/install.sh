@@ -2,9 +2,9 @@
 # What ./dev installs. Sourced from the project's root.
 
 # Needed for each architecture that is built.
-LIBRARY_PACKAGES=(libabsl-dev libcli11-dev libgmock-dev libgrpc++-dev libgtest-dev libonnx-dev
-  libprotobuf-dev libspdlog-dev libssl-dev libxxhash-dev libzip-dev nlohmann-json3-dev
-  prometheus-cpp-dev protobuf-compiler-grpc zlib1g-dev)
+LIBRARY_PACKAGES=(libabsl-dev libcli11-dev libgmock-dev libgoogle-perftools-dev libgrpc++-dev
+  libgtest-dev libmicrohttpd-dev libonnx-dev libprotobuf-dev libspdlog-dev libssl-dev libxxhash-dev
+  libzip-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler-grpc zlib1g-dev)
 # shellcheck disable=SC2034  # ./dev reads it.
 BUILD_PACKAGES=("${LIBRARY_PACKAGES[@]}" ccache cmake g++ libsimde-dev ninja-build pkgconf
   protobuf-compiler)

@@ -17,9 +17,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lanewise" / "tidy"
-SETTINGS = (
-    subprocess.check_output(["clang-tidy", "--version"]) + (ROOT / ".clang-tidy").read_bytes()
-)
+# Earlier versions also check all of the libraries' headers, and take five times as long.
+TIDY = "clang-tidy-22"
+SETTINGS = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
 
 
 def commands(build: str, pattern: str) -> list[list[str]]:
@@ -78,14 +78,13 @@ def passes(command: list[str]) -> bool:
     if stamp.exists():
         return True
     compiler, *flags, source = command
-    # clang-tidy 14 does not know the first, and crashes in libstdc++'s headers with the second.
-    flags = [flag for flag in flags if flag not in ("-fno-schedule-insns", "-std=c++2b")]
+    flags = [flag for flag in flags if flag != "-fno-schedule-insns"]  # Only GCC knows it.
     # SIMDe pastes its literals together, so the finding has no place to be suppressed at.
     checks = "-readability-uppercase-literal-suffix" if "-DLANEWISE_EMULATE_AVX512" in flags else ""
     if "aarch64" in compiler:
         flags.append("--target=aarch64-linux-gnu")
     result = subprocess.run(
-        ["clang-tidy", "--quiet", f"--checks={checks}", source, "--", *flags],
+        [TIDY, "--quiet", f"--checks={checks}", source, "--", *flags],
         capture_output=True,
         text=True,
         check=False,
@@ -102,6 +101,8 @@ def main() -> int:
     # One emulated body covers the emulation header; the others would only repeat the real ones.
     work = commands(sys.argv[1], r"^(?!.*EMULATE_AVX512.*ops/(?!values))")
     work += commands(sys.argv[2], r"LANEWISE_ISA=neon|detect\.cc|common_runtime")
+    # These sets differ from the next only in a few lines of a header, which one body covers.
+    work = [c for c in work if not re.search(r"ISA=(avx512|neon|neondot) .*ops/(?!sparse)", " ".join(c))]
     total = len(work)
     if sys.argv[3:] == ["changed"] and (changed := changed_files()) is not None:
         work = covering(work, changed)

@@ -6,6 +6,7 @@ add_library(lanewise_base STATIC
   base/dtype.cc
   base/floats.cc
   base/limits.cc
+  base/sampling.cc
   base/tensor.cc
   base/unfilled_string.cc)
 set_source_files_properties(base/unfilled_string.cc PROPERTIES COMPILE_OPTIONS -std=c++2b)

@@ -40,7 +40,11 @@ lanewise_proto_library(lanewise_manifest_proto MESSAGES lanewise/v1/manifest)
 
 # Only the schema is taken from ONNX, so the programs need none of its libraries.
 find_path(LANEWISE_ONNX_DIR onnx/onnx.proto REQUIRED)
-lanewise_proto_library(lanewise_onnx_proto FROM ${LANEWISE_ONNX_DIR} MESSAGES onnx/onnx)
+# Its lite form has no descriptors, by which a file's memory is estimated before it is parsed.
+file(READ ${LANEWISE_ONNX_DIR}/onnx/onnx.proto schema)
+string(REPLACE "option optimize_for = LITE_RUNTIME;" "" schema "${schema}")
+file(CONFIGURE OUTPUT schemas/onnx/onnx.proto CONTENT "@schema@" @ONLY)
+lanewise_proto_library(lanewise_onnx_proto FROM ${CMAKE_CURRENT_BINARY_DIR}/schemas MESSAGES onnx/onnx)
 
 if(NOT LANEWISE_SERVICE)
   return()
@@ -56,4 +60,5 @@ target_sources(lanewise_proto PRIVATE library_logs.cc wire.cc)
 target_link_libraries(lanewise_proto PUBLIC lanewise_base lanewise_manifest_proto)
 
 # Apart, so that a program can link the Lanewise client beside others that have these names too.
-lanewise_proto_library(lanewise_standard_protos SERVICES health/health inference/open_inference)
+lanewise_proto_library(lanewise_standard_protos
+  SERVICES health/health inference/open_inference reflection/reflection)

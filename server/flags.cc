@@ -27,8 +27,10 @@ class Parser {
   void AddCount(const char* name, int64_t& value, const char* help) {
     Add(name, value, "N", help)->check(CLI::Range(int64_t{1}, int64_t{1} << 24).description(""));
   }
-  void AddBytes(const char* name, int64_t& value, const char* help) {
-    Add(name, value, "SIZE", help)
+  void AddBytes(const char* name, std::optional<int64_t>& value, const char* help) {
+    Named(app_.add_option_function<int64_t>(
+              name, [&value](const int64_t& bytes) { value = bytes; }, help))
+        ->type_name("SIZE")
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
         ->check(CLI::Range(int64_t{1} << 20, int64_t{1} << 50).description(""));
   }
@@ -84,10 +86,7 @@ class Parser {
 std::optional<int> Flags::Parse(int argc, char** argv) {
   listen = {kDefaultAddress};
   threads = CpuBudget();
-  // gRPC's buffers may take as much again as the calls, which leaves a tenth for all else.
-  const int64_t memory = MemoryLimit();
-  model_memory = memory / 2;
-  scheduler.memory_bytes = memory / 5;
+  memory.limit = MemoryLimit();
 
   Parser parser;
   parser.AddFiles(files, "ONNX files to serve, each under its own name without .onnx");
@@ -118,16 +117,19 @@ std::optional<int> Flags::Parse(int argc, char** argv) {
   parser.Add("--admin-token-file", admin_token_file, "FILE", "The same for the admin RPCs");
 
   parser.Group("Monitoring");
-  parser.Add("--metrics-listen", metrics_listen, "ADDRESS",
-             "Serve /metrics over HTTP on HOST:PORT");
+  parser
+      .Add("--metrics-listen", metrics_listen, "ADDRESS",
+           "Serve /metrics over HTTP, on addresses such as --listen takes")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   parser.Add("--log-format", log_format, "", "")->check(CLI::IsMember({"text", "json"}));
   parser.Add("--log-level", log_level, "", "")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
 
   parser.Group("Limits");
-  parser.AddBytes("--model-memory", model_memory,
+  parser.AddBytes("--model-memory", memory.given_model_memory,
                   "For weights, such as 2GiB; by default half of the memory limit");
-  parser.AddBytes("--call-memory", scheduler.memory_bytes,
+  parser.AddBytes("--call-memory", memory.given_call_memory,
                   "For requests and replies; by default a fifth of it");
   parser.AddCount("--max-queue", scheduler.max_queue, "Calls that may wait for one model");
   parser.AddCount("--max-calls", server.limits.max_calls, "Calls in flight");

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "server/memory/plan.h"
 #include "server/rpc/server.h"
 
 namespace lanewise {
@@ -24,13 +25,13 @@ struct Flags {
   std::string isa = "auto";
   std::string backend = "cpu";
   std::string opencl_device = "auto";
-  std::string metrics_listen;
+  std::vector<std::string> metrics_listen;
   std::string log_format = "text";
   std::string log_level = "info";
   TlsFiles tls;
   std::string token_file;
   std::string admin_token_file;
-  int64_t model_memory = 0;
+  MemoryPlan memory;
   std::chrono::milliseconds drain_delay = {};
   SchedulerOptions scheduler;
   ServerOptions server;

@@ -1,5 +1,4 @@
 // lanewise-server: loads models and serves them until SIGINT or SIGTERM.
-#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -11,8 +10,11 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "server/flags.h"
+#include "server/memory/allocator.h"
+#include "server/memory/guard.h"
 #include "server/mount.h"
 #include "server/observe/logging.h"
+#include "server/rpc/metrics_endpoint.h"
 #include "server/rpc/server.h"
 #include "server/signals.h"
 #include "spdlog/spdlog.h"
@@ -27,11 +29,19 @@ absl::Status CheckFlags(const Flags& flags) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<MetricsEndpoint> BindMetrics(const std::string& address) {
-  if (address.empty()) return MetricsEndpoint();
-  LANEWISE_ASSIGN_OR_RETURN(const std::string checked, CheckListenAddress(address));
-  if (!SocketPath(checked).empty()) return Invalid("got a Unix socket, expected HOST:PORT");
-  return MetricsEndpoint::Bind(checked);
+// Null if there is no address.
+absl::StatusOr<std::unique_ptr<Listener>> BindMetrics(const std::vector<std::string>& addresses) {
+  return addresses.empty() ? nullptr : Listener::Bind(addresses);
+}
+
+// A load may take the memory that calls will later have, and a few times what its weights may.
+RoomAtStart RoomFor(const MemoryPlan& plan) {
+  const int64_t weights = plan.most_weights_at_start();
+  const int64_t most = std::min(plan.ceiling(), BytesInUse() + 3 * weights + (int64_t{64} << 20));
+  return {weights, [most](int64_t bytes) {
+            GiveBackMemory(/*keep=*/int64_t{8} << 20);
+            return BytesInUse() + bytes - most;
+          }};
 }
 
 // The usual soft limit is below --max-connections.
@@ -50,10 +60,9 @@ void AddReadings(Backend& backend, Server& server) {
       {"lanewise_calls_in_flight", "Calls from arrival to the last byte of the reply.",
        [&] { return server.dispatcher().calls().used(); }},
       {"lanewise_streams", "Open streams.", [&] { return server.dispatcher().streams().used(); }},
-      {"lanewise_connections", "Open connections.",
-       [&] { return server.listener().CountConnections(); }},
+      {"lanewise_connections", "Open connections.", [&] { return backend.connections.Count(); }},
       {"lanewise_connections_refused_total", "Connections beyond the limit.",
-       [&] { return server.listener().refused(); }},
+       [&] { return backend.connections.refused(); }},
       {"lanewise_call_memory_bytes", "Held for calls.",
        [&] { return backend.scheduler.memory().used(); }},
       {"lanewise_call_memory_limit_bytes", "--call-memory",
@@ -75,9 +84,7 @@ void Reload(Backend& backend) {
 
 // Returns only if the server could not start.
 absl::Status Serve(const Flags& flags) {
-  // gRPC's threads come and go, and glibc would give them eight arenas for each of the machine's
-  // cores, every one of which keeps some megabytes that are free.
-  mallopt(M_ARENA_MAX, flags.threads + 1);
+  SetUpAllocator(flags.memory.ceiling());
   Signals signals;
   LANEWISE_RETURN_IF_ERROR(CheckFlags(flags));
   LANEWISE_ASSIGN_OR_RETURN(const Isa isa, InContext("--isa", ChooseIsa(flags.isa)));
@@ -87,7 +94,7 @@ absl::Status Serve(const Flags& flags) {
   LANEWISE_RETURN_IF_ERROR(tokens.Load());
   AllowMoreDescriptors();
   LANEWISE_ASSIGN_OR_RETURN(auto listener, InContext("--listen", Listener::Bind(flags.listen)));
-  LANEWISE_ASSIGN_OR_RETURN(MetricsEndpoint endpoint,
+  LANEWISE_ASSIGN_OR_RETURN(auto scrapers,
                             InContext("--metrics-listen", BindMetrics(flags.metrics_listen)));
 
   ThreadPool pool(flags.threads);
@@ -100,10 +107,11 @@ absl::Status Serve(const Flags& flags) {
   if (from_mount) {
     LANEWISE_ASSIGN_OR_RETURN(manifest, ManifestInMount(flags.models_mount));
   }
-  ModelStore store(manifest, engine, flags.model_memory, flags.files);
+  ModelStore store(manifest, engine, flags.memory.model_memory(), flags.files);
   if (from_mount && manifest.empty())
     LANEWISE_RETURN_IF_ERROR(AddDemoModel(flags.models_mount, store));
-  LANEWISE_RETURN_IF_ERROR(store.Load());
+  LANEWISE_RETURN_IF_ERROR(store.Load(RoomFor(flags.memory)));
+  GiveBackMemory();
   if (const Device* device = device_source.opened())
     spdlog::info("OpenCL device: {}", Quote(device->name()));
   LogChanges({}, *store.catalog());
@@ -112,18 +120,26 @@ absl::Status Serve(const Flags& flags) {
   if (options.admin && flags.admin_token_file.empty())
     spdlog::warn("any caller can change the models; see --admin-token-file");
 
-  Scheduler scheduler(engine, flags.scheduler);
-  const auto metrics = std::make_shared<Metrics>(store);
-  Backend backend = {store, scheduler, tokens, *metrics};
+  SchedulerOptions scheduling = flags.scheduler;
+  scheduling.memory_bytes = flags.memory.CallMemory(store.budget().used());
+  Scheduler scheduler(engine, scheduling);
+  Metrics metrics(store);
+  Backend backend = {store, scheduler, tokens, metrics};
+  const MemoryGuard guard(flags.memory.ceiling(), store.budget(), scheduler.memory(),
+                          std::bind_front(&Connections::Shed, &backend.connections));
   signals.StartServing();
   LANEWISE_ASSIGN_OR_RETURN(auto server, Server::Start(std::move(listener), backend, options));
-  if (endpoint.exposer != nullptr) {
+  std::unique_ptr<MetricsEndpoint> endpoint;
+  if (scrapers != nullptr) {
     AddReadings(backend, *server);
-    endpoint.exposer->RegisterCollectable(metrics);
-    spdlog::info("metrics at http://{}/metrics", endpoint.address);
+    LANEWISE_ASSIGN_OR_RETURN(
+        endpoint,
+        InContext("--metrics-listen", MetricsEndpoint::Start(std::move(scrapers), metrics)));
+    for (const std::string& address : endpoint->listener().addresses())
+      spdlog::info("metrics at http://{}/metrics", address);
   }
-  spdlog::info("memory budgets: {} MB for models, {} MB for calls", flags.model_memory / 1'000'000,
-               flags.scheduler.memory_bytes / 1'000'000);
+  spdlog::info("memory budgets: {} MB for models, {} MB for calls",
+               store.budget().limit() / 1'000'000, scheduling.memory_bytes / 1'000'000);
   for (const std::string& address : server->listener().addresses()) {
     spdlog::info("listening on {} (isa {}, threads {})", address, IsaName(isa), pool.threads());
   }
@@ -133,6 +149,7 @@ absl::Status Serve(const Flags& flags) {
   spdlog::info("stopping");
   std::this_thread::sleep_for(flags.drain_delay);
   server->Stop();
+  endpoint.reset();
   spdlog::info("stopped");
   // A reload or an upload may still be under way, and nothing is lost with it.
   _exit(0);

@@ -51,7 +51,9 @@ lanewise_test(runtime_test
   LINK lanewise_kernels)
 lanewise_test(graph_test kernels/graph_test.cc LINK lanewise_kernels)
 lanewise_test(weights_test server/weights_test.cc LINK lanewise_weights)
-lanewise_test(schedule_test server/scheduler_test.cc server/store_test.cc LINK lanewise_schedule)
+lanewise_test(schedule_test
+  server/overload_test.cc server/scheduler_test.cc server/store_test.cc
+  LINK lanewise_schedule)
 
 if(LANEWISE_OPENCL)
   lanewise_test(opencl_test kernels/opencl_test.cc LINK lanewise_opencl OpenCL::OpenCL ${CMAKE_DL_LIBS})
@@ -85,6 +87,9 @@ if(LANEWISE_SERVICE)
     pytest_suite(python_package python)
     pytest_suite(manual docs)
     pytest_suite(short_soak soak)
+  endif()
+  if(NOT CMAKE_CROSSCOMPILING AND NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+    pytest_suite(memory memory)
   endif()
   if(LANEWISE_OPENCL)
     pytest_suite(opencl_server opencl)

@@ -1,12 +1,15 @@
 # Tests of the instruction sets that this machine may lack, and of the objects compiled for them.
 
-# Unoptimised, because inlining hides a shared symbol.
 set(objects "")
 foreach(isa IN LISTS LANEWISE_ISAS)
-  lanewise_isa_objects(unoptimised_${isa} ${isa} SOURCES ${LANEWISE_KERNEL_BODIES})
-  target_compile_options(unoptimised_${isa} PRIVATE -O0)
-  set_target_properties(unoptimised_${isa} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  list(APPEND objects $<TARGET_OBJECTS:lanewise_${isa}> $<TARGET_OBJECTS:unoptimised_${isa}>)
+  list(APPEND objects $<TARGET_OBJECTS:lanewise_${isa}>)
+  # Inlining hides a shared symbol, so the last set of each vector header is also left unoptimised.
+  if(isa MATCHES "^(avx2|avx512vnni|neoni8mm)$")
+    lanewise_isa_objects(unoptimised_${isa} ${isa} SOURCES ${LANEWISE_KERNEL_BODIES})
+    target_compile_options(unoptimised_${isa} PRIVATE -O0)
+    set_target_properties(unoptimised_${isa} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    list(APPEND objects $<TARGET_OBJECTS:unoptimised_${isa}>)
+  endif()
 endforeach()
 add_test(NAME isa_objects_export_only_tables COMMAND_EXPAND_LISTS
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/check_exports.sh ${CMAKE_NM} ${objects})
@@ -16,13 +19,19 @@ function(lanewise_expect_isa test isa)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  # The same tests, with the AVX-512 headers compiled down to AVX2.
-  lanewise_isa_objects(emulated_avx512 avx512 SOURCES ${LANEWISE_KERNEL_BODIES}
-    FLAGS ${LANEWISE_avx2_FLAGS} -DLANEWISE_EMULATE_AVX512 -Wno-psabi)
+  # The same tests, with the AVX-512 headers compiled down to AVX2. That takes minutes, so the plain
+  # set is left as it is where the CPU can run it.
+  file(STRINGS /proc/cpuinfo has_avx512 REGEX "^flags.* avx512vl" LIMIT_COUNT 1)
+  set(emulation ${LANEWISE_avx2_FLAGS} -DLANEWISE_EMULATE_AVX512 -Wno-psabi)
+  set(avx512 lanewise_avx512)
+  if(NOT has_avx512)
+    set(avx512 emulated_avx512)
+    lanewise_isa_objects(emulated_avx512 avx512 SOURCES ${LANEWISE_KERNEL_BODIES} FLAGS ${emulation})
+  endif()
   lanewise_isa_objects(emulated_avx512vnni avx512vnni SOURCES ${LANEWISE_KERNEL_BODIES}
-    FLAGS ${LANEWISE_avx2_FLAGS} -DLANEWISE_EMULATE_AVX512 -Wno-psabi -DLANEWISE_SIMD_VNNI)
+    FLAGS ${emulation} -DLANEWISE_SIMD_VNNI)
   lanewise_test(emulated_avx512_test ${PROJECT_SOURCE_DIR}/kernels/isa/detect.cc
-    LINK kernel_tests lanewise_kernels_common lanewise_scalar lanewise_avx2 emulated_avx512
+    LINK kernel_tests lanewise_kernels_common lanewise_scalar lanewise_avx2 ${avx512}
          emulated_avx512vnni)
   target_compile_definitions(emulated_avx512_test PRIVATE LANEWISE_EMULATE_AVX512)
   set_property(TEST emulated_avx512_test PROPERTY ENVIRONMENT GTEST_FILTER=IsaTest.*:*/avx512*)

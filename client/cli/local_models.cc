@@ -4,12 +4,14 @@
 #include "kernels/base/status_macros.h"
 #include "server/models/loader.h"
 #include "server/models/manifest.h"
+#include "server/weights/file_watch.h"
 
 namespace lanewise {
 
 absl::Status ForEachModel(
     const std::filesystem::path& manifest, const Engine& engine,
     absl::FunctionRef<absl::Status(const std::string&, const Model&, int64_t)> use) {
+  const ScopedFileWatch files;
   LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed, ReadManifestOrModel(manifest));
   TensorFinder finder(manifest.parent_path());
   for (const v1::ModelConfig& config : parsed.models()) {
@@ -24,7 +26,7 @@ absl::Status ForEachModel(
                               InContext(context, LoadAnyModel(config, finder, engine)));
     LANEWISE_RETURN_IF_ERROR(use(config.name(), *model, taken));
   }
-  return absl::OkStatus();
+  return files.Confirm();
 }
 
 }  // namespace lanewise

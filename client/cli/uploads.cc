@@ -13,6 +13,7 @@
 #include "server/models/references.h"
 #include "server/models/sparse_model.h"
 #include "server/models/tensor_finder.h"
+#include "server/weights/file_watch.h"
 #include "server/weights/safetensors.h"
 
 namespace lanewise {
@@ -110,6 +111,8 @@ absl::StatusOr<Upload> Gather(v1::ModelConfig config, TensorFinder& finder) {
 
 absl::StatusOr<std::vector<Upload>> UploadsFrom(const std::filesystem::path& manifest,
                                                 const std::vector<std::string>& names) {
+  // Each later read checks that its file is still as it was.
+  const ScopedFileWatch files;
   LANEWISE_ASSIGN_OR_RETURN(const v1::Manifest parsed, ReadManifestOrModel(manifest));
   for (const std::string& name : names) {
     if (absl::c_none_of(parsed.models(), [&](const auto& model) { return model.name() == name; }))
@@ -123,6 +126,7 @@ absl::StatusOr<std::vector<Upload>> UploadsFrom(const std::filesystem::path& man
     LANEWISE_ASSIGN_OR_RETURN(uploads.emplace_back(),
                               InContext(ModelContext(manifest, config), Gather(config, finder)));
   }
+  LANEWISE_RETURN_IF_ERROR(files.Confirm());
   return uploads;
 }
 

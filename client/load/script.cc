@@ -169,6 +169,7 @@ absl::Status Script::RecordAnswers(const Client& client) {
 
 RunCall Script::CallAt(int64_t step, absl::string_view state) const {
   RunCall call = given_.view();
+  call.default_seed = kFirstFreshSeed + step;  // So that a draw can be verified.
   const int64_t turn = std::max<int64_t>(std::ssize(heads_), 1);
   for (const auto& [name, tensor] : made_[step / turn % made_.size()])
     call.inputs[name] = tensor.view();

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -17,6 +18,9 @@ namespace {
 constexpr int64_t kMapFrom = int64_t{128} << 10;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
+std::atomic<int64_t> mapped_bytes = 0;
+std::atomic<absl::Status (*)()> host_check = nullptr;
+
 // Maps `size` bytes at a huge-page boundary, by mapping more and trimming both ends.
 void* Map(int64_t size) {
   const int64_t length = RoundUp(size, sysconf(_SC_PAGESIZE));
@@ -28,6 +32,7 @@ void* Map(int64_t size) {
   if (lead > 0) munmap(mapping, lead);
   munmap(start + length, kHugePage - lead);
   if (length >= kHugePage) madvise(start, length, MADV_HUGEPAGE);  // Advice: refusal is harmless.
+  mapped_bytes += size;
   return start;
 }
 
@@ -43,18 +48,27 @@ absl::StatusOr<AlignedBuffer> AlignedBuffer::Allocate(int64_t size) {
   constexpr int64_t kBeyondAnyMachine = int64_t{1} << 56;
   LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(size));
   AlignedBuffer buffer;
-  if (size < kBeyondAnyMachine) {
-    buffer.memory_ = {size >= kMapFrom ? Map(size) : FromHeap(size), Release{size}};
+  if (size < kMapFrom) {
+    buffer.memory_ = {FromHeap(size), Release{size}};
+  } else if (size < kBeyondAnyMachine) {
+    buffer.memory_ = {Map(size), Release{size}};
   }
   if (!buffer.memory_) {
     return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", size, " bytes"));
   }
+  if (const auto check = host_check.load(); check != nullptr && size >= kMapFrom)
+    LANEWISE_RETURN_IF_ERROR(check());
   return buffer;
 }
+
+int64_t AlignedBuffer::MappedBytes() { return mapped_bytes; }
+
+void AlignedBuffer::SetCheck(absl::Status (*check)()) { host_check = check; }
 
 void AlignedBuffer::Release::operator()(void* memory) const {
   if (size >= kMapFrom) {
     munmap(memory, size);
+    mapped_bytes -= size;
   } else {
     std::free(memory);
   }

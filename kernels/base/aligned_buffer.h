@@ -20,6 +20,12 @@ class AlignedBuffer {
   // Fails with RESOURCE_EXHAUSTED when the system refuses the memory.
   static absl::StatusOr<AlignedBuffer> Allocate(int64_t size);
 
+  // Of all the large buffers in the process, touched or not.
+  static int64_t MappedBytes();
+  // For a host that must stay within a memory limit. `check` is called for each large buffer, which
+  // MappedBytes already counts, and its error fails the allocation.
+  static void SetCheck(absl::Status (*check)());
+
   template <typename T>
   T* as() const {
     return static_cast<T*>(memory_.get());

@@ -55,7 +55,13 @@ std::vector<Isa> Detect() {
 }  // namespace
 
 const std::vector<Isa>& SupportedIsas() {
-  static const auto* const isas = new std::vector<Isa>(Detect());
+  static const auto* const isas = [] {
+    auto* const found = new std::vector<Isa>(Detect());
+#if defined(LANEWISE_NO_LATER_ISAS)
+    while (found->size() > 2) found->pop_back();
+#endif
+    return found;
+  }();
   return *isas;
 }
 

@@ -6,7 +6,11 @@
 
 #include "kernels/isa/isa.h"
 
-#if defined(__x86_64__)
+#if defined(LANEWISE_NO_LATER_ISAS) && defined(__x86_64__)
+#define LANEWISE_FOR_EACH_VECTOR_ISA(X, Table) X(Table, avx2, kAvx2)
+#elif defined(LANEWISE_NO_LATER_ISAS)
+#define LANEWISE_FOR_EACH_VECTOR_ISA(X, Table) X(Table, neon, kNeon)
+#elif defined(__x86_64__)
 #define LANEWISE_FOR_EACH_VECTOR_ISA(X, Table) \
   X(Table, avx2, kAvx2) X(Table, avx512, kAvx512) X(Table, avx512vnni, kAvx512Vnni)
 #else

@@ -14,6 +14,7 @@ namespace {
 struct Idle {
   AlignedBuffer buffer;
   std::thread::id last_user;
+  bool seen_idle = false;  // By FreeIdle.
 };
 
 struct Store {
@@ -56,6 +57,18 @@ absl::StatusOr<Scratch> Scratch::Borrow(int64_t size, int64_t most) {
     LANEWISE_ASSIGN_OR_RETURN(buffer, AlignedBuffer::Allocate(size));
   }
   return Scratch(std::move(buffer));
+}
+
+void Scratch::FreeIdle(bool all) {
+  std::vector<AlignedBuffer> freed;  // After the lock is given up.
+  Store& store = TheStore();
+  const std::lock_guard lock(store.mutex);
+  for (Idle& idle : store.idle) {
+    if (!std::exchange(idle.seen_idle, true) && !all) continue;
+    store.idle_bytes -= idle.buffer.size();
+    freed.push_back(std::move(idle.buffer));
+  }
+  std::erase_if(store.idle, [](const Idle& idle) { return idle.buffer.size() == 0; });
 }
 
 Scratch::~Scratch() {

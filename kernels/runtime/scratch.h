@@ -23,6 +23,10 @@ class Scratch {
   // that outlasts other calls should give `most`, so as not to keep a large buffer from them.
   static absl::StatusOr<Scratch> Borrow(int64_t size, int64_t most = kMaxIdleBytes);
 
+  // Frees the buffers that have been idle since this was last called or, with `all`, every idle
+  // one.
+  static void FreeIdle(bool all);
+
   Scratch(Scratch&&) = default;
   Scratch& operator=(Scratch&&) = delete;
   ~Scratch();

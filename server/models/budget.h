@@ -1,14 +1,11 @@
 // A bounded supply of something: bytes, calls or streams.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <string>
-#include <utility>
+#include <memory>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 
 namespace lanewise {
 
@@ -21,6 +18,8 @@ class Budget {
 
   int64_t limit() const { return limit_; }
   int64_t used() const { return used_; }
+  // The most that has been used at once since this was last called.
+  int64_t TakePeak() { return peak_.exchange(used_); }
 
  private:
   friend class Lease;
@@ -29,46 +28,53 @@ class Budget {
   const char* const unit_;
   const char* const flag_;
   std::atomic<int64_t> used_ = 0;
+  std::atomic<int64_t> peak_ = 0;
+};
+
+// How much of one budget a connection or a model holds.
+using Share = std::atomic<int64_t>;
+
+// Whom a lease counts against. Either may be null. Each must leave free a part of what it holds, so
+// neither can take a whole budget, and others always find some room. A connection may hold more
+// than a model, so that its calls to one model leave room for its calls to another.
+struct Holders {
+  static constexpr int64_t kConnectionHoldsPerFree = 15;
+  static constexpr int64_t kModelHoldsPerFree = 7;
+
+  std::shared_ptr<Share> connection = nullptr;
+  std::shared_ptr<Share> model = nullptr;
 };
 
 // A part of a budget, given back when the lease dies. It starts empty.
 class Lease {
  public:
   Lease() = default;
-  explicit Lease(Budget& budget) : budget_(&budget) {}
-  Lease(Lease&& other) noexcept : budget_(other.budget_), size_(std::exchange(other.size_, 0)) {}
-  Lease& operator=(Lease&& other) noexcept {
-    Set(0);
-    budget_ = other.budget_;
-    size_ = std::exchange(other.size_, 0);
-    return *this;
-  }
+  explicit Lease(Budget& budget, Holders holders = {})
+      : budget_(&budget), holders_(std::move(holders)) {}
+  Lease(Lease&& other) noexcept { *this = std::move(other); }
+  Lease& operator=(Lease&& other) noexcept;
   ~Lease() { Set(0); }
 
   int64_t size() const { return size_; }
 
   // RESOURCE_EXHAUSTED if that much is not free.
-  absl::Status Grow(int64_t more) {
-    int64_t used = budget_->used_;
-    do {
-      if (more > std::max<int64_t>(budget_->limit_ - used, 0)) {
-        return absl::ResourceExhaustedError(
-            absl::StrCat("the server has ", used, " ", budget_->unit_, " and no room for ", more,
-                         " more; the limit is ", budget_->limit_, " (", budget_->flag_, ")"));
-      }
-    } while (!budget_->used_.compare_exchange_weak(used, used + more));
-    size_ += more;
-    return absl::OkStatus();
-  }
-
+  absl::Status Grow(int64_t more);
   // For what is already taken, so it may pass the limit.
-  void Set(int64_t size) {
-    if (size != size_) budget_->used_ += size - size_;
-    size_ = size;
-  }
+  void Set(int64_t size);
+
+  // Counts a parsed request against its model, which is known only now. Requests that wait must not
+  // leave the model's running calls without room for their outputs, so a large one is refused
+  // sooner than Grow would refuse it.
+  absl::Status WaitFor(std::shared_ptr<Share> model);
 
  private:
+  // What must stay free once this lease has grown by `more`.
+  int64_t Reserve(int64_t more) const;
+  absl::Status NoRoom(int64_t used, int64_t more, int64_t reserve) const;
+  void Count(int64_t more);
+
   Budget* budget_ = nullptr;
+  Holders holders_;
   int64_t size_ = 0;
 };
 

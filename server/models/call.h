@@ -24,6 +24,8 @@ struct Call {
   absl::string_view fingerprint;  // If set, the model must have it.
   absl::InlinedVector<std::pair<absl::string_view, TensorView>, 4> inputs;
   absl::InlinedVector<std::pair<absl::string_view, Parameter>, 2> parameters;
+  // The client's choice of a fresh seed, for a call that draws and has no parameter "seed".
+  std::optional<int64_t> default_seed;
 
   std::optional<TensorView> Input(absl::string_view name) const;
 

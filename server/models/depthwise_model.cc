@@ -11,9 +11,8 @@ namespace {
 
 ModelDescription Describe(const Depthwise& depthwise) {
   const Filter& filter = depthwise.filter();
-  const int64_t channels = filter.channels / filter.multiplier.value_or(1);
   return {.op = "depthwise",
-          .inputs = {{"x", DType::kF32, filter.ShapeOf(-1, channels, -1, -1)},
+          .inputs = {{"x", DType::kF32, filter.ShapeOf(-1, filter.input_channels(), -1, -1)},
                      {"state", DType::kU8, {-1}, /*optional=*/true}},
           .outputs = {{"y", DType::kF32, filter.ShapeOf(-1, filter.channels, -1, -1)},
                       {"state", DType::kU8, {-1}}},

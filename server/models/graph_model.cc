@@ -1,10 +1,9 @@
 #include "server/models/graph_model.h"
 
-#include <random>
-
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "kernels/base/quote.h"
+#include "kernels/base/sampling.h"
 #include "kernels/graph/graph.h"
 #include "server/models/onnx/digest.h"
 #include "server/models/onnx/read.h"
@@ -38,12 +37,6 @@ absl::Status CheckPublicNames(const std::vector<graph::ValueSpec>& values) {
   return absl::OkStatus();
 }
 
-// Below 2^53, so that it survives JSON.
-int64_t FreshSeed() {
-  thread_local std::random_device source;
-  return std::uniform_int_distribution<int64_t>(0, (int64_t{1} << 53) - 1)(source);
-}
-
 // A call takes one pass, between whose slices the scheduler runs shorter calls.
 class GraphModel : public Model {
  public:
@@ -62,7 +55,7 @@ class GraphModel : public Model {
     auto task = std::make_unique<GraphTask>();
     task->inputs = InputsOf(call);
     LANEWISE_ASSIGN_OR_RETURN(const std::optional<int64_t> seed, call.IntParameter("seed"));
-    if (random_) task->seed = seed ? *seed : FreshSeed();
+    if (random_) task->seed = seed ? *seed : call.default_seed ? *call.default_seed : FreshSeed();
     return task;
   }
 

@@ -43,6 +43,7 @@ ModelDescription Describe(const Heads& heads) {
 absl::StatusOr<HeadsInput> InputOf(const Call& call) {
   HeadsInput input = {.heads = call.Input("heads"), .history = call.Input("history")};
   LANEWISE_RETURN_IF_ERROR(ReadPicking(call, input));
+  if (input.sampling.draws() && !input.sampling.seed) input.sampling.seed = call.default_seed;
   LANEWISE_ASSIGN_OR_RETURN(input.repetition_penalty, call.NumberParameter("repetition_penalty"));
   LANEWISE_ASSIGN_OR_RETURN(const auto embed, call.StringParameter("embed"));
   if (!embed) return input;
@@ -84,7 +85,11 @@ class HeadsModel : public Model {
     LANEWISE_ASSIGN_OR_RETURN(const HeadStats stats, heads_.Search(std::move(slots), engine.pool,
                                                                    engine.limits.supervisor));
     totals_.Add(stats);
-    for (Task* task : tasks) task->outputs = Named(heads_.Finish(RequestOf(task)));
+    for (Task* task : tasks) {
+      HeadsOutput output = heads_.Finish(RequestOf(task));
+      task->seed = output.seed;
+      task->outputs = Named(std::move(output));
+    }
     return absl::OkStatus();
   }
 

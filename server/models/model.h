@@ -17,6 +17,7 @@
 #include "kernels/ops/heads/stats.h"
 #include "kernels/runtime/thread_pool.h"
 #include "server/models/backends.h"
+#include "server/models/budget.h"
 #include "server/models/call.h"
 
 namespace lanewise {
@@ -77,6 +78,8 @@ class Model {
   const ModelDescription& description() const { return description_; }
   const std::string& fingerprint() const { return fingerprint_; }
   void set_fingerprint(std::string fingerprint) { fingerprint_ = std::move(fingerprint); }
+  // What its calls hold of the memory for calls.
+  const std::shared_ptr<Share>& call_memory() const { return call_memory_; }
 
   // Checks the call, and the cost of whatever it holds until its last pass has ended.
   virtual absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call,
@@ -103,6 +106,7 @@ class Model {
  private:
   ModelDescription description_;
   std::string fingerprint_;
+  std::shared_ptr<Share> call_memory_ = std::make_shared<Share>(0);
 };
 
 // Takes one call through all its passes.

@@ -78,6 +78,7 @@ class PredictorModel : public Model {
     const bool samples = defaults_.samples || input.top_k || sampling.top_p;
     sampling.temperature = sampling.temperature.value_or(samples ? defaults_.temperature : 0);
     sampling.top_p = sampling.top_p.value_or(defaults_.top_p);
+    if (!sampling.seed) sampling.seed = call.default_seed;
     input.top_k = input.top_k.value_or(defaults_.top_k);
     LANEWISE_ASSIGN_OR_RETURN(Frame frame, predictor_.Begin(input, engine.limits));
     return std::make_unique<FrameTask>(std::move(frame));
@@ -92,6 +93,7 @@ class PredictorModel : public Model {
     for (size_t i = 0; i < tasks.size(); ++i) {
       if (!frames[i]->done()) continue;
       FrameOutput output = predictor_.Finish(*frames[i]);
+      tasks[i]->seed = output.seed;
       std::vector<NamedTensor>& outputs = tasks[i]->outputs.emplace();
       outputs.push_back({"codes", std::move(output.codes)});
       outputs.push_back({"embedding", std::move(output.embedding)});

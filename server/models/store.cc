@@ -3,13 +3,50 @@
 #include <algorithm>
 
 #include "kernels/base/memory_meter.h"
+#include "kernels/base/quote.h"
+#include "kernels/base/sizes.h"
 #include "kernels/base/status_macros.h"
 #include "server/models/built_in.h"
 #include "server/models/loader.h"
 #include "server/models/manifest.h"
 #include "server/models/out_of_memory.h"
+#include "server/weights/file_watch.h"
 
 namespace lanewise {
+namespace {
+
+// What the models at start-up have been found to need.
+struct ModelSizes {
+  // A model that could not be loaded is not `measured`, and `bytes` is a guess from its file.
+  void Add(const std::string& name, int64_t bytes, bool measured) {
+    weights += bytes;
+    exact &= measured;
+    if (bytes > largest.first) largest = {bytes, name};
+  }
+
+  bool fit() const { return exact && weights <= room; }
+
+  absl::Status Explain() const {
+    const auto mb = [](int64_t bytes) { return absl::StrCat(CeilDiv(bytes, 1'000'000), " MB"); };
+    // A load may hold a tensor as it is stored and as it is packed.
+    const int64_t limit = 2 * weights + (exact ? 0 : largest.first) + 100'000'000;
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the models do not fit: their weights need ", exact ? "" : "about ", mb(weights),
+        ", of which ", mb(largest.first), " is for ", Quote(largest.second), ", ",
+        weights > room ? "and there is room for " + mb(room)
+                       : "and loading them needs at least " + mb(lacking) + " more than there is",
+        ". Give the server a memory limit of ", mb(limit), " or more, with any --model-memory at ",
+        "half of that, or serve fewer models"));
+  }
+
+  int64_t room;
+  int64_t weights = 0;
+  bool exact = true;
+  int64_t lacking = 0;  // At the worst moment of a load.
+  std::pair<int64_t, std::string> largest = {};
+};
+
+}  // namespace
 
 ModelStore::ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes,
                        std::vector<std::string> files)
@@ -32,14 +69,13 @@ void ModelStore::Publish(Catalog catalog) {
 
 absl::StatusOr<std::shared_ptr<const Model>> ModelStore::LoadOne(const v1::ModelConfig& config,
                                                                  TensorFinder& finder,
-                                                                 bool metered) {
+                                                                 const Meter& meter) {
   struct Counted {
     Lease lease;
     std::unique_ptr<Model> model;
   };
   const auto counted = std::make_shared<Counted>(Counted{Lease(budget_)});
-  const ScopedMemoryMeter meter(
-      [&](int64_t bytes) { return metered ? counted->lease.Grow(bytes) : absl::OkStatus(); });
+  const ScopedMemoryMeter metered([&](int64_t bytes) { return meter(counted->lease, bytes); });
   LANEWISE_RETURN_IF_ERROR(CatchingOutOfMemory([&] {
     LANEWISE_ASSIGN_OR_RETURN(counted->model, LoadAnyModel(config, finder, engine_));
     return absl::OkStatus();
@@ -54,9 +90,8 @@ absl::StatusOr<std::shared_ptr<const Model>> ModelStore::LoadOne(const v1::Model
   return std::shared_ptr<const Model>(counted, counted->model.get());
 }
 
-absl::Status ModelStore::LoadManifest(bool metered) {
-  if (manifest_.empty() && files_.empty()) return absl::OkStatus();
-  const std::lock_guard lock(changing_);
+absl::StatusOr<Catalog> ModelStore::LoadManifest(Loader load) {
+  const ScopedFileWatch watch;
   v1::Manifest parsed;
   if (!manifest_.empty()) {
     LANEWISE_ASSIGN_OR_RETURN(parsed, InContext(manifest_.string(), ReadManifest(manifest_)));
@@ -71,9 +106,41 @@ absl::Status ModelStore::LoadManifest(bool metered) {
     if (next.entries.contains(config.name())) continue;
     const std::string context = ModelContext(i < listed ? manifest_ : "", config);
     LANEWISE_RETURN_IF_ERROR(InContext(context, finder.UseFileOf(config)));
-    LANEWISE_ASSIGN_OR_RETURN(next.entries[config.name()].model,
-                              InContext(context, LoadOne(config, finder, metered)));
+    LANEWISE_ASSIGN_OR_RETURN(auto model, InContext(context, load(config, finder, next)));
+    next.entries[config.name()].model = std::move(model);
   }
+  LANEWISE_RETURN_IF_ERROR(watch.Confirm());
+  return next;
+}
+
+// Once the models are known not to fit, the rest are loaded one at a time, only to learn their
+// size.
+absl::Status ModelStore::Load(const RoomAtStart& room) {
+  const std::lock_guard lock(changing_);
+  ModelSizes sizes = {.room = room.weights};
+  const auto load = [&](const v1::ModelConfig& config, TensorFinder& finder,
+                        Catalog& loaded) -> absl::StatusOr<std::shared_ptr<const Model>> {
+    int64_t refused = 0;
+    const auto meter = [&](Lease& /*lease*/, int64_t bytes) {
+      const int64_t lacking = room.lacking(bytes);
+      if (lacking <= 0) return absl::OkStatus();
+      refused = bytes;
+      sizes.lacking = std::max(sizes.lacking, lacking);
+      return absl::ResourceExhaustedError("no room");
+    };
+    auto model = LoadOne(config, finder, meter);
+    if (refused > 0) {
+      sizes.Add(config.name(), std::max(refused, finder.TakeStoredBytes()), /*measured=*/false);
+    } else {
+      LANEWISE_RETURN_IF_ERROR(model.status());
+      sizes.Add(config.name(), (*model)->description().weight_bytes, /*measured=*/true);
+    }
+    if (sizes.fit()) return model;
+    loaded.entries.clear();
+    return nullptr;
+  };
+  LANEWISE_ASSIGN_OR_RETURN(Catalog next, LoadManifest(load));
+  if (!sizes.fit()) return sizes.Explain();
   Publish(std::move(next));
   return absl::OkStatus();
 }
@@ -81,7 +148,13 @@ absl::Status ModelStore::LoadManifest(bool metered) {
 absl::Status ModelStore::Reload() {
   if (manifest_.empty() && files_.empty())
     return absl::FailedPreconditionError("the server was started without --models or any FILE");
-  return LoadManifest(/*metered=*/true);
+  const std::lock_guard lock(changing_);
+  const auto load = [&](const v1::ModelConfig& config, TensorFinder& finder, Catalog& /*loaded*/) {
+    return LoadOne(config, finder);
+  };
+  LANEWISE_ASSIGN_OR_RETURN(Catalog next, LoadManifest(load));
+  Publish(std::move(next));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<const Model>> ModelStore::Upload(
@@ -100,7 +173,7 @@ absl::StatusOr<std::shared_ptr<const Model>> ModelStore::Upload(
     LANEWISE_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Of("the upload", file));
     finder = TensorFinder(std::move(checkpoint));
   }
-  LANEWISE_ASSIGN_OR_RETURN(const auto model, LoadOne(config, finder, /*metered=*/true));
+  LANEWISE_ASSIGN_OR_RETURN(const auto model, LoadOne(config, finder));
   next.entries[config.name()] = {model, /*uploaded=*/true};
   Publish(std::move(next));
   return model;

@@ -3,11 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "lanewise/v1/manifest.pb.h"
 #include "server/models/budget.h"
@@ -16,6 +19,13 @@
 #include "server/weights/file.h"
 
 namespace lanewise {
+
+// What the models may take at start-up, when no calls need memory yet.
+struct RoomAtStart {
+  int64_t weights = std::numeric_limits<int64_t>::max();
+  // Gives how many bytes are lacking for an allocation of that size, if any.
+  std::function<int64_t(int64_t bytes)> lacking = [](int64_t /*bytes*/) { return 0; };
+};
 
 // Thread-safe. A change builds a new catalog beside the old one and swaps it in, so it is whole or
 // nothing and never holds up a call. A model lives, and counts against the budget, until the last
@@ -33,8 +43,9 @@ class ModelStore {
   const Engine& engine() const { return engine_; }
   Budget& budget() { return budget_; }
 
-  // At start-up. The budget counts these models, but does not refuse them.
-  absl::Status Load() { return LoadManifest(/*metered=*/false); }
+  // At start-up. The budget counts these models, but it is `room` that refuses them, with an error
+  // that says how much they need.
+  absl::Status Load(const RoomAtStart& room = {});
   // Uploaded models stay, and hide any of the same name in the manifest.
   absl::Status Reload();
   // Adds or replaces a model, and gives it back. `config` can name no path.
@@ -44,9 +55,16 @@ class ModelStore {
   absl::Status Unload(const std::string& name);
 
  private:
-  absl::Status LoadManifest(bool metered);
+  // Is asked before each large allocation, with the lease of the model that is loading.
+  using Meter = std::function<absl::Status(Lease& lease, int64_t bytes)>;
+  // Loads one model of the manifest, whose file the finder has open.
+  using Loader = absl::FunctionRef<absl::StatusOr<std::shared_ptr<const Model>>(
+      const v1::ModelConfig&, TensorFinder&, Catalog& loaded)>;
+
+  absl::StatusOr<Catalog> LoadManifest(Loader load);
   absl::StatusOr<std::shared_ptr<const Model>> LoadOne(const v1::ModelConfig& config,
-                                                       TensorFinder& finder, bool metered);
+                                                       TensorFinder& finder,
+                                                       const Meter& meter = &Lease::Grow);
   void Publish(Catalog catalog);
 
   const std::filesystem::path manifest_;

@@ -107,6 +107,15 @@ void TensorFinder::NoteMeaning(const std::string& key, std::string meaning) {
       {.dtype = DType::kU8, .shape = {text->size()}, .read = std::bind_front(&File::Read, text)}};
 }
 
+int64_t TensorFinder::TakeStoredBytes() {
+  int64_t bytes = onnx_ ? onnx_->file->size() : 0;
+  for (const auto& [key, tensors] : TakeFound()) {
+    for (const StoredTensor& tensor : tensors)
+      bytes += tensor.dtype ? tensor.elements() * DTypeSize(*tensor.dtype) : 0;
+  }
+  return bytes;
+}
+
 std::string TensorFinder::Context(const std::string& key, const std::string& reference) const {
   const bool own_file = !checkpoint_ || absl::EndsWith(reference, ".npy");
   const std::string file = own_file ? folder_.value_or("") / reference : checkpoint_->path();

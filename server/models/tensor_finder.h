@@ -68,6 +68,8 @@ class TensorFinder {
 
   // What has been looked up since the last time.
   Found TakeFound() { return std::exchange(found_, {}); }
+  // The same, as its size in the files. For a graph, the size of its file.
+  int64_t TakeStoredBytes();
 
   // "key: file: name", to put before an error about what was found.
   std::string Context(const std::string& key, const std::string& reference) const;

@@ -142,17 +142,4 @@ std::vector<prometheus::MetricFamily> Metrics::Collect() const {
   return families.Take();
 }
 
-absl::StatusOr<MetricsEndpoint> MetricsEndpoint::Bind(const std::string& address) {
-  try {
-    auto exposer = std::make_unique<prometheus::Exposer>(std::vector<std::string>{
-        "listening_ports", address, "num_threads", "2", "request_timeout_ms", "5000"});
-    const int port = exposer->GetListeningPorts().at(0);
-    return MetricsEndpoint{std::move(exposer),
-                           absl::StrCat(address.substr(0, address.rfind(':') + 1), port)};
-  } catch (const std::exception&) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot listen on ", address, ": the address is in use, or is not one of this machine's"));
-  }
-}
-
 }  // namespace lanewise

@@ -11,7 +11,6 @@
 #include "absl/status/statusor.h"
 #include "prometheus/collectable.h"
 #include "prometheus/counter.h"
-#include "prometheus/exposer.h"
 #include "server/models/store.h"
 #include "server/schedule/job.h"
 
@@ -49,15 +48,6 @@ class Metrics final : public prometheus::Collectable {
   std::vector<Reading> readings_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::shared_ptr<Series>, std::less<>> series_;
-};
-
-// Serves /metrics over HTTP while it lives.
-struct MetricsEndpoint {
-  // `address` is HOST:PORT.
-  static absl::StatusOr<MetricsEndpoint> Bind(const std::string& address);
-
-  std::unique_ptr<prometheus::Exposer> exposer;
-  std::string address;  // With the port that was really bound.
 };
 
 }  // namespace lanewise

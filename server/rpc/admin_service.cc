@@ -1,47 +1,80 @@
 #include "server/rpc/admin_service.h"
 
-#include <malloc.h>
-
+#include "absl/cleanup/cleanup.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
+#include "server/memory/allocator.h"
 #include "server/models/manifest.h"
 #include "server/observe/logging.h"
-#include "server/rpc/guarded.h"
 #include "server/rpc/listing_services.h"
+#include "server/rpc/message_io.h"
 #include "spdlog/spdlog.h"
 
 namespace lanewise {
 namespace {
 
-absl::StatusOr<std::shared_ptr<const Model>> Receive(
-    const grpc::ServerContext& context, grpc::ServerReader<v1::UploadModelRequest>& reader,
-    Backend& backend, v1::ModelConfig& config) {
-  v1::UploadModelRequest message;
-  const auto read = [&] {
-    return backend.stalls.Watch(context, [&] { return reader.Read(&message); });
-  };
-  if (!read() || !message.has_model()) return Invalid("model: missing from the first message");
-  config = message.model();
-  LANEWISE_RETURN_IF_ERROR(CheckUploadedModel(config));
-  const int64_t size = message.size();
-  if (size <= 0) return Invalid("size: got ", size, ", expected the length of the weight file");
-  Lease memory(backend.store.budget());
-  LANEWISE_RETURN_IF_ERROR(memory.Grow(size));
+using UploadRpc = BlockingRpc<v1::UploadModelResponse>;
+
+// The messages of an upload, each of which counts against the memory for models while it is held.
+struct UploadMessage {
+  // False at the end of the upload.
+  absl::StatusOr<bool> Read(UploadRpc& rpc, Budget& budget) {
+    constexpr int64_t kMostParts = 100'000;  // Enough for the longest chain.
+    grpc::ByteBuffer bytes;
+    if (!rpc.Read(bytes)) return false;
+    memory = Lease(budget);
+    LANEWISE_RETURN_IF_ERROR(ParseRequest(bytes, parsed, memory, kMostParts));
+    return true;
+  }
+
+  Lease memory;
+  v1::UploadModelRequest parsed;
+};
+
+absl::StatusOr<std::string> ReceiveFile(UploadRpc& rpc, const v1::UploadModelRequest& first,
+                                        Budget& budget) {
+  const int64_t size = first.size();
   std::string bytes;
   bytes.reserve(size);
-  do {
-    if (std::ssize(message.chunk()) > size - std::ssize(bytes))
+  const auto append = [&](const std::string& chunk) {
+    if (std::ssize(chunk) > size - std::ssize(bytes))
       return Invalid("chunk: goes past the ", size, " bytes that size gave");
-    bytes += message.chunk();
-  } while (read());
-  if (context.IsCancelled()) return absl::CancelledError("the upload was cancelled");
+    bytes += chunk;
+    return absl::OkStatus();
+  };
+  LANEWISE_RETURN_IF_ERROR(append(first.chunk()));
+  for (bool more = true; more;) {
+    UploadMessage message;
+    LANEWISE_ASSIGN_OR_RETURN(more, message.Read(rpc, budget));
+    LANEWISE_RETURN_IF_ERROR(append(message.parsed.chunk()));
+  }
+  if (rpc.cancelled()) return absl::CancelledError("the upload was cancelled");
   if (std::ssize(bytes) < size)
     return Invalid("the upload ended after ", bytes.size(), " of its ", size, " bytes");
-  return backend.store.Upload(config, File::InMemory(std::move(bytes)));
+  return bytes;
 }
 
-// A load frees many pieces that are too small for malloc to give back by itself.
-void ReturnFreeMemory() { malloc_trim(0); }
+absl::Status AnswerUploadModel(Backend& backend, UploadRpc& rpc) {
+  const absl::Cleanup give_back = [] { GiveBackMemory(); };
+  Budget& budget = backend.store.budget();
+  UploadMessage first;
+  LANEWISE_RETURN_IF_ERROR(first.Read(rpc, budget).status());
+  if (!first.parsed.has_model()) return Invalid("model: missing from the first message");
+  const v1::ModelConfig& config = first.parsed.model();
+  LANEWISE_RETURN_IF_ERROR(CheckUploadedModel(config));
+  const int64_t size = first.parsed.size();
+  if (size <= 0) return Invalid("size: got ", size, ", expected the length of the weight file");
+  LANEWISE_RETURN_IF_ERROR(first.memory.Grow(size));
+  LANEWISE_ASSIGN_OR_RETURN(std::string bytes, ReceiveFile(rpc, first.parsed, budget));
+  LANEWISE_ASSIGN_OR_RETURN(const auto model,
+                            backend.store.Upload(config, File::InMemory(std::move(bytes))));
+  first.memory.Set(0);
+  LogModel("uploaded", config.name(), *model);
+  v1::UploadModelResponse response;
+  Describe(config.name(), {model, /*uploaded=*/true}, *response.mutable_model());
+  rpc.Write(response);
+  return absl::OkStatus();
+}
 
 absl::Status AnswerReload(Backend& backend, const v1::ReloadRequest& /*request*/,
                           v1::ReloadResponse& response) {
@@ -55,7 +88,7 @@ absl::Status AnswerUnloadModel(Backend& backend, const v1::UnloadModelRequest& r
                                v1::UnloadModelResponse& /*response*/) {
   LANEWISE_RETURN_IF_ERROR(backend.store.Unload(request.name()));
   spdlog::info("unloaded model {}", Quote(request.name()));
-  ReturnFreeMemory();
+  GiveBackMemory();
   return absl::OkStatus();
 }
 
@@ -72,7 +105,7 @@ absl::Status ReloadModels(Backend& backend) {
     spdlog::error("reload failed, so the old models stay: {}", std::string(status.message()));
   }
   before.reset();
-  ReturnFreeMemory();
+  GiveBackMemory();
   return status;
 }
 
@@ -80,6 +113,8 @@ AdminService::AdminService(Backend& backend, bool enabled)
     : BlockingService(backend), enabled_(enabled) {
   const Access admins = std::bind_front(&AdminService::CheckAccess, this);
   Serve("Reload", admins, AnswerReload);
+  ServeStream<v1::UploadModelResponse>("UploadModel", admins,
+                                       std::bind_front(AnswerUploadModel, std::ref(backend)));
   Serve("UnloadModel", admins, AnswerUnloadModel);
 }
 
@@ -87,20 +122,6 @@ absl::Status AdminService::CheckAccess(const grpc::ServerContext& context) const
   if (!enabled_)
     return absl::PermissionDeniedError("the admin RPCs are off; start the server with --admin");
   return backend().tokens.CheckAdmin(context);
-}
-
-grpc::Status AdminService::UploadModel(grpc::ServerContext* context,
-                                       grpc::ServerReader<v1::UploadModelRequest>* reader,
-                                       v1::UploadModelResponse* response) {
-  return Guarded(CheckAccess(*context), [&] {
-    v1::ModelConfig config;
-    const auto model = Receive(*context, *reader, backend(), config);
-    ReturnFreeMemory();
-    LANEWISE_RETURN_IF_ERROR(model.status());
-    LogModel("uploaded", config.name(), **model);
-    Describe(config.name(), {*model, /*uploaded=*/true}, *response->mutable_model());
-    return absl::OkStatus();
-  });
 }
 
 }  // namespace lanewise

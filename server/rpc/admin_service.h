@@ -10,10 +10,6 @@ class AdminService final : public BlockingService<v1::Admin> {
  public:
   AdminService(Backend& backend, bool enabled);
 
-  grpc::Status UploadModel(grpc::ServerContext* context,
-                           grpc::ServerReader<v1::UploadModelRequest>* reader,
-                           v1::UploadModelResponse* response) override;
-
  private:
   absl::Status CheckAccess(const grpc::ServerContext& context) const;
 

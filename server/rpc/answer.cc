@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
-#include "server/rpc/guarded.h"
+#include "server/models/out_of_memory.h"
 #include "server/rpc/message_io.h"
 
 namespace lanewise {
@@ -11,20 +11,24 @@ namespace {
 
 struct Pending {
   absl::Status Prepare(grpc::ByteBuffer& bytes, Job& job) {
+    const Clock::time_point read_at = Clock::now();
     Exchange& exchange = *question.exchange;
     LANEWISE_RETURN_IF_ERROR(ParseRequest(bytes, exchange.request(), request_memory));
     const absl::Status decoded = exchange.Decode(job.call);
     model_name = job.call.model;
+    if (const auto timeout = exchange.timeout()) {
+      job.deadline = std::min(job.deadline, read_at + *timeout);
+      if (question.on_timeout) question.on_timeout(*timeout);
+    }
     LANEWISE_RETURN_IF_ERROR(question.refusal);
     LANEWISE_RETURN_IF_ERROR(decoded);
     LANEWISE_ASSIGN_OR_RETURN(job.model, backend.store.catalog()->Find(model_name));
-    if (const auto timeout = exchange.timeout())
-      job.deadline = std::min(job.deadline, Clock::now() + *timeout);
+    LANEWISE_RETURN_IF_ERROR(request_memory.WaitFor(job.model->call_memory()));
     return exchange.Check(*job.model);
   }
 
   void Finish(absl::StatusOr<Reply> reply) {
-    Answer answer = {.memory = Lease(backend.scheduler.memory())};
+    Answer answer = {.memory = Lease(backend.scheduler.memory(), {question.connection})};
     answer.status = CatchingOutOfMemory([&] {
       LANEWISE_RETURN_IF_ERROR(reply.status());
       LANEWISE_ASSIGN_OR_RETURN(Exchange::Response response, question.exchange->Encode(*reply));
@@ -56,9 +60,12 @@ struct Pending {
 
 void Ask(Backend& backend, grpc::ByteBuffer& bytes, Question question,
          std::function<void(Answer)> done) {
-  Job job = {.deadline = question.deadline, .cancelled = question.cancelled};
-  auto pending = std::make_shared<Pending>(
-      Pending{backend, std::move(question), std::move(done), Lease(backend.scheduler.memory())});
+  Job job = {.deadline = question.deadline,
+             .cancelled = question.cancelled,
+             .connection = question.connection};
+  auto pending =
+      std::make_shared<Pending>(Pending{backend, std::move(question), std::move(done),
+                                        Lease(backend.scheduler.memory(), {job.connection})});
   const absl::Status status = CatchingOutOfMemory([&] { return pending->Prepare(bytes, job); });
   bytes.Clear();
   if (!status.ok()) return pending->Finish(status);

@@ -15,8 +15,11 @@ namespace lanewise {
 struct Question {
   std::unique_ptr<Exchange> exchange;
   Clock::time_point deadline;
-  const std::atomic<bool>* cancelled;  // It lasts until the answer.
-  absl::Status refusal = {};           // If it is already known that the call cannot run.
+  const std::atomic<bool>* cancelled;           // It lasts until the answer.
+  absl::Status refusal = {};                    // If it is already known that the call cannot run.
+  std::shared_ptr<Share> connection = nullptr;  // Its share of the memory for calls.
+  // Is told the request's own time limit, if it has one, before the call is submitted.
+  std::function<void(Clock::duration)> on_timeout = nullptr;
 };
 
 struct Answer {

@@ -5,7 +5,7 @@
 
 #include "server/models/store.h"
 #include "server/observe/metrics.h"
-#include "server/rpc/stalls.h"
+#include "server/rpc/connections.h"
 #include "server/rpc/tokens.h"
 #include "server/schedule/scheduler.h"
 
@@ -17,7 +17,7 @@ struct Backend {
   Tokens& tokens;
   Metrics& metrics;
   std::atomic<bool> ready = true;  // False once the server is stopping.
-  Stalls stalls = {};
+  Connections connections = {};
 };
 
 }  // namespace lanewise

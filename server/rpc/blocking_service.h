@@ -1,8 +1,9 @@
-// A generated service whose unary RPCs that run no model are answered on gRPC's own threads.
+// A generated service whose RPCs that run no model are answered on gRPC's own threads.
 //
 // The generated handlers would parse a request of any size before anything could refuse it. These
-// check the caller first, and then take only a small request. It is not charged to the budget for
-// calls, so an overloaded server still answers its probes, and probes cannot overload it.
+// check the caller first, and then see a request's bytes before it is parsed. A small one is not
+// charged to the budget for calls, so an overloaded server still answers its probes, and probes
+// cannot overload it.
 #pragma once
 
 #include <functional>
@@ -13,11 +14,63 @@
 #include "grpcpp/support/method_handler.h"
 #include "grpcpp/support/sync_stream.h"
 #include "kernels/base/status_macros.h"
+#include "proto/wire.h"
+#include "server/models/out_of_memory.h"
+#include "server/models/survey.h"
 #include "server/rpc/backend.h"
 #include "server/rpc/exchange.h"
-#include "server/rpc/guarded.h"
 
 namespace lanewise {
+
+// The reads and writes of one such RPC, each within the transfer timeout. On the wire, every kind
+// of RPC is a stream in both directions.
+template <typename Response>
+class BlockingRpc {
+ public:
+  using Stream = grpc::ServerReaderWriter<Response, grpc::ByteBuffer>;
+
+  BlockingRpc(Backend& backend, grpc::ServerContext& context, Stream& stream)
+      : context_(context),
+        stream_(stream),
+        watched_(backend.connections.PeerOf(context), context, /*may_idle=*/false) {}
+
+  bool cancelled() const { return context_.IsCancelled(); }
+  void Abandon() { watched_.Abandon(); }
+
+  // False if there are no more.
+  bool Read(grpc::ByteBuffer& bytes) {
+    watched_.BeginRead();
+    const bool read = stream_.Read(&bytes);
+    watched_.EndRead(read ? static_cast<int64_t>(bytes.Length()) : 0);
+    return read;
+  }
+
+  static absl::Status ParseSmall(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
+    constexpr size_t kMaxBytes = 4096;
+    if (bytes.Length() > kMaxBytes) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "the request has ", bytes.Length(), " bytes, the limit for this RPC is ", kMaxBytes));
+    }
+    grpc::ProtoBufferReader reader(&bytes);
+    return request.ParseFromZeroCopyStream(&reader) ? absl::OkStatus() : Malformed();
+  }
+
+  absl::Status ReadSmall(google::protobuf::Message& request) {
+    grpc::ByteBuffer bytes;
+    return Read(bytes) ? ParseSmall(bytes, request) : Invalid("the call came without a request");
+  }
+
+  void Write(const Response& response) {
+    watched_.BeginWrite();
+    stream_.Write(response);
+    watched_.EndWrite();
+  }
+
+ private:
+  grpc::ServerContext& context_;
+  Stream& stream_;
+  WatchedRpc watched_;
+};
 
 template <typename Generated>
 class BlockingService : public Generated::Service {
@@ -33,44 +86,39 @@ class BlockingService : public Generated::Service {
       this->MarkMethodGeneric(IndexOf(method.path.substr(method.path.rfind('/') + 1)));
   }
 
+  template <typename Response>
+  void ServeStream(const char* name, Access access,
+                   std::function<absl::Status(BlockingRpc<Response>&)> handler) {
+    using Stream = typename BlockingRpc<Response>::Stream;
+    const auto serve = [this, access = std::move(access), handler = std::move(handler)](
+                           grpc::ServerContext* context, Stream* stream) {
+      BlockingRpc<Response> rpc(backend_, *context, *stream);
+      absl::Status status = access(*context);
+      if (status.ok()) status = CatchingOutOfMemory([&] { return handler(rpc); });
+      if (!status.ok() || rpc.cancelled()) rpc.Abandon();
+      return ToWire(status);
+    };
+    this->MarkMethodStreamed(
+        IndexOf(name), new grpc::internal::TemplatedBidiStreamingHandler<Stream, false>(serve));
+  }
+
+  // For a unary RPC with a small request.
   template <typename Request, typename Response>
   void Serve(const char* name, Access access,
              absl::Status (*handler)(Backend&, const Request&, Response&)) {
-    using Streamer = grpc::ServerUnaryStreamer<grpc::ByteBuffer, Response>;
-    const auto serve = [this, access = std::move(access), handler](grpc::ServerContext* context,
-                                                                   Streamer* streamer) {
-      return Guarded(access(*context), [&] {
-        Request request;
-        LANEWISE_RETURN_IF_ERROR(ReadRequest(*context, *streamer, request));
-        Response response;
-        LANEWISE_RETURN_IF_ERROR(handler(backend_, request, response));
-        backend_.stalls.Watch(*context, [&] { return streamer->Write(response); });
-        return absl::OkStatus();
-      });
-    };
-    this->MarkMethodStreamed(
-        IndexOf(name), new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, Response>(serve));
-  }
-
-  template <typename Streamer>
-  absl::Status ReadRequest(const grpc::ServerContext& context, Streamer& streamer,
-                           google::protobuf::Message& request) const {
-    constexpr size_t kMaxBytes = 4096;
-    grpc::ByteBuffer bytes;
-    if (!backend_.stalls.Watch(context, [&] { return streamer.Read(&bytes); }))
-      return Invalid("the call came without a request");
-    if (bytes.Length() > kMaxBytes) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "the request has ", bytes.Length(), " bytes, the limit for this RPC is ", kMaxBytes));
-    }
-    const bool parsed =
-        grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&bytes, &request).ok();
-    return parsed ? absl::OkStatus()
-                  : Invalid("the request is not a well-formed message of its type");
+    ServeStream<Response>(name, std::move(access), [this, handler](BlockingRpc<Response>& rpc) {
+      Request request;
+      LANEWISE_RETURN_IF_ERROR(rpc.ReadSmall(request));
+      Response response;
+      LANEWISE_RETURN_IF_ERROR(handler(backend_, request, response));
+      rpc.Write(response);
+      return absl::OkStatus();
+    });
   }
 
   static absl::Status Anyone(const grpc::ServerContext& /*context*/) { return absl::OkStatus(); }
 
+ private:
   static int IndexOf(const std::string& method) {
     return google::protobuf::DescriptorPool::generated_pool()
         ->FindServiceByName(Generated::service_full_name())
@@ -78,7 +126,6 @@ class BlockingService : public Generated::Service {
         ->index();
   }
 
- private:
   Backend& backend_;
 };
 

@@ -68,18 +68,14 @@ void Dispatcher::CancelStalledCalls() {
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, period, [this] { return stopping_; })) {
     lock.unlock();
-    const Clock::time_point long_ago = Clock::now() - limits_.transfer_timeout;
-    for (const auto& call : LiveCalls()) call->CancelIfStalledSince(long_ago);
-    backend_.stalls.CancelIfStalledSince(long_ago);
+    backend_.connections.CancelStalled(Clock::now() - limits_.transfer_timeout);
     lock.lock();
   }
 }
 
-void Dispatcher::Drain(Clock::time_point deadline) {
+void Dispatcher::Drain() {
   draining_ = true;
   for (const auto& call : LiveCalls()) call->StopReading();
-  std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, deadline, [this] { return live_.empty(); });
 }
 
 // No operation may start on a queue that has been shut down, so the calls must end first.

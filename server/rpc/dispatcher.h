@@ -24,7 +24,7 @@ namespace lanewise {
 struct CallLimits {
   int64_t max_calls = 2048;  // Being received, waiting, computing or being sent.
   int64_t max_streams = 1024;
-  // For a unary request to arrive, and for any reply to be taken.
+  // For a request to arrive, and for any reply to be taken.
   std::chrono::milliseconds transfer_timeout = std::chrono::seconds(60);
 };
 
@@ -38,9 +38,8 @@ class Dispatcher {
 
   // Once the gRPC server has started.
   void Start();
-  // Streams end as soon as they have answered what they have read. Returns when every call has
-  // ended, or at the deadline.
-  void Drain(Clock::time_point deadline);
+  // New calls are refused, and streams end as soon as they have answered what they have read.
+  void Drain();
 
   const Budget& calls() const { return calls_; }
   const Budget& streams() const { return streams_; }

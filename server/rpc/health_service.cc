@@ -33,25 +33,20 @@ absl::Status AnswerCheck(Backend& backend, const HealthCheckRequest& request,
 
 HealthService::HealthService(Backend& backend) : BlockingService(backend) {
   Serve("Check", Anyone, AnswerCheck);
-  MarkMethodStreamed(
-      IndexOf("Watch"),
-      new grpc::internal::SplitServerStreamingHandler<grpc::ByteBuffer, HealthCheckResponse>(
-          [this](grpc::ServerContext* context, Streamer* streamer) {
-            return Guarded(Anyone(*context), [&] { return Follow(*context, *streamer); });
-          }));
+  ServeStream<HealthCheckResponse>("Watch", Anyone, std::bind_front(&HealthService::Follow, this));
 }
 
-absl::Status HealthService::Follow(const grpc::ServerContext& context, Streamer& streamer) {
+absl::Status HealthService::Follow(BlockingRpc<HealthCheckResponse>& rpc) {
   Lease place(watches_);
   LANEWISE_RETURN_IF_ERROR(place.Grow(1));
   HealthCheckRequest request;
-  LANEWISE_RETURN_IF_ERROR(ReadRequest(context, streamer, request));
+  LANEWISE_RETURN_IF_ERROR(rpc.ReadSmall(request));
   HealthCheckResponse sent;
   const auto is_stale = [&] { return StatusOf(request.service(), backend()) != sent.status(); };
-  for (bool ending = false; !context.IsCancelled();) {
+  for (bool ending = false; !rpc.cancelled();) {
     if (is_stale()) {
       sent.set_status(StatusOf(request.service(), backend()));
-      backend().stalls.Watch(context, [&] { return streamer.Write(sent); });
+      rpc.Write(sent);
     }
     if (ending) break;
     std::unique_lock lock(mutex_);

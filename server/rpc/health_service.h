@@ -20,10 +20,7 @@ class HealthService final : public BlockingService<grpc::health::v1::Health> {
   void EndWatches();
 
  private:
-  using Streamer =
-      grpc::ServerSplitStreamer<grpc::ByteBuffer, grpc::health::v1::HealthCheckResponse>;
-
-  absl::Status Follow(const grpc::ServerContext& context, Streamer& streamer);
+  absl::Status Follow(BlockingRpc<grpc::health::v1::HealthCheckResponse>& rpc);
 
   Budget watches_{kMaxWatches, "watches of its health", "fixed"};
   std::mutex mutex_;

@@ -146,6 +146,7 @@ absl::Status AddArguments(const v1::MatmulRequest& request, Call& call) {
 
 absl::Status AddArguments(const v1::RunRequest& request, Call& call) {
   LANEWISE_RETURN_IF_ERROR(CheckArgumentCounts(request.inputs_size(), request.parameters_size()));
+  if (request.has_default_seed()) call.default_seed = request.default_seed();
   for (const v1::NamedTensor& input : request.inputs()) {
     LANEWISE_RETURN_IF_ERROR(AddInput(input.name(), input.tensor(), call));
   }

@@ -31,11 +31,6 @@ void Enable(int socket, int level, int option) {
   setsockopt(socket, level, option, &on, sizeof(on));
 }
 
-ino_t InodeOf(int descriptor) {
-  struct stat info = {};
-  return fstat(descriptor, &info) == 0 ? info.st_ino : 0;
-}
-
 // One that a killed server left behind.
 void RemoveStaleSocket(const std::string& path, const SocketAddress& address) {
   struct stat info = {};
@@ -90,17 +85,17 @@ absl::Status Listener::BindOne(const std::string& address) {
   return absl::OkStatus();
 }
 
-absl::Status Listener::Start(int64_t most, std::function<void(int, int)> adopt) {
+absl::Status Listener::Start(std::function<void(int, int)> adopt) {
   for (const auto& [descriptor, address] : sockets_) {
     if (listen(descriptor, SOMAXCONN) != 0) return CannotListen(address, errno);
   }
   stop_event_ = eventfd(0, EFD_CLOEXEC);
   if (stop_event_ < 0) return absl::ErrnoToStatus(errno, "cannot listen");
-  thread_ = std::thread([this, most, adopt = std::move(adopt)] { AcceptLoop(most, adopt); });
+  thread_ = std::thread([this, adopt = std::move(adopt)] { AcceptLoop(adopt); });
   return absl::OkStatus();
 }
 
-void Listener::AcceptLoop(int64_t most, const std::function<void(int, int)>& adopt) {
+void Listener::AcceptLoop(const std::function<void(int, int)>& adopt) {
   std::vector<pollfd> watched = {{.fd = stop_event_, .events = POLLIN}};
   for (const auto& socket : sockets_) watched.push_back({.fd = socket.first, .events = POLLIN});
   while (poll(watched.data(), watched.size(), -1) < 0 || watched[0].revents == 0) {
@@ -110,33 +105,12 @@ void Listener::AcceptLoop(int64_t most, const std::function<void(int, int)>& ado
         // The connection stays pending, so without a pause this would spin.
         if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
           std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      } else if (Admit(connection, most)) {
+      } else {
         Enable(connection, IPPROTO_TCP, TCP_NODELAY);
         adopt(watched[i].fd, connection);
-      } else {
-        ++refused_;
-        close(connection);
       }
     }
   }
-}
-
-bool Listener::Admit(int connection, int64_t most) {
-  std::unique_lock lock(mutex_);
-  if (std::ssize(connections_) >= most) {
-    lock.unlock();
-    if (CountConnections() >= most) return false;
-    lock.lock();
-  }
-  connections_[connection] = InodeOf(connection);
-  return true;
-}
-
-int64_t Listener::CountConnections() {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(connections_,
-                [](const auto& entry) { return InodeOf(entry.first) != entry.second; });
-  return std::ssize(connections_);
 }
 
 void Listener::Stop() {

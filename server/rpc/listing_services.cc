@@ -67,6 +67,7 @@ absl::Status AnswerServerMetadata(Backend& /*backend*/,
                                   inference::ServerMetadataResponse& response) {
   response.set_name("lanewise");
   response.set_version(LANEWISE_VERSION);
+  response.add_extensions("model_configuration");
   response.add_extensions("parameters");
   return absl::OkStatus();
 }
@@ -103,6 +104,36 @@ absl::Status AnswerModelMetadata(Backend& backend, const inference::ModelMetadat
   return absl::OkStatus();
 }
 
+// `tensor` is a ModelInput or a ModelOutput.
+template <typename ConfigTensor>
+ConfigTensor& Configure(const TensorSpec& spec, ConfigTensor& tensor) {
+  inference::DataType type = inference::TYPE_INVALID;
+  inference::DataType_Parse(absl::StrCat("TYPE_", OpenInferenceName(spec.dtype)), &type);
+  tensor.set_name(spec.name);
+  tensor.set_data_type(type);
+  tensor.mutable_dims()->Assign(spec.shape.begin(), spec.shape.end());
+  return tensor;
+}
+
+absl::Status AnswerModelConfig(Backend& backend, const inference::ModelConfigRequest& request,
+                               inference::ModelConfigResponse& response) {
+  LANEWISE_ASSIGN_OR_RETURN(const auto model,
+                            FindModel(backend, request.name(), request.version()));
+  const ModelDescription& description = model->description();
+  inference::ModelConfig& config = *response.mutable_config();
+  config.set_name(request.name());
+  config.set_platform("lanewise_" + description.op);
+  config.set_backend("lanewise");
+  for (const TensorSpec& spec : description.inputs)
+    Configure(spec, *config.add_input()).set_optional(spec.optional);
+  for (const TensorSpec& spec : description.outputs) {
+    if (!spec.optional) Configure(spec, *config.add_output());
+  }
+  for (const auto& [name, value] : description.properties)
+    (*config.mutable_parameters())[name].set_string_value(value);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void Describe(const std::string& name, const Catalog::Entry& entry, v1::ModelInfo& info) {
@@ -132,6 +163,7 @@ OpenInferenceListing::OpenInferenceListing(Backend& backend) : BlockingService(b
   Serve("ModelReady", callers, AnswerModelReady);
   Serve("ServerMetadata", callers, AnswerServerMetadata);
   Serve("ModelMetadata", callers, AnswerModelMetadata);
+  Serve("ModelConfig", callers, AnswerModelConfig);
 }
 
 }  // namespace lanewise

@@ -10,11 +10,11 @@
 
 namespace lanewise {
 
-// Two bytes on the wire can become hundreds in memory. So the bytes are first walked, to count
-// their parts and to reserve what parsing will take. If they are refused, `message` still gets its
-// "id" field, so that a stream can say which request it was.
+// Reserves what parsing will take, and may empty `bytes`. If they are refused, `message` still gets
+// its "id" field, so that a stream can say which request it was. A real call has dozens of parts,
+// which are strings and nested messages.
 absl::Status ParseRequest(grpc::ByteBuffer& bytes, google::protobuf::Message& message,
-                          Lease& memory);
+                          Lease& memory, int64_t most_parts = 10'000);
 
 // Large byte fields are not copied: the buffer keeps `reply` alive instead.
 grpc::ByteBuffer SerializeReply(std::unique_ptr<google::protobuf::Message> reply);

@@ -31,16 +31,25 @@ class InferExchange : public Exchange {
 class StreamInferExchange final : public InferExchange {
  public:
   absl::StatusOr<Response> Encode(Reply& reply) override {
-    auto response = std::make_unique<inference::ModelStreamInferResponse>();
+    auto response = FinalResponse();
     LANEWISE_RETURN_IF_ERROR(
         EncodeReply(infer_request(), reply, *response->mutable_infer_response()));
     return response;
   }
   // The protocol has no place for a code but the text.
   Response EncodeFailure(const absl::Status& status) override {
-    auto response = std::make_unique<inference::ModelStreamInferResponse>();
+    auto response = FinalResponse();
     response->set_error_message(status.ToString());
     response->mutable_infer_response()->set_id(infer_request().id());
+    return response;
+  }
+
+ private:
+  // Triton's clients learn from this parameter that a request has no more replies to come.
+  static std::unique_ptr<inference::ModelStreamInferResponse> FinalResponse() {
+    auto response = std::make_unique<inference::ModelStreamInferResponse>();
+    auto& parameters = *response->mutable_infer_response()->mutable_parameters();
+    parameters["triton_final_response"].set_bool_param(true);
     return response;
   }
 };

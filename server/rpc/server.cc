@@ -1,74 +1,81 @@
 #include "server/rpc/server.h"
 
-#include <mutex>
+#include <unistd.h>
 
-#include "grpc/grpc.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include <thread>
+
 #include "kernels/base/status_macros.h"
-#include "server/rpc/reflection_guard.h"
 
 namespace lanewise {
-namespace {
-
-// For the last replies to leave, once the dispatcher has nothing more to do.
-constexpr std::chrono::milliseconds kLinger(500);
-
-}  // namespace
 
 Server::Server(std::unique_ptr<Listener> listener, Backend& backend, const ServerOptions& options,
                grpc::ServerBuilder& builder)
     : drain_time_(options.drain_time),
+      connections_(backend.connections),
       listener_(std::move(listener)),
       dispatcher_(backend, options.limits, builder),
       lanewise_(backend),
       open_inference_(backend),
       admin_(backend, options.admin),
-      health_(backend) {
+      health_(backend),
+      reflection_(backend, {v1::Lanewise::service_full_name(), v1::Admin::service_full_name(),
+                            inference::GRPCInferenceService::service_full_name(),
+                            grpc::health::v1::Health::service_full_name()}) {
   Configure(options.transport, backend.scheduler.memory().limit(), builder);
-  GuardReflection(backend.tokens, builder);
   acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
       options.credentials != nullptr ? options.credentials : grpc::InsecureServerCredentials());
   builder.RegisterService(&lanewise_).RegisterService(&open_inference_).RegisterService(&admin_);
-  builder.RegisterService(&health_);
+  builder.RegisterService(&health_).RegisterService(&reflection_);
   server_ = builder.BuildAndStart();
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::unique_ptr<Listener> listener,
                                                       Backend& backend,
                                                       const ServerOptions& options) {
-  static std::once_flag once;
-  std::call_once(once, grpc::reflection::InitProtoReflectionServerBuilderPlugin);
   grpc::ServerBuilder builder;
   std::unique_ptr<Server> server(new Server(std::move(listener), backend, options, builder));
   if (server->server_ == nullptr) return absl::InternalError("gRPC could not start");
   server->dispatcher_.Start();
-  LANEWISE_RETURN_IF_ERROR(server->listener_->Start(
-      options.transport.max_connections,
-      [acceptor = server->acceptor_.get()](int listening, int connection) {
+  LANEWISE_RETURN_IF_ERROR(
+      server->listener_->Start([self = server.get(), most = options.transport.max_connections](
+                                   int listening, int connection) {
+        if (!self->connections_.Admit(connection, most)) {
+          close(connection);
+          return;
+        }
         grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters = {
             .listener_fd = listening, .fd = connection};
-        acceptor->HandleNewConnection(&parameters);
+        self->acceptor_->HandleNewConnection(&parameters);
       }));
   return server;
 }
 
+// Once gRPC's own shutdown has begun, it ends any call that still reaches it as CANCELLED, which
+// callers take as final. So that begins only when there is no connection left for a call to come
+// on.
 void Server::Stop() {
-  if (server_ == nullptr || stopped_.valid()) return;
+  if (server_ == nullptr || std::exchange(stopped_, true)) return;
   ReportNotReady();
   health_.EndWatches();
   listener_->Stop();
-  stopped_ = std::async(std::launch::async, [this] { server_->Shutdown(); });
-  dispatcher_.Drain(Clock::now() + drain_time_);
-  // A reflection stream, or an idle connection that does not answer, would never end by itself.
-  if (stopped_.wait_for(kLinger) == std::future_status::ready) return;
-  grpc_server_cancel_all_calls(server_->c_server());
-  stopped_.wait_for(kLinger);
+  dispatcher_.Drain();
+  // Listings, reflection and admin RPCs get only this long after the last call has ended.
+  constexpr std::chrono::milliseconds kLinger(200);
+  const Clock::time_point deadline = Clock::now() + drain_time_;
+  Clock::time_point last_busy = Clock::now();
+  while (connections_.Count() > 0 && Clock::now() < last_busy + kLinger) {
+    const bool sending = connections_.EndIdle();
+    if (sending || dispatcher_.calls().used() > 0 || dispatcher_.streams().used() > 0)
+      last_busy = std::min(Clock::now(), deadline);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  connections_.EndAll();
 }
 
 Server::~Server() {
   Stop();
-  if (stopped_.valid()) stopped_.wait();
+  if (server_ != nullptr) server_->Shutdown();
 }
 
 }  // namespace lanewise

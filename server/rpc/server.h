@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <future>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -12,6 +11,7 @@
 #include "server/rpc/health_service.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/listing_services.h"
+#include "server/rpc/reflection_service.h"
 #include "server/rpc/transport.h"
 
 namespace lanewise {
@@ -33,8 +33,9 @@ class Server {
 
   ~Server();
 
-  // Refuses new calls, gives those in flight the drain time, and cancels any that remain. It does
-  // not wait for an admin RPC that is still loading; the destructor does.
+  // Refuses new calls, gives those in flight the drain time, and ends the connections. Every call
+  // is answered or ends as UNAVAILABLE. It does not wait for an admin RPC that is still loading;
+  // the destructor does.
   void Stop();
   // Calls are still served, but load balancers learn to send no more.
   void ReportNotReady() { health_.ReportNotReady(); }
@@ -47,6 +48,7 @@ class Server {
          grpc::ServerBuilder& builder);
 
   const std::chrono::milliseconds drain_time_;
+  Connections& connections_;
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
@@ -55,7 +57,8 @@ class Server {
   OpenInferenceListing open_inference_;
   AdminService admin_;
   HealthService health_;
-  std::future<void> stopped_;
+  ReflectionService reflection_;
+  bool stopped_ = false;
 };
 
 }  // namespace lanewise

@@ -49,6 +49,7 @@ void ServerCall::OnAccepted(bool ok) {
   Await(dispatcher_);
   const std::lock_guard lock(mutex_);
   if (const absl::Status status = Admit(); !status.ok()) {
+    rpc_->Abandon();
     dispatcher_.backend_.metrics.CountCall("", status.code(), nullptr);
     Close(status);
   }
@@ -57,13 +58,15 @@ void ServerCall::OnAccepted(bool ok) {
 
 absl::Status ServerCall::Admit() {
   method_ = dispatcher_.FindMethod(context_.method());
+  rpc_.emplace(dispatcher_.backend_.connections.PeerOf(context_), context_, /*may_idle=*/!unary());
   if (method_ == nullptr)
     return absl::UnimplementedError("this server has no RPC " + Quote(context_.method()));
   LANEWISE_RETURN_IF_ERROR(dispatcher_.backend_.tokens.CheckCaller(context_));
-  if (!unary() && dispatcher_.draining_) return Stopping();
+  if (dispatcher_.draining_) return Stopping();
   const auto left = context_.deadline() - std::chrono::system_clock::now();
   if (left < std::chrono::years(1)) deadline_ = Clock::now() + left;
-  place_ = Lease(unary() ? dispatcher_.calls_ : dispatcher_.streams_);
+  place_ = unary() ? Lease(dispatcher_.calls_, {rpc_->share(&Peer::calls)})
+                   : Lease(dispatcher_.streams_, {rpc_->share(&Peer::streams)});
   return place_.Grow(1);
 }
 
@@ -72,16 +75,16 @@ void ServerCall::Close(const absl::Status& status) {
 }
 
 void ServerCall::Advance() {
-  if (finished_) return;
-  if (!closing_ && !reading_since_ && received_ - sent_ < kWindow && window_bytes_ < kWindowBytes) {
-    reading_since_ = Clock::now();
+  if (finished_ || !rpc_) return;
+  if (!closing_ && !rpc_->reading() && window_.MayRead()) {
+    rpc_->BeginRead();
     stream_.Read(&incoming_, TagFor(read_));
   }
-  if (writing_since_) return;
+  if (rpc_->writing()) return;
   if (!unsent_.empty() &&
       (method_->kind != RunMethod::Kind::kOrderedStream || unsent_.begin()->first == sent_)) {
     const auto& [number, answer] = *unsent_.begin();
-    writing_since_ = Clock::now();
+    rpc_->BeginWrite();
     writing_ = number;
     finished_ = unary();
     if (!unary()) return stream_.Write(answer.bytes, TagFor(write_));
@@ -90,14 +93,15 @@ void ServerCall::Advance() {
   }
   if (closing_ && sent_ == received_) {
     finished_ = true;
-    writing_since_ = Clock::now();
+    rpc_->BeginWrite();
     stream_.Finish(ToWire(*closing_), TagFor(finish_));
   }
 }
 
 void ServerCall::OnRead(bool ok) {
   std::unique_lock lock(mutex_);
-  reading_since_.reset();
+  const auto size = ok ? static_cast<int64_t>(incoming_.Length()) : 0;
+  rpc_->EndRead(size);
   // Usually gRPC has ended the call itself, and it does not say with what status.
   if (!ok && unary())
     dispatcher_.backend_.metrics.CountCall("", absl::StatusCode::kCancelled, nullptr);
@@ -107,13 +111,17 @@ void ServerCall::OnRead(bool ok) {
   grpc::ByteBuffer bytes;
   bytes.Swap(&incoming_);
   const int64_t number = received_++;
-  const auto size = static_cast<int64_t>(bytes.Length());
-  window_bytes_ += size;
-  Question question = {method_->begin(), deadline_, &cancelled_};
+  window_.AddRequest(size);
+  Question question = {method_->begin(), deadline_, &cancelled_, {}, rpc_->share(&Peer::memory)};
   if (unary()) {
     Close(absl::OkStatus());
   } else {
-    question.refusal = places_.emplace(number, dispatcher_.calls_).first->second.Grow(1);
+    Lease& place = places_[number] = Lease(dispatcher_.calls_, {rpc_->share(&Peer::calls)});
+    question.refusal = place.Grow(1);
+    question.on_timeout = [this](Clock::duration timeout) {
+      const std::lock_guard guard(mutex_);
+      window_.SetTimeout(timeout);
+    };
   }
   // Another thread reads on, since this one may now compute for a while.
   Advance();
@@ -127,15 +135,15 @@ void ServerCall::OnRead(bool ok) {
 void ServerCall::OnAnswer(int64_t number, int64_t request_bytes, Answer answer) {
   const std::lock_guard lock(mutex_);
   if (finished_) return;
-  window_bytes_ += answer.memory.size() - request_bytes;
+  window_.Answer(request_bytes, answer.memory.size());
   unsent_.emplace(number, std::move(answer));
   Advance();
 }
 
 void ServerCall::OnWritten(bool ok) {
   const std::lock_guard lock(mutex_);
-  writing_since_.reset();
-  window_bytes_ -= unsent_.extract(writing_).mapped().memory.size();
+  rpc_->EndWrite();
+  window_.RemoveReply(unsent_.extract(writing_).mapped().memory.size());
   places_.erase(writing_);
   ++sent_;
   if (!ok) {
@@ -154,16 +162,19 @@ void ServerCall::Release() {
   unsent_.clear();
   places_.clear();
   place_.Set(0);
+  rpc_->End();
 }
 
 void ServerCall::OnFinished(bool /*ok*/) {
   const std::lock_guard lock(mutex_);
-  writing_since_.reset();
   Release();
 }
 
 void ServerCall::OnDone(bool /*ok*/) {
-  if (context_.IsCancelled()) cancelled_ = true;
+  if (!context_.IsCancelled()) return;
+  cancelled_ = true;
+  const std::lock_guard lock(mutex_);
+  if (rpc_) rpc_->Abandon();
 }
 
 void ServerCall::StopReading() {
@@ -171,13 +182,6 @@ void ServerCall::StopReading() {
   if (unary()) return;
   Close(Stopping());
   Advance();
-}
-
-void ServerCall::CancelIfStalledSince(Clock::time_point time) {
-  const std::lock_guard lock(mutex_);
-  if ((writing_since_ && *writing_since_ < time) ||
-      (unary() && reading_since_ && *reading_since_ < time))
-    context_.TryCancel();
 }
 
 }  // namespace lanewise

@@ -11,17 +11,14 @@
 #include "grpcpp/generic/async_generic_service.h"
 #include "server/rpc/answer.h"
 #include "server/rpc/dispatcher.h"
+#include "server/rpc/peer.h"
+#include "server/rpc/stream_window.h"
 
 namespace lanewise {
 
 // Thread-safe. It lives while an operation or a job refers to it.
 class ServerCall : public std::enable_shared_from_this<ServerCall> {
  public:
-  // A stream is not read while it has this many requests unanswered, or this many bytes of those
-  // and of unsent replies. gRPC's flow control then holds the caller back.
-  static constexpr int64_t kWindow = 64;
-  static constexpr int64_t kWindowBytes = int64_t{4} << 20;
-
   // Makes a call that waits for the next caller.
   static void Await(Dispatcher& dispatcher);
   // For each event from the completion queue.
@@ -36,7 +33,6 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
 
   // A stream answers what it has read, and then ends with UNAVAILABLE.
   void StopReading();
-  void CancelIfStalledSince(Clock::time_point time);
 
  private:
   struct Operation {
@@ -85,13 +81,12 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   Clock::time_point deadline_ = Clock::time_point::max();
   std::optional<absl::Status> closing_;  // No more is read. The status to end with.
   bool finished_ = false;
-  std::optional<Clock::time_point> reading_since_;
-  std::optional<Clock::time_point> writing_since_;
+  std::optional<WatchedRpc> rpc_;  // Once a caller has come.
   int64_t received_ = 0;
   int64_t sent_ = 0;
   std::map<int64_t, Lease> places_;   // Of a stream's requests that are not yet sent, by number.
   std::map<int64_t, Answer> unsent_;  // By number.
-  int64_t window_bytes_ = 0;
+  StreamWindow window_;
   int64_t writing_ = 0;  // The number of the one being written.
 };
 

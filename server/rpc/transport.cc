@@ -76,10 +76,11 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFrom(const T
   return grpc::SslServerCredentials(options);
 }
 
-void Configure(const TransportOptions& options, int64_t buffer_bytes,
-               grpc::ServerBuilder& builder) {
+void Configure(const TransportOptions& options, int64_t call_memory, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.SetMaxSendMessageSize(kMaxMessageBytes);
+  // Past its quota, gRPC closes connections and streams at random, so MemoryGuard is to act first.
+  const int64_t buffer_bytes = 2 * call_memory + 2 * int64_t{kMaxMessageBytes};
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(buffer_bytes).SetMaxThreads(kMaxBlockingThreads));
   for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {

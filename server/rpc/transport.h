@@ -29,7 +29,7 @@ struct TransportOptions {
   bool accept_compression = false;
 };
 
-// `buffer_bytes` bounds what gRPC holds of requests that are still arriving.
-void Configure(const TransportOptions& options, int64_t buffer_bytes, grpc::ServerBuilder& builder);
+// `call_memory` is the budget for calls.
+void Configure(const TransportOptions& options, int64_t call_memory, grpc::ServerBuilder& builder);
 
 }  // namespace lanewise

@@ -1,6 +1,7 @@
 // A call on its way through the scheduler.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -13,10 +14,9 @@
 #include "server/models/budget.h"
 #include "server/models/call.h"
 #include "server/models/model.h"
+#include "server/schedule/timings.h"
 
 namespace lanewise {
-
-using Clock = std::chrono::steady_clock;
 
 struct Reply {
   std::vector<NamedTensor> outputs;
@@ -37,17 +37,26 @@ struct Job {
     return absl::OkStatus();
   }
 
+  int64_t passes_left() const { return std::max<int64_t>(timings->passes() - passes, 1); }
+
   std::shared_ptr<const Model> model;
   Call call;  // What it borrows, and `cancelled`, last until `done`.
   // Called once, on any thread, perhaps within Submit. It must not block.
   std::function<void(absl::StatusOr<Reply>)> done;
   Clock::time_point deadline = Clock::time_point::max();
   const std::atomic<bool>* cancelled = nullptr;
+  // What its connection holds of the memory for calls. It also tells connections apart.
+  std::shared_ptr<Share> connection = nullptr;
 
   // The scheduler fills in the rest.
   Clock::time_point arrived = {};
   int64_t work = 0;
-  int64_t rows = 0;  // That it adds to a batch. 0 if it runs alone.
+  int64_t rows = 0;               // That it adds to a batch. 0 if it runs alone.
+  Timings* timings = nullptr;     // Its model's. The scheduler's lock guards them.
+  Clock::duration expected = {};  // For all its passes, by itself.
+  bool on_trial = false;          // It runs although it is not expected to meet its deadline.
+  int64_t passes = 0;
+  Clock::duration last_pass = {};  // How long it took, until that is added to the timings.
   std::unique_ptr<Model::Task> task = nullptr;
   Lease task_memory = {};
   Clock::duration computed = {};
@@ -57,9 +66,5 @@ struct Job {
 
 using Jobs = std::vector<std::unique_ptr<Job>>;
 using JobSpan = absl::Span<const std::unique_ptr<Job>>;
-
-// Past these, a weight that has been read is already used many times, and a batch gains nothing.
-inline constexpr int64_t kMostRowsToJoin = 32;
-inline constexpr int64_t kMostBatchRows = 64;
 
 }  // namespace lanewise

@@ -8,6 +8,8 @@
 #include "kernels/runtime/slices.h"
 #include "kernels/runtime/spin.h"
 #include "server/models/out_of_memory.h"
+#include "server/schedule/batch_plan.h"
+#include "server/schedule/forecast.h"
 
 namespace lanewise {
 namespace {
@@ -55,7 +57,7 @@ int64_t BytesOf(const std::vector<NamedTensor>& outputs) {
 class Scheduler::Execution final : public Supervisor {
  public:
   Execution(Scheduler& scheduler, JobSpan jobs, int depth)
-      : scheduler_(scheduler), jobs_(jobs), depth_(depth), memory_(scheduler.memory_) {}
+      : scheduler_(scheduler), jobs_(jobs), depth_(depth), memory_(LeaseFor(*jobs[0])) {}
 
   // After a failure, the jobs that have no result may run again.
   absl::Status Run() {
@@ -68,8 +70,15 @@ class Scheduler::Execution final : public Supervisor {
       if (!job->result) tasks.push_back(job->task.get());
     }
     if (tasks.empty()) return absl::OkStatus();
-    LANEWISE_RETURN_IF_ERROR(model.Advance(tasks, engine));
-    CountTime(std::ssize(tasks));
+    absl::Status status = model.Advance(tasks, engine);
+    ended_ = Clock::now();
+    if (status.ok() || absl::IsDeadlineExceeded(status) || absl::IsCancelled(status)) {
+      for (const auto& job : jobs_) {
+        if (!job->result) job->last_pass = ended_ - started_ - lent_;
+      }
+    }
+    if (!status.ok()) return status;
+    CountPass(std::ssize(tasks));
     for (const auto& job : jobs_) {
       if (job->result) continue;
       if (auto& outputs = job->task->outputs) Finish(*job, *std::move(outputs));
@@ -97,9 +106,13 @@ class Scheduler::Execution final : public Supervisor {
   }
 
  private:
+  Lease LeaseFor(const Job& job) const {
+    return Lease(scheduler_.memory_, {job.connection, job.model->call_memory()});
+  }
+
   // A task outlives this run, so its job is charged for it. A refusal costs the others nothing.
   void Begin(const Model& model, const Engine& engine, Job& job) {
-    job.task_memory = Lease(scheduler_.memory_);
+    job.task_memory = LeaseFor(job);
     charged_ = &job.task_memory;
     const absl::Status begun = CatchingOutOfMemory([&] {
       LANEWISE_ASSIGN_OR_RETURN(job.task, model.Begin(job.call, engine));
@@ -109,10 +122,10 @@ class Scheduler::Execution final : public Supervisor {
     if (!begun.ok()) job.result = begun;
   }
 
-  void CountTime(int64_t calls) {
-    ended_ = Clock::now();
+  void CountPass(int64_t calls) {
     for (const auto& job : jobs_) {
-      job->computed += ended_ - started_ - lent_;
+      ++job->passes;
+      job->computed += job->last_pass;
       job->batch_calls = std::max(job->batch_calls, calls);
     }
   }
@@ -126,10 +139,13 @@ class Scheduler::Execution final : public Supervisor {
         .queue_us = std::chrono::floor<microseconds>(ended_ - job.arrived - job.computed).count(),
         .compute_us = std::chrono::ceil<microseconds>(job.computed).count(),
         .batch_calls = job.batch_calls,
-        .memory = Lease(scheduler_.memory_)};
+        .memory = LeaseFor(job)};
     job.task = nullptr;
+    // The outputs were charged to the task or to this run, and now pass to the reply.
+    const int64_t bytes = BytesOf(reply.outputs);
     job.task_memory.Set(0);
-    reply.memory.Set(BytesOf(reply.outputs));
+    memory_.Set(std::max<int64_t>(memory_.size() - bytes, 0));
+    reply.memory.Set(bytes);
     job.result = std::move(reply);
   }
 
@@ -161,13 +177,37 @@ absl::Status Scheduler::Enqueue(std::unique_ptr<Job>& job) {
   if (const int64_t rows = job->model->Rows(job->call).value_or(0); rows <= kMostRowsToJoin)
     job->rows = rows;
   const Lock lock = LockSoon(mutex_);
-  if (queues_.Length(job->model.get()) >= options_.max_queue) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the server is overloaded: ", options_.max_queue, " calls already wait for ",
-                     Quote(job->call.model), " (--max-queue)"));
-  }
+  job->timings = &TimingsOf(job->model);
+  job->expected = job->timings->PassTime(job->work) * job->passes_left();
+  LANEWISE_RETURN_IF_ERROR(job->CheckWanted(job->arrived));
+  LANEWISE_RETURN_IF_ERROR(CheckRoomInQueue(*job));
+  LANEWISE_RETURN_IF_ERROR(CheckInTime(*job, queues_, engine_.pool.threads()));
   queues_.Add(std::move(job));
   return absl::OkStatus();
+}
+
+// As with any budget, one connection must leave some of a queue to the others.
+absl::Status Scheduler::CheckRoomInQueue(const Job& job) const {
+  const Queues::JobList* waiting = queues_.WaitingFor(job.model.get());
+  if (waiting == nullptr) return absl::OkStatus();
+  const int64_t free_after = options_.max_queue - std::ssize(*waiting) - 1;
+  const auto fits = [&](int64_t own) {
+    return free_after >= (own + 1) / Holders::kConnectionHoldsPerFree;
+  };
+  const auto is_own = [&](const auto& other) {
+    return job.connection != nullptr && other->connection == job.connection;
+  };
+  if (fits(std::ssize(*waiting)) || fits(std::count_if(waiting->begin(), waiting->end(), is_own)))
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the server is overloaded: ", waiting->size(),
+                                                   " calls already wait for ",
+                                                   Quote(job.call.model), " (--max-queue)"));
+}
+
+Timings& Scheduler::TimingsOf(const std::shared_ptr<const Model>& model) {
+  if (const auto found = timings_.find(model); found != timings_.end()) return found->second;
+  std::erase_if(timings_, [](const auto& each) { return each.first.expired(); });
+  return timings_[model];
 }
 
 void Scheduler::Submit(Job job) {

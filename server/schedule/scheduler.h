@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -28,7 +29,8 @@ class Scheduler {
  public:
   Scheduler(const Engine& engine, const SchedulerOptions& options);
 
-  // Checks the call's names and pinned fingerprint. A full queue refuses it at once.
+  // Checks the call's names and pinned fingerprint. It is refused at once if its queue is full, or
+  // if it cannot be expected to meet its deadline.
   void Submit(Job job);
 
   // For everything that calls hold: requests, scratch and replies.
@@ -40,6 +42,9 @@ class Scheduler {
   using Lock = std::unique_lock<std::mutex>;
 
   absl::Status Enqueue(std::unique_ptr<Job>& job);
+  // These two hold the lock.
+  absl::Status CheckRoomInQueue(const Job& job) const;
+  Timings& TimingsOf(const std::shared_ptr<const Model>& model);
   // Runs one batch, if any can run, and finishes its jobs. At depth 0 it needs a free place.
   bool RunNext(int64_t most_work, int depth);
   // Sets each job's result, or takes it one pass on.
@@ -50,6 +55,7 @@ class Scheduler {
   Budget memory_;
   mutable std::mutex mutex_;
   Queues queues_;
+  std::map<std::weak_ptr<const Model>, Timings, std::owner_less<>> timings_;
   int free_places_;
 };
 

@@ -5,6 +5,7 @@ find_library(LANEWISE_ZIP zip REQUIRED)
 add_library(lanewise_weights STATIC
   checkpoint.cc
   file.cc
+  file_watch.cc
   json.cc
   npy.cc
   npy_header.cc

@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "kernels/base/memory_meter.h"
 #include "kernels/base/status_macros.h"
+#include "server/weights/file_watch.h"
 
 namespace lanewise {
 namespace {
@@ -78,6 +79,7 @@ absl::StatusOr<std::shared_ptr<const File>> File::Open(const std::filesystem::pa
   if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode)) {
     return Invalid(S_ISDIR(info.st_mode) ? "is a folder" : "is not a regular file");
   }
+  LANEWISE_RETURN_IF_ERROR(ScopedFileWatch::Note(path, descriptor, info));
   return std::make_shared<const File>(info.st_size, [descriptor, closer, modified = info.st_mtim](
                                                         int64_t offset, int64_t count, void* out) {
     return ReadAt(descriptor, modified, offset, count, out);

@@ -1,4 +1,6 @@
 // The C++ client's typed calls for draws and frames, against the same calls by name.
+#include <future>
+
 #include "tests/client/fixture.h"
 
 namespace lanewise {
@@ -64,6 +66,27 @@ TEST_F(DrawsTest, DrawsFromHeads) {
   const HeadArgmaxResult plain = client_.HeadArgmax("heads", {x}).value();
   EXPECT_NE(plain.index.bytes, typed.index.bytes);
   EXPECT_FALSE(plain.logits || plain.embedding);
+}
+
+TEST_F(DrawsTest, ARequestWithoutASeedGetsAFreshOneThatItsRetriesKeep) {
+  const TensorView x = Rows(Property("heads", "width"));
+  HeadArgmaxCall typed = {.x = x, .sampling = {.temperature = 1e4}};
+  const HeadArgmaxResult first = client_.HeadArgmax("heads", typed).value();
+  EXPECT_NE(client_.HeadArgmax("heads", typed).value().seed.value(), first.seed.value());
+  typed.sampling.seed = first.seed;
+  EXPECT_EQ(client_.HeadArgmax("heads", typed).value().index.bytes, first.index.bytes);
+  EXPECT_FALSE(client_.HeadArgmax("heads", {x}).value().seed);
+  EXPECT_FALSE(client_.Run("heads", {{{"x", x}}}).value().seed);
+
+  const auto seed_from = [&](const EncodedRequest& request) {
+    std::promise<Transport::Reply> reply;
+    client_.Start(request, [&](Transport::Reply got) { reply.set_value(std::move(got)); });
+    return Decoded<RunResult>(reply.get_future().get().response).value().seed.value();
+  };
+  const RunCall by_name = {{{"x", x}}, {{"temperature", 1e4}}};
+  const EncodedRequest request = Encode("heads", by_name);
+  EXPECT_EQ(seed_from(request), seed_from(request));
+  EXPECT_NE(seed_from(Encode("heads", by_name)), seed_from(request));
 }
 
 TEST_F(DrawsTest, PredictsAFrame) {

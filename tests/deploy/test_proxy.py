@@ -26,7 +26,7 @@ def test_the_policy_knows_every_rpc_that_streams_its_requests():
     listed = set(re.search(r"acl streamed path_end (.*)", policy)[1].replace("/", "").split())
     protos = [path for path in (DEPLOY.parent / "proto").rglob("*.proto") if path.stem != "admin"]
     streamed = {n for p in protos for n in re.findall(r"rpc (\w+)\(\s*stream ", p.read_text())}
-    assert listed == streamed | {"ServerReflectionInfo"}
+    assert listed == streamed
 
 
 def test_one_connections_calls_are_shared_and_follow_readiness(manifest):

@@ -74,6 +74,11 @@ class Connection:
         return self.rpc("Admin.UploadModel")(iter([first, *chunks]), **options).model
 
 
+def message_of(name, **fields):
+    kind = schema().FindMessageTypeByName(f"lanewise.v1.{name}")
+    return message_factory.GetMessageClass(kind)(**fields)
+
+
 def tensor(x):
     return {"dtype": "DATA_TYPE_F32", "shape": x.shape, "data": x.astype(np.float32).tobytes()}
 

@@ -9,7 +9,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 from harness import assert_picks, gaussian, head_scores
@@ -141,3 +141,59 @@ def test_reflection(channel):
     )
     file = database.FindFileContainingSymbol("lanewise.v1.Lanewise")
     assert "HeadArgmax" in [method.name for method in file.service[0].method]
+    assert {each.name for each in database.FindFileByName(file.dependency[0]).message_type}
+    with pytest.raises(KeyError):
+        database.FindFileContainingSymbol("lanewise.v1.Absent")
+
+
+def test_model_config(server):
+    config = server.client.get_model_config("codes", as_json=True)["config"]
+    assert (config["name"], config.get("max_batch_size", 0)) == ("codes", 0)
+    assert config["input"][:2] == [
+        {"name": "x", "data_type": "TYPE_FP32", "dims": ["-1", "72"]},
+        {"name": "heads", "data_type": "TYPE_INT32", "dims": ["-1"], "optional": True},
+    ]
+    assert config["output"] == [
+        {"name": "index", "data_type": "TYPE_INT32", "dims": ["-1", "3"]},
+        {"name": "score", "data_type": "TYPE_FP32", "dims": ["-1", "3"]},
+    ]
+    assert config["parameters"]["vocab"] == {"string_value": "131"}
+    with pytest.raises(InferenceServerException, match="NOT_FOUND"):
+        server.client.get_model_config("other")
+
+
+def test_every_field_that_triton_has_too_is_the_same_there(channel):
+    file = ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol(
+        "inference.ModelConfig"
+    )
+    tritons = service_pb2.DESCRIPTOR.pool
+    for message in file.message_type:
+        theirs = tritons.FindMessageTypeByName(f"inference.{message.name}").fields_by_name
+        for field in message.field:
+            if field.name != "properties":  # KServe's specification has it, and Triton lacks it.
+                assert (field.number, field.type) == (
+                    theirs[field.name].number,
+                    theirs[field.name].type,
+                )
+    [types] = file.enum_type
+    assert [(each.name, each.number) for each in types.value] == model_config_pb2.DataType.items()
+
+
+def test_a_failure_on_a_stream_is_its_requests_final_response(channel):
+    stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+    [reply] = stub.ModelStreamInfer(iter([service_pb2.ModelInferRequest(model_name="absent")]))
+    assert reply.error_message.startswith("NOT_FOUND")
+    assert reply.infer_response.parameters["triton_final_response"].bool_param
+
+
+def test_a_draw_without_a_seed_gets_a_fresh_one_that_repeats_it(server):
+    def draw(**parameters):
+        result = server.infer("codes", {"temperature": 1000.0} | parameters, x=X[[0] * 8])
+        return result.as_numpy("index").tolist(), result.get_response().parameters[
+            "seed"
+        ].int64_param
+
+    picks, seed = draw()
+    assert len({tuple(row) for row in picks}) > 4
+    assert draw()[0] != picks
+    assert draw(seed=seed) == (picks, seed)

@@ -1,5 +1,6 @@
 """Starting, stopping, balancing, metrics and logs."""
 
+import itertools
 import json
 import os
 import re
@@ -7,9 +8,11 @@ import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from harness import (
@@ -61,7 +64,34 @@ def test_sigterm_goes_not_ready_then_drains(tmp_path):
         hold.set()
 
 
-def test_a_call_that_outlasts_the_drain_time_is_cancelled(tmp_path):
+@pytest.mark.parametrize("attempt", range(4))
+def test_under_default_flags_sigterm_ends_no_call_as_cancelled(manifest, attempt):
+    def unary(connection):
+        call = connection.rpc("Lanewise.HeadArgmax")
+        while True:
+            calls = [call.future(REQUEST) for _ in range(32)]
+            begun.set()
+            if outcomes := {failure(each.result) for each in calls} - {"OK"}:
+                return outcomes
+
+    def streamed(connection):
+        requests = itertools.repeat({"head_argmax": REQUEST})
+        return {failure(list, connection.rpc("Lanewise.Stream")(requests))}
+
+    def outcomes_of(caller):
+        with Connection(server.address, options=[("grpc.enable_retries", 0)]) as connection:
+            return {outcome.split(":")[0] for outcome in caller(connection)}
+
+    begun = threading.Event()
+    with serve(manifest) as server, ThreadPoolExecutor(5) as pool:
+        callers = pool.map(outcomes_of, [unary] * 4 + [streamed])
+        assert begun.wait(120)
+        time.sleep(0.02 * attempt)
+        server.process.terminate()
+        assert set().union(*callers) == {"UNAVAILABLE"}
+
+
+def test_a_call_that_outlasts_the_drain_time_is_unavailable(tmp_path):
     with (
         serve(slow_manifest(tmp_path), METRICS, "--drain-time=0.1", "--isa=scalar") as server,
         Connection(server.address) as connection,
@@ -95,6 +125,20 @@ def test_several_addresses_and_busy_ones(manifest, tmp_path):
                 assert list(connection.models()) == ["codes"]
         assert "is in use" in startup_error(manifest, "--metrics-listen", server.address)
     assert not (tmp_path / "socket").exists()
+
+
+@pytest.mark.parametrize(
+    ("address", "host"),
+    [("0", "127.0.0.1"), (":0", "127.0.0.1"), ("localhost:0", "localhost"), ("[::1]:0", "::1")],
+)
+def test_metrics_listen_where_calls_can(manifest, address, host):
+    try:
+        socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0]).close()
+    except OSError:
+        pytest.skip(f"this machine has no address {host}")
+    with serve(manifest, "--metrics-listen", address) as server:
+        assert host in re.search(r"metrics at (\S+)", server.log)[1]
+        assert server.metric("ready") == 1
 
 
 def test_old_connections_are_replaced_without_losing_a_call(manifest):

@@ -80,7 +80,7 @@ def test_tokens(manifest, tmp_path):
         assert failure(connection.rpc("Admin.Reload"), {}, metadata=bearer("secret-root")) == "OK"
         reflect = reflection_pb2_grpc.ServerReflectionStub(connection.channel).ServerReflectionInfo
         question = [reflection_pb2.ServerReflectionRequest(list_services="")]
-        assert failure(list, reflect(iter(question))).startswith("CANCELLED")
+        assert failure(list, reflect(iter(question))).startswith("UNAUTHENTICATED")
         assert "lanewise.v1.Admin" in str(*reflect(iter(question), metadata=bearer("secret-one")))
         health = health_pb2_grpc.HealthStub(connection.channel)
         assert health.Check(health_pb2.HealthCheckRequest()).status == 1

@@ -75,5 +75,6 @@ def test_tritons_stream_answers_in_order(server):
                 assert "INVALID_ARGUMENT: x: got shape [1, 3]" in str(reply)
                 continue
             assert reply.get_response().id == str(number)
+            assert reply.get_response().parameters["triton_final_response"].bool_param
             expected = head_scores(W[None], batch).argmax(-1)
             np.testing.assert_array_equal(reply.as_numpy("index"), expected)

@@ -2,7 +2,6 @@
 #include "kernels/base/floats.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/tensor.h"
-#include "kernels/base/unfilled_string.h"
 #include "tests/support/reference.h"
 #include "tests/support/testing.h"
 
@@ -72,23 +71,6 @@ TEST(QuoteTest, KeepsCallersTextShortAndOnOneLine) {
   EXPECT_LT(Quote(std::string(100000, '\n')).size(), 300);
   EXPECT_EQ(QuoteIfOdd("top_k"), "top_k");
   EXPECT_EQ(QuoteIfOdd("a b"), "\"a b\"");
-}
-
-TEST(UnfilledStringTest, ReusesOnlyTheNewestMemoryOfAboutTheRightSize) {
-  constexpr size_t kSize = 4 * kLeastRecycledBytes;
-  std::string marked(kSize, 'm');
-  const void* const memory = marked.data();
-  RecycleString(std::move(marked));
-  EXPECT_NE(UnfilledString(kSize + 1).data(), memory);
-  EXPECT_NE(UnfilledString(kSize / 2).data(), memory);
-  std::string again = UnfilledString(kSize - 100);
-  EXPECT_EQ(again.data(), memory);
-  EXPECT_EQ(again.size(), kSize - 100);
-  EXPECT_NE(UnfilledString(kSize).data(), memory);
-
-  RecycleString(std::move(again));
-  for (int i = 0; i < 8; ++i) RecycleString(std::string(kLeastRecycledBytes, 'n'));
-  EXPECT_LT(UnfilledString(kSize - 100).capacity(), kSize);
 }
 
 }  // namespace

@@ -377,6 +377,37 @@ TEST_F(SchedulerTest, OverloadIsRefusedAtOnceAndOnlyForThatModel) {
             82);
 }
 
+TEST_F(SchedulerTest, OneConnectionLeavesRoomInAQueue) {
+  const auto from = [&](const std::shared_ptr<Share>& connection) -> const Result& {
+    Job job = JobFor("dense", X(0, {24}));
+    job.connection = connection;
+    return Submit(std::move(job));
+  };
+  WhileBusy([&] {
+    const auto greedy = std::make_shared<Share>(0);
+    for (int i = 0; i < 75; ++i) from(greedy);
+    EXPECT_EXHAUSTED(from(greedy), "75 calls already wait");
+    from(std::make_shared<Share>(0));
+    EXPECT_EQ(scheduler_.waiting(), 76);
+  });
+}
+
+// A sleep lasts at least as long as asked, so a slow machine only makes this surer.
+TEST_F(SchedulerTest, TheMeasuredCostOfWhatWaitsRefusesACallAtOnce) {
+  using std::chrono::milliseconds;
+  int runs = 0;
+  const auto model = Scripted(1, [&](int64_t) {
+                       if (runs++ == 0) std::this_thread::sleep_for(milliseconds(100));
+                     }).model;
+  ASSERT_TRUE(Submit({model}).ok());
+  WhileBusy([&] {
+    for (int i = 0; i < 70; ++i) Submit({model});
+    EXPECT_EXHAUSTED(Submit({.model = model, .deadline = Clock::now() + milliseconds(6000)}),
+                     "cannot meet its deadline");
+  });
+  EXPECT_EQ(runs, 71);
+}
+
 TEST_F(SchedulerTest, RepliesHoldMemoryUntilTheyAreDropped) {
   const std::vector<float> x(24 * 4000);
   const auto run = [&]() -> const Result& {

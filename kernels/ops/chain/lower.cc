@@ -168,9 +168,11 @@ struct Lowering {
 absl::Status CheckWidth(const ChainOp& op, const Extent& width) {
   const std::optional<int64_t> wanted = WidthFor(op);
   if (!wanted || (width.fixed() && width.size() == *wanted)) return absl::OkStatus();
+  // The steps before a depthwise one fix its input's channels, and so they give its multiplier.
+  constexpr int64_t kMostImpliedMultiplier = 8;
   const auto* depthwise = std::get_if<Depthwise>(&op);
   if (depthwise != nullptr && !depthwise->filter().multiplier && width.fixed() &&
-      *wanted % width.size() == 0 && *wanted / width.size() <= Filter::kMostInferred) {
+      *wanted % width.size() == 0 && *wanted / width.size() <= kMostImpliedMultiplier) {
     return absl::OkStatus();
   }
   const auto* norm = std::get_if<NormStep>(&op);
@@ -210,7 +212,7 @@ std::optional<int64_t> WidthFor(const ChainOp& op) {
   if (const auto* sparse = std::get_if<Sparse>(&op)) return sparse->packed().inputs;
   if (const auto* heads = std::get_if<Heads>(&op)) return heads->shape().width;
   if (const auto* depthwise = std::get_if<Depthwise>(&op))
-    return depthwise->filter().channels / depthwise->filter().multiplier.value_or(1);
+    return depthwise->filter().input_channels();
   const auto* norm = std::get_if<NormStep>(&op);
   const auto* scale = norm != nullptr ? &norm->affine : std::get_if<ScaleStep>(&op);
   if (scale == nullptr || (scale->weight.empty() && scale->bias.empty())) return std::nullopt;

@@ -21,17 +21,15 @@ absl::Status ReadInput(const TensorView& x, Convolution& call) {
   const Shape& shape = x.shape;
   const bool ranked = std::ssize(shape) == filter.dims + 2;
   call.channels = ranked ? shape[filter.channels_last ? filter.dims + 1 : 1] : 0;
-  const int64_t m = call.channels > 0 && filter.channels % call.channels == 0
-                        ? filter.channels / call.channels
-                        : 0;
-  if (m == 0 || (filter.multiplier ? m != *filter.multiplier : m > Filter::kMostInferred)) {
-    const int64_t channels = filter.channels / filter.multiplier.value_or(1);
+  if (const int64_t channels = filter.input_channels(); call.channels != channels) {
     const char* axes = filter.dims == 1 ? "L" : "H, W";
+    const bool divides = !filter.multiplier && call.channels > 0 && channels % call.channels == 0;
     return Invalid(
         "got shape ", ShapeString(shape), ", expected ",
         filter.channels_last ? absl::StrCat("[B, ", axes, ", ", channels, "]")
                              : absl::StrCat("[B, ", channels, ", ", axes, "]"),
-        m != 0 && !filter.multiplier ? absl::StrCat(", unless the model sets multiplier ", m) : "");
+        divides ? absl::StrCat(", unless the model sets multiplier ", channels / call.channels)
+                : "");
   }
   const int first_axis = filter.channels_last ? 1 : 2;
   call.batch = shape[0];

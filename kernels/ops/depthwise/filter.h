@@ -32,21 +32,20 @@ struct DepthwiseOptions {
   std::vector<int64_t> pads = {};  // All starts, then all ends. By default 0.
   bool channels_last = false;
   Activation activation = Activation::kNone;
-  // If neither this nor the weight's shape gives m, each call's channels do, up to kMostInferred.
+  // m. If neither this nor the weight's shape gives it, it is 1.
   std::optional<int64_t> multiplier = std::nullopt;
   bool transposed = false;  // 1-D only. Its pads remove outputs.
   int64_t output_padding = 0;
 };
 
 struct Filter {
-  // Any more, and a tensor with its axes in the wrong order would too easily pass.
-  static constexpr int64_t kMostInferred = 8;
   static constexpr int64_t kMaxOption = int64_t{1} << 20;  // Taps, reach, stride or padding.
   static constexpr int64_t kMaxChannels = int64_t{1} << 20;
 
   static absl::StatusOr<Filter> From(const DepthwiseWeights& weights,
                                      const DepthwiseOptions& options);
 
+  int64_t input_channels() const { return channels / multiplier.value_or(1); }
   int64_t taps() const { return height.taps * width.taps; }
   // On average.
   int64_t taps_per_output() const { return CeilDiv(taps(), width.transposed ? width.stride : 1); }
@@ -69,8 +68,8 @@ struct Filter {
   Axis width;
   bool channels_last = false;
   Activation activation = Activation::kNone;
-  int64_t channels = 0;  // Of the output.
-  std::optional<int64_t> multiplier;
+  int64_t channels = 0;               // Of the output.
+  std::optional<int64_t> multiplier;  // Nothing if neither the options nor the shape gave it.
 
   DType dtype = DType::kF32;
   AlignedBuffer weights;  // [taps][weights_stride]

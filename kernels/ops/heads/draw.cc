@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/base/mix.h"
+#include "kernels/base/sampling.h"
 #include "kernels/base/sizes.h"
 
 namespace lanewise {
@@ -27,6 +28,11 @@ uint64_t HashOf(absl::Span<const float> x) {
   uint64_t seed = 0;
   for (size_t i = 0; i < x.size(); ++i) seed += Mix(i << 32 | std::bit_cast<uint32_t>(x[i]));
   return seed;
+}
+
+uint64_t SeedOfRow(int64_t seed, int64_t row) {
+  const bool fresh = seed >= kFirstFreshSeed && seed < kFreshSeedsEnd;
+  return fresh && row > 0 ? Mix(seed) + row : seed;
 }
 
 double UniformFor(uint64_t seed, uint64_t counter, uint64_t head) {

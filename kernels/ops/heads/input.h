@@ -38,6 +38,7 @@ struct HeadsOutput {
   HeadStats stats;
   std::optional<Tensor> logits;     // f32 [B, H, V], before penalties and bans.
   std::optional<Tensor> embedding;  // f32 [B, H, E], or summed in the heads' order, [B, E].
+  std::optional<int64_t> seed;      // Of a draw. Given with the same input, it repeats the picks.
 };
 
 }  // namespace lanewise

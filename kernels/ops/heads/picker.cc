@@ -135,11 +135,10 @@ void Picker::Write(const HeadQuery& query, const float* x, absl::Span<Pick> pick
   int64_t count = request.top_k;
   if (request.draw) {
     const Sampling& sampling = request.input.sampling;
-    const uint64_t hash = HashOf(absl::Span(x, head_.weights.shape().width));
-    const double uniform =
-        UniformFor(sampling.seed ? *sampling.seed : hash,
-                   sampling.counter ? IntegerAt(*sampling.counter, query.row) : hash,
-                   request.first_drawing_head + head_.number);
+    const uint64_t counter = sampling.counter ? IntegerAt(*sampling.counter, query.row)
+                                              : HashOf(absl::Span(x, head_.weights.shape().width));
+    const double uniform = UniformFor(SeedOfRow(request.output.seed.value(), query.row), counter,
+                                      request.first_drawing_head + head_.number);
     picks[0] =
         Draw(head_.kernels, picks.first(KeepTies(picks, count)), *request.draw, uniform, values_);
     count = 1;

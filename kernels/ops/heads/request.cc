@@ -95,6 +95,7 @@ absl::Status SetDraw(int64_t vocab, HeadsRequest& request) {
   const int64_t allowed = vocab - std::ssize(request.banned);
   request.top_k = top_k == 0 ? allowed : std::min(top_k, allowed);
   request.draw = {static_cast<float>(temperature), top_p};
+  request.output.seed = sampling.seed ? *sampling.seed : FreshSeed();
   return absl::OkStatus();
 }
 

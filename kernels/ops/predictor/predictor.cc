@@ -120,7 +120,7 @@ FrameOutput Predictor::Finish(Frame& frame) const {
   const ScopedIeeeMode mode;
   HeadsOutput picks = heads_.Finish(frame.picks_);
   FrameOutput output = {std::move(picks.index), std::move(picks.embedding).value(),
-                        std::move(picks.logits)};
+                        std::move(picks.logits), picks.seed};
   float* sum = output.embedding.mutable_values<float>().data();
   for (int64_t row = 0; row < frame.picks_.batch; ++row, sum += transformer_.input_width())
     first_table_.AddTo(0, IntegerAt(frame.first_code_, row), sum);

@@ -31,6 +31,7 @@ struct FrameOutput {
   Tensor codes;                  // int32 [B, H]: the picks.
   Tensor embedding;              // f32 [B, D]: the sum over the frame, the first code last.
   std::optional<Tensor> logits;  // f32 [B, H, V]
+  std::optional<int64_t> seed;   // Of a draw. Given with the same input, it repeats the codes.
 };
 
 // One call, between its passes. It borrows its input's tensors.

@@ -12,6 +12,7 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/graph/operator.h"
+#include "server/models/survey.h"
 
 namespace lanewise {
 namespace {
@@ -19,7 +20,8 @@ namespace {
 namespace io = google::protobuf::io;
 using Wire = google::protobuf::internal::WireFormatLite;
 
-constexpr int64_t kMaxFileBytes = std::numeric_limits<int>::max();  // Protocol Buffers' own limit.
+// Protocol Buffers' own limit. The next size would stand for no limit at all.
+constexpr int64_t kMaxFileBytes = std::numeric_limits<int>::max() - 1;
 constexpr int kMaxNesting = 32;
 // A parsed message is far larger than its few bytes in a file.
 constexpr int64_t kMaxGraphEntries = 4 * graph::GraphSpec::kMaxOperators;
@@ -78,6 +80,18 @@ absl::Status CheckOutline(const File& file) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> BytesWhenParsed(const File& file) {
+  FileStream stream(file);
+  io::CopyingInputStreamAdaptor adaptor(&stream);
+  io::CodedInputStream input(&adaptor);
+  input.PushLimit(static_cast<int>(file.size()));
+  Survey survey(input, *onnx::ModelProto::descriptor(), /*most_parts=*/file.size());
+  const bool walked = survey.Walk().ok();
+  LANEWISE_RETURN_IF_ERROR(stream.status);
+  if (!walked) return NotOnnx();
+  return survey.bytes();
 }
 
 class ExternalData {
@@ -142,7 +156,8 @@ absl::StatusOr<onnx::ModelProto> ParseOnnx(const OnnxSource& source) {
     return Invalid("has ", file.size(), " bytes, and the limit is ", kMaxFileBytes,
                    "; a larger model keeps its tensors as external data");
   LANEWISE_RETURN_IF_ERROR(CheckOutline(file));
-  LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(file.size()));
+  LANEWISE_ASSIGN_OR_RETURN(const int64_t bytes, BytesWhenParsed(file));
+  LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(bytes));
   onnx::ModelProto model;
   FileStream stream(file);
   io::CopyingInputStreamAdaptor adaptor(&stream, 1 << 16);

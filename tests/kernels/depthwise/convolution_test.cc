@@ -100,6 +100,7 @@ class DepthwiseTest : public IsaTest {
       weight = RoundTo(weight_dtype_, by_tap, shape);
     }
     DepthwiseOptions options = layer.options;
+    if (layer.m != 1) options.multiplier = layer.m;
     options.isa = isa;
     options.stride.assign(layer.stride + 2 - layer.dims, layer.stride + 2);
     options.dilation.assign(layer.dilation + 2 - layer.dims, layer.dilation + 2);

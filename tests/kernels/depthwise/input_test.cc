@@ -41,7 +41,8 @@ TEST_F(DepthwiseInputTest, RefusesBadShapes) {
                  "x: got shape [1, 5, 18], expected [B, 18, L]");
   EXPECT_INVALID(causal_.Apply({Ones({18, 5})}, pool_), "got shape [18, 5]");
   EXPECT_INVALID(causal_.Apply({Ones({1, 2, 18})}, pool_), "unless the model sets multiplier 9");
-  EXPECT_TRUE(causal_.Apply({Ones({1, 9, 4})}, pool_).ok());
+  EXPECT_INVALID(causal_.Apply({Ones({1, 9, 4})}, pool_), "unless the model sets multiplier 2");
+  EXPECT_TRUE(Pack({.multiplier = 2})->Apply({Ones({1, 9, 4})}, pool_).ok());
   EXPECT_INVALID(Pack({.multiplier = 1})->Apply({Ones({1, 9, 4})}, pool_), "expected [B, 18, L]");
   EXPECT_INVALID(Pack({})->Apply({Ones({1, 18, 2})}, pool_), "too short");
   EXPECT_INVALID(Pack({}, {2, 1, 3, 3})->Apply({Ones({1, 2, 3, 3}), true}, pool_), "only a 1-D");

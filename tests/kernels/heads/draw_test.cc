@@ -138,12 +138,26 @@ TEST_F(HeadDistributionTest, DrawsFollowTheExactProbabilities) {
             3.5);
 }
 
-TEST_F(HeadDistributionTest, WithoutASeedRowsDifferByTheirValues) {
+TEST_F(HeadDistributionTest, WithoutASeedEachCallAndEachRowDrawsAfresh) {
+  const std::vector<float> equal_rows(kDraws, 1);
   const std::vector<int32_t> zeros(kDraws);
-  const HeadsInput input = {.x = x_, .sampling = {.temperature = 3, .counter = ListOf(zeros)}};
-  const Tensor drawn = DrawMany(input);
-  EXPECT_LT(Misfit(drawn.values<int32_t>(), Probabilities(problem_.bias, {.temperature = 3})), 3.5);
-  EXPECT_EQ(drawn.bytes, DrawMany(input).bytes);
+  const Heads heads = Heads::Pack(problem_.Store(DType::kF32), pool_).value();
+  for (const auto& counter : {std::optional<TensorView>(), std::optional(ListOf(zeros))}) {
+    HeadsInput input = {.x = TensorView::Of<float>(equal_rows, {kDraws, 1}),
+                        .sampling = {.temperature = 3, .counter = counter}};
+    const HeadsOutput first = heads.Argmax(input, pool_).value();
+    EXPECT_NE(DrawMany(input).bytes, first.index.bytes);
+    EXPECT_GE(first.seed.value(), kFirstFreshSeed);
+    input.sampling.seed = first.seed;
+    EXPECT_EQ(DrawMany(input).bytes, first.index.bytes);
+
+    input.sampling.seed = kFirstFreshSeed;
+    const std::vector<double> expected = Probabilities(problem_.bias, {.temperature = 3});
+    EXPECT_LT(Misfit(DrawMany(input).values<int32_t>(), expected), 3.5);
+    input.sampling.seed = kFirstFreshSeed - 1;
+    const Tensor alike = DrawMany(input);
+    EXPECT_THAT(alike.values<int32_t>(), testing::Each(alike.values<int32_t>()[0]));
+  }
 }
 
 TEST(UniformForTest, NeighbouringSeedsCountersAndHeadsAreIndependent) {

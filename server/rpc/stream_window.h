@@ -1,0 +1,63 @@
+// How far ahead of its replies a stream is read.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "server/schedule/timings.h"
+
+namespace lanewise {
+
+// A stream is not read while its window is full. gRPC's flow control then holds the caller back.
+//
+// But a request's time limit starts only when it is read. Under lasting overload, every request
+// would have been held back for longer than its caller waits, and the server would compute nothing
+// but late answers. So once a stream has been behind for a part of its requests' time limit, only
+// replies count against its window. Its requests are then accepted or refused as unary ones are.
+//
+// Not thread-safe.
+class StreamWindow {
+ public:
+  static constexpr int64_t kCalls = 64;
+  static constexpr int64_t kBytes = int64_t{4} << 20;
+
+  void AddRequest(int64_t bytes) { requests_.Add(1, bytes); }
+  void SetTimeout(Clock::duration timeout) { timeout_ = timeout; }
+  void Answer(int64_t request_bytes, int64_t reply_bytes) {
+    requests_.Add(-1, -request_bytes);
+    replies_.Add(1, reply_bytes);
+  }
+  void RemoveReply(int64_t bytes) {
+    replies_.Add(-1, -bytes);
+    if (all().calls < kCalls / 2 && all().bytes < kBytes / 2) behind_since_.reset();
+  }
+
+  bool MayRead() {
+    if (!all().full()) return true;
+    const Clock::time_point now = Clock::now();
+    if (!behind_since_) behind_since_ = now;
+    constexpr int kPartsOfTimeout = 8;
+    return !replies_.full() && timeout_ && now - *behind_since_ > *timeout_ / kPartsOfTimeout;
+  }
+
+ private:
+  struct Load {
+    void Add(int64_t more_calls, int64_t more_bytes) {
+      calls += more_calls;
+      bytes += more_bytes;
+    }
+    bool full() const { return calls >= kCalls || bytes >= kBytes; }
+
+    int64_t calls = 0;
+    int64_t bytes = 0;
+  };
+
+  Load all() const { return {requests_.calls + replies_.calls, requests_.bytes + replies_.bytes}; }
+
+  Load requests_;                           // Unanswered.
+  Load replies_;                            // Not yet sent.
+  std::optional<Clock::duration> timeout_;  // Of the latest request that had one.
+  std::optional<Clock::time_point> behind_since_;
+};
+
+}  // namespace lanewise
