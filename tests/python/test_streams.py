@@ -1,6 +1,7 @@
 """What only streams do: many calls in flight, and reopening."""
 
 import asyncio
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,6 +29,22 @@ def test_threads_share_a_stream_and_closing_waits(client):
     with pytest.raises(lanewise.CancelledError, match="the stream is closed"):
         stream.dense("same", X)
     wait_for(lambda: threading.active_count() <= threads)
+
+
+def test_dropped_streams_answer_their_calls_and_then_close(manifest):
+    with serve(manifest, METRICS) as server, lanewise.Client(server.address) as client:
+        threads = threading.active_count()
+        with paused(server):
+            futures = [client.stream().dense("same", X + number) for number in range(50)]
+            gc.collect()
+        assert_answers(futures)
+        in_a_cycle = client.stream()
+        in_a_cycle.itself = in_a_cycle
+        in_a_cycle.dense("same", X, timeout=600).result()
+        wait_for(lambda: server.metric("streams") == 1)
+        del in_a_cycle
+        wait_for(lambda: gc.collect() >= 0 and threading.active_count() <= threads)
+        wait_for(lambda: server.metric("streams") == 0)
 
 
 def test_each_call_has_its_own_deadline_and_its_own_copy(client, server):

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import multiprocessing
+import os
 import sys
 
+import grpc
 import numpy as np
 
 import lanewise
@@ -26,9 +28,15 @@ async def call_async():
 address, method, before = sys.argv[1:]
 inherited = lanewise.Client(address)
 if __name__ == "__main__":
+    if before == "call with no fork handlers":
+        # gRPC reads this later than the package did, and so acts as a build that has none.
+        os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     with inherited.stream() as stream:
         if before == "async":
             asyncio.run(call_async())
+        elif before == "another library's call":
+            channel = grpc.insecure_channel(address)
+            channel.unary_unary("/lanewise.v1.Lanewise/ListModels")(b"")
         elif before != "nothing":
             inherited.dense("same", X)
         if "stream" in before:

@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from . import _fork
+from . import _fork, _gevent
 from ._method import Call, Method, R
 from ._settings import Settings
 from .errors import CancelledError, FailedPreconditionError
@@ -24,6 +24,7 @@ class _Stubs(dict[Method[Any], Any]):
 
     def __init__(self, settings: Settings, api: Any) -> None:
         _fork.before_opening(for_asyncio=api is grpc.aio)
+        _gevent.before_opening()
         self.generation = _fork.generation
         self.channel = settings.open_channel(api)
 

@@ -7,7 +7,7 @@ import queue
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +65,7 @@ class Pipe:
         # The ids that the open RPC has yet to send. None ends it.
         self._outbox: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._accepting = True
+        self._abandoned = False
         self._reader: threading.Thread | None = None
         self._rpc: Any = None
         self._alarm: threading.Timer | None = None
@@ -105,6 +106,14 @@ class Pipe:
         for running in filter(None, [rpc, alarm]):
             running.cancel()
 
+    def abandon(self) -> None:
+        """For a finalizer, when no call is left: has the thread that sends requests call `end`.
+
+        The garbage collector may run this on a thread that holds any lock, so it takes none.
+        """
+        self._abandoned = True
+        self._outbox.put(None)
+
     def join(self) -> None:
         """After `end`, waits until no thread is left in gRPC, so that a fork is safe."""
         if (reader := self._reader) and reader is not threading.current_thread():
@@ -121,12 +130,17 @@ class Pipe:
     def _wake_by(self, deadline: float) -> None:
         """Needs the lock. Calls with one timeout share an alarm, since the first is due first."""
         if deadline < self._alarm_at and not self._ended.is_set():
-            if self._alarm:
-                self._alarm.cancel()
+            self._clear_alarm()
             self._alarm_at = deadline
             self._alarm = threading.Timer(deadline - time.monotonic(), self._expire)
             self._alarm.daemon = True
             self._alarm.start()
+
+    def _clear_alarm(self) -> None:
+        """Needs the lock."""
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm, self._alarm_at = None, math.inf
 
     def _expire(self) -> None:
         with self._lock:
@@ -142,6 +156,7 @@ class Pipe:
                 outbox = self._outbox = queue.SimpleQueue[int | None]()
                 if not self._pending or self._ended.is_set():
                     self._reader = None
+                    self._clear_alarm()
                     return
                 for number in self._pending:
                     outbox.put(number)
@@ -158,8 +173,7 @@ class Pipe:
         """Runs one RPC, and gives the reason that it ended."""
         try:
             stub = self._connection.stubs()[_STREAM]
-            requests = filter(None, map(self._encode, iter(outbox.get, None)))
-            self._rpc = rpc = stub(requests, metadata=self._settings.metadata)
+            self._rpc = rpc = stub(self._requests(outbox), metadata=self._settings.metadata)
             if self._ended.is_set():
                 rpc.cancel()
             for data in rpc:
@@ -173,6 +187,11 @@ class Pipe:
                 self._rpc.cancel()
             return LanewiseError(f"the stream failed: {error!r}")
         return UnavailableError(f"{self._settings.target}: the server ended the stream")
+
+    def _requests(self, outbox: queue.SimpleQueue[int | None]) -> Iterator[bytes]:
+        yield from filter(None, map(self._encode, iter(outbox.get, None)))
+        if self._abandoned:
+            self.end()
 
     def _count_failure(self, error: LanewiseError) -> float:
         """Fails the calls that get no further attempt, and gives the time to wait for the rest."""

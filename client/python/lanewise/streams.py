@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
+import weakref
 from typing import Any
 
 from ._caller import AsyncPipelined, Mode, Pipelined
@@ -18,6 +19,8 @@ class _BaseStream(Ops[Mode]):
     def __init__(self, connection: Connection) -> None:
         self._pipe = Pipe(connection)
         self._unanswered: set[Any] = set()
+        # Each call in flight refers to this stream, so it is collected only after the last answer.
+        weakref.finalize(self, self._pipe.abandon).atexit = False
 
     def _settle(self, future: Any, call: Call[Any], outcome: Outcome) -> None:
         try:
