@@ -1,6 +1,8 @@
 #include "client/target.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
+#include <netinet/in.h>
 
 #include <memory>
 
@@ -19,18 +21,46 @@ namespace {
 
 bool IsSocket(absl::string_view address) { return absl::StartsWith(address, "unix:"); }
 
+struct HostAndPort {
+  std::string host;  // Without the brackets of an IPv6 address.
+  int port = 0;
+};
+
+absl::StatusOr<HostAndPort> SplitHostAndPort(absl::string_view address, const char* expected) {
+  const size_t colon = address.rfind(':');
+  absl::string_view host = address.substr(0, colon);
+  const absl::string_view port = address.substr(colon + 1);
+  const bool bracketed = absl::StartsWith(host, "[") && absl::EndsWith(host, "]");
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  int number = 0;
+  if (colon == std::string::npos || IsSocket(address) || host.empty() ||
+      host.find_first_of(bracketed ? "/[] \t\r\n" : ":/[] \t\r\n") != std::string::npos ||
+      !absl::c_all_of(port, absl::ascii_isdigit) || !absl::SimpleAtoi(port, &number) ||
+      number < 1 || number > 65535) {
+    return Invalid("target: got ", Quote(address), ", expected ", expected);
+  }
+  return HostAndPort{std::string(host), number};
+}
+
+// Whether the host means this machine, which to an HTTP proxy would mean the proxy's own.
+bool IsThisMachine(const std::string& host) {
+  const auto is_local_ipv4 = [](uint32_t address) { return address == 0 || address >> 24 == 127; };
+  if (in_addr ipv4 = {}; inet_aton(host.c_str(), &ipv4) != 0)
+    return is_local_ipv4(ntohl(ipv4.s_addr));
+  if (in6_addr ipv6 = {}; inet_pton(AF_INET6, host.c_str(), &ipv6) == 1) {
+    return IN6_IS_ADDR_LOOPBACK(&ipv6) || IN6_IS_ADDR_UNSPECIFIED(&ipv6) ||
+           (IN6_IS_ADDR_V4MAPPED(&ipv6) && is_local_ipv4(ntohl(ipv6.s6_addr32[3])));
+  }
+  const absl::string_view name = absl::StripSuffix(host, ".");
+  return absl::EqualsIgnoreCase(name.substr(name.rfind('.') + 1), "localhost");
+}
+
 // Appends each of a HOST:PORT's numeric addresses. IPv6 ones are in brackets.
 absl::Status Resolve(const std::string& address, std::vector<std::string>& numeric) {
-  const size_t colon = address.rfind(':');
-  const std::string port = address.substr(colon + 1);
-  int number = 0;
-  if (colon == std::string::npos || IsSocket(address) || !absl::SimpleAtoi(port, &number) ||
-      number < 1 || number > 65535) {
-    return Invalid("target: got ", Quote(address),
-                   ", expected HOST:PORT; in a list, all or none may be unix:PATH");
-  }
-  const std::string host(
-      absl::StripSuffix(absl::StripPrefix(absl::string_view(address).substr(0, colon), "["), "]"));
+  LANEWISE_ASSIGN_OR_RETURN(
+      const HostAndPort split,
+      SplitHostAndPort(address, "HOST:PORT; in a list, all or none may be unix:PATH"));
+  const auto& [host, number] = split;
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
@@ -96,17 +126,21 @@ absl::StatusOr<std::vector<Replica>> ReplicasOf(const std::string& target) {
 absl::StatusOr<Target> ParseTarget(const std::string& target) {
   const std::vector<std::string> addresses = SplitAddresses(target);
   if (addresses.size() > 1) return ParseList(addresses);
-  if (target.empty() || absl::StartsWith(target, "http://") ||
-      absl::StartsWith(target, "https://")) {
-    return Invalid("target: got ", Quote(target), ", expected HOST:PORT or unix:PATH");
+  if ((IsSocket(target) && target != "unix:") || absl::StartsWith(target, "unix-abstract:"))
+    return Target{.uri = target, .is_direct = true};
+  // A host may be called "dns", so a scheme is one only if a port follows later.
+  absl::string_view address = target;
+  const bool has_scheme = address.find(':') != address.rfind(':');
+  const bool is_dns = has_scheme && absl::ConsumePrefix(&address, "dns:");
+  if (is_dns && absl::StartsWith(address, "//")) {
+    address.remove_prefix(address.find('/', 2) + 1);  // Any name server comes before the slash.
+  } else if (has_scheme && !is_dns && !absl::ConsumePrefix(&address, "ipv4:")) {
+    absl::ConsumePrefix(&address, "ipv6:");
   }
-  // gRPC would send even these to $http_proxy, whose loopback is another machine's.
-  const absl::string_view host = absl::StripPrefix(target, "dns:///");
-  return Target{.uri = target,
-                .has_replicas = absl::StartsWith(target, "dns:"),
-                .is_direct = absl::StartsWith(host, "127.") ||
-                             absl::StartsWith(host, "localhost:") ||
-                             absl::StartsWith(host, "[::1]:")};
+  LANEWISE_ASSIGN_OR_RETURN(
+      const HostAndPort split,
+      SplitHostAndPort(address, "HOST:PORT, unix:PATH, dns:///HOST:PORT or a list of HOST:PORT"));
+  return Target{.uri = target, .has_replicas = is_dns, .is_direct = IsThisMachine(split.host)};
 }
 
 }  // namespace lanewise

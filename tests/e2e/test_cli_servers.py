@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 
 import numpy as np
 import pytest
@@ -82,3 +83,19 @@ def test_tls_and_tokens(manifest, keys, tmp_path, way):
             (" --tls-cert client.pem", "both a certificate and its key"),
         ]:
             assert message in failure_of(words + flags, cwd=keys)
+
+
+def test_a_target_of_another_form_is_refused():
+    at = "127.0.0.1:1"
+    for target in f"grpc://{at}", f"tcp://{at}", f"{at}/v1", "localhost", f"{at},grpc://{at}":
+        assert "expected HOST:PORT" in failure_of("models --target", target)
+
+
+def test_no_name_of_this_machine_goes_to_a_proxy(server):
+    port = server.address.rpartition(":")[2]
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        env = os.environ | {"grpc_proxy": proxy, "no_grpc_proxy": "", "no_proxy": ""}
+        for host in "0.0.0.0", "dns:///0.0.0.0", "dns:127.0.0.1", "ipv4:127.0.0.1", "LOCALHOST":
+            assert report_of("models --target", f"{host}:{port}", env=env)["models"]

@@ -29,6 +29,13 @@ def test_every_form_of_target(manifest, tmp_path, monkeypatch):
                 assert_array_equal(client.dense("same", X).y, X)
 
 
+def test_every_name_of_this_machine_avoids_a_proxy():
+    local = ["0.0.0.0", "0", "[::]", "127.1", "[::ffff:127.0.0.1]", "LocalHost.", "a.localhost"]
+    for host in [*local, "127.example", "localhost.example", "10.0.0.1", "[::2]"]:
+        for scheme in "", "dns:///":
+            assert parse_target(f"{scheme}{host}:1").avoids_proxy == (host in local), host
+
+
 def test_a_list_becomes_one_uri():
     assert parse_target("127.0.0.1:1, 127.0.0.2:2").uri == "ipv4:127.0.0.1:1,127.0.0.2:2"
     assert parse_target(["127.0.0.1:1", "[::1]:2"]).uri == "ipv6:[::ffff:127.0.0.1]:1,[::1]:2"

@@ -1,5 +1,6 @@
 """From the addresses that a caller gives to the one string that gRPC takes."""
 
+import contextlib
 import ipaddress
 import re
 import socket
@@ -32,7 +33,7 @@ def parse_target(given: str | Sequence[str]) -> Target:
     scheme = re.match(r"dns:(//[^/]*/)?(?=.*:)", address)
     host, _ = _split(address[scheme.end() :] if scheme else address)
     uri = address if scheme else f"dns:///{address}"
-    return Target(addresses, uri, names_replicas=bool(scheme), avoids_proxy=_is_loopback(host))
+    return Target(addresses, uri, names_replicas=bool(scheme), avoids_proxy=_is_local(host))
 
 
 def _split(address: str) -> tuple[str, int]:
@@ -45,11 +46,16 @@ def _split(address: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3])
 
 
-def _is_loopback(host: str) -> bool:
+def _is_local(host: str) -> bool:
+    """Whether the host means this machine, which to a proxy would mean the proxy's own."""
+    with contextlib.suppress(OSError, ValueError):
+        host = socket.inet_ntoa(socket.inet_aton(host))  # Short forms, such as 127.1 and 0.
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
-        return host.lower() == "localhost"
+        return host.lower().removesuffix(".").rpartition(".")[2] == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 def _list_uri(addresses: Sequence[str]) -> str:
