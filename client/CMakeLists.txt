@@ -30,6 +30,7 @@ add_library(lanewise_commands STATIC
   cli/print.cc
   cli/servers.cc
   cli/suggest.cc
+  cli/suggest_layers.cc
   cli/uploads.cc
   load/chart.cc
   load/command.cc

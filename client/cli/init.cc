@@ -1,10 +1,13 @@
 // `lanewise init`: a manifest for a checkpoint or an ONNX file.
 #include <filesystem>
 #include <iostream>
+#include <set>
 
 #include "client/cli/commands.h"
 #include "client/cli/local_models.h"
 #include "client/cli/suggest.h"
+#include "client/cli/suggest_layers.h"
+#include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "server/models/manifest.h"
 #include "server/models/onnx/source.h"
@@ -26,8 +29,9 @@ fs::path RelativeTo(const fs::path& folder, const fs::path& file) {
 }
 
 absl::StatusOr<std::vector<Suggestion>> Suggest(const Checkpoint& checkpoint,
-                                                const std::string& layers) {
-  std::vector<Suggestion> models = SuggestHeads(checkpoint);
+                                                const std::string& layers,
+                                                std::vector<LeftOut>& left_out) {
+  LANEWISE_ASSIGN_OR_RETURN(std::vector<Suggestion> models, SuggestHeads(checkpoint));
   SuggestPredictor(checkpoint, models);
   if (layers.empty()) {
     if (!models.empty()) return models;
@@ -37,14 +41,36 @@ absl::StatusOr<std::vector<Suggestion>> Suggest(const Checkpoint& checkpoint,
   }
   if (checkpoint.is_npy()) models.clear();
   LANEWISE_ASSIGN_OR_RETURN(auto others, InContext("--layers", SuggestLayers(checkpoint, layers)));
-  const size_t heads = models.size();
-  for (Suggestion& other : others) {
-    for (size_t i = 0; i < heads; ++i) {
-      if (models[i].name == other.name) other.name += "." + other.op;
-    }
+  std::set<std::string> names;
+  for (const Suggestion& model : models) names.insert(model.name);
+  for (Suggestion& other : others.models) {
+    while (!names.insert(other.name).second) other.name += "." + other.op;
     models.push_back(std::move(other));
   }
+  left_out = std::move(others.left_out);
   return models;
+}
+
+Report LeftOutReport(const std::vector<LeftOut>& left_out) {
+  Report report = Report::array();
+  for (const auto& [tensor, reason] : left_out)
+    report.push_back({{"name", tensor.name}, {"reason", reason}});
+  return report;
+}
+
+// A model has hundreds of vectors, such as its norms' weights, so they share one line.
+void PrintLeftOut(const std::vector<LeftOut>& left_out, std::ostream& out) {
+  std::vector<std::string> vectors;
+  for (const auto& [tensor, reason] : left_out) {
+    if (tensor.dtype && tensor.shape.size() < 2) {
+      vectors.push_back(tensor.name);
+    } else {
+      out << Printable(absl::StrCat("Left out ", tensor.Describe(), ": ", reason)) << "\n";
+    }
+  }
+  if (vectors.empty()) return;
+  out << "Left out vectors and numbers, such as " << Quote(vectors[0]) << ": " << vectors.size()
+      << " in all\n";
 }
 
 // The graph is built, so that a file which the server would refuse is refused here.
@@ -66,11 +92,12 @@ absl::StatusOr<Suggestion> SuggestGraph(const fs::path& path) {
 absl::Status InitCommand(const InitFlags& flags, bool json) {
   fs::path source = flags.file;
   std::vector<Suggestion> suggestions;
+  std::vector<LeftOut> left_out;
   if (IsOnnxPath(source) && flags.layers.empty()) {
     LANEWISE_ASSIGN_OR_RETURN(suggestions.emplace_back(), SuggestGraph(source));
   } else {
     LANEWISE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(source));
-    LANEWISE_ASSIGN_OR_RETURN(suggestions, Suggest(checkpoint, flags.layers));
+    LANEWISE_ASSIGN_OR_RETURN(suggestions, Suggest(checkpoint, flags.layers, left_out));
     source = checkpoint.path();
   }
   const bool printed = flags.output == "-";
@@ -96,11 +123,13 @@ absl::Status InitCommand(const InitFlags& flags, bool json) {
     LANEWISE_RETURN_IF_ERROR(ReplaceFile(output, {text}));
   }
   if (json && !printed) {
-    std::cout << JsonText({{"manifest", output.string()}, {"models", notes}});
+    std::cout << JsonText(
+        {{"manifest", output.string()}, {"models", notes}, {"left_out", LeftOutReport(left_out)}});
     return absl::OkStatus();
   }
   for (const Suggestion& each : suggestions)
     (printed ? std::cerr : std::cout) << Printable(each.name + ": " + each.note) << "\n";
+  PrintLeftOut(left_out, printed ? std::cerr : std::cout);
   std::cout << (printed ? text
                         : absl::StrFormat("Wrote %1$s. Next: lanewise check %1$s\n",
                                           Printable(output.string())));

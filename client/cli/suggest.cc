@@ -1,18 +1,17 @@
 #include "client/cli/suggest.h"
 
-#include <regex.h>
-
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
+#include "server/weights/json.h"
+#include "server/weights/torch_names.h"
 
 namespace lanewise {
 namespace {
@@ -54,10 +53,9 @@ constexpr KnownHeads kTiedHeads[] = {
 bool HoldsFloats(const StoredTensor& tensor) { return tensor.FloatType().ok(); }
 
 // What comes before the ending. One with a numbered part lies within a layer, so is no head.
-std::optional<std::string> PrefixOf(const StoredTensor& tensor, const KnownHeads& known) {
-  absl::string_view prefix = tensor.name;
-  if (tensor.shape.size() != known.rank || !HoldsFloats(tensor) ||
-      !absl::ConsumeSuffix(&prefix, absl::StrReplaceAll(known.ending, {{"*", "0"}})) ||
+std::optional<std::string> PrefixOf(const std::string& name, const KnownHeads& known) {
+  absl::string_view prefix = name;
+  if (!absl::ConsumeSuffix(&prefix, absl::StrReplaceAll(known.ending, {{"*", "0"}})) ||
       (!prefix.empty() && prefix.back() != '.')) {
     return std::nullopt;
   }
@@ -94,7 +92,8 @@ std::vector<Suggestion> Match(const Checkpoint& checkpoint, absl::Span<const Kno
   std::map<std::string, int> uses;
   for (const KnownHeads& known : table) {
     for (const auto& [name, tensor] : checkpoint.tensors()) {
-      const std::optional<std::string> prefix = PrefixOf(tensor, known);
+      if (tensor.shape.size() != known.rank || !HoldsFloats(tensor)) continue;
+      const std::optional<std::string> prefix = PrefixOf(name, known);
       if (!prefix || !taken.insert(name).second) continue;
       found.push_back(Describe(checkpoint, *prefix, known));
       if (const int use = ++uses[known.name]; use > 1)
@@ -104,18 +103,19 @@ std::vector<Suggestion> Match(const Checkpoint& checkpoint, absl::Span<const Kno
   return found;
 }
 
-std::optional<Suggestion> LayerFor(const StoredTensor& tensor) {
-  const Shape& shape = tensor.shape;
-  if (IsMatrix(shape) && tensor.dtype == DType::kI8)
-    return Suggestion{.op = "sparse", .note = "int8 weights; add any scales"};
-  if (!HoldsFloats(tensor)) return std::nullopt;
-  if (IsMatrix(shape))
-    return Suggestion{.op = "dense", .note = "a dense layer; add any activation"};
-  if ((shape.size() != 3 && shape.size() != 4) || shape[1] != 1) return std::nullopt;
-  return Suggestion{.op = "depthwise",
-                    .note =
-                        "a depthwise convolution; the file does not hold its pads, stride or "
-                        "dilation, so add them"};
+bool IsNamedAsHeads(const std::string& name) {
+  return absl::c_any_of(kKnownHeads,
+                        [&](const KnownHeads& known) { return PrefixOf(name, known).has_value(); });
+}
+
+// An embedding is no head if the model has one of its own, such as in a type that no op reads.
+bool MayHaveTiedHead(const Checkpoint& checkpoint) {
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    if (IsNamedAsHeads(name) || absl::StrContains(name, "lm_head.")) return false;
+  }
+  const auto config = ReadJsonFile(checkpoint.path().parent_path() / "config.json");
+  constexpr char kKey[] = "tie_word_embeddings";
+  return !config.ok() || !config->contains(kKey) || (*config)[kKey] != Json(false);
 }
 
 }  // namespace
@@ -129,14 +129,21 @@ std::vector<const StoredTensor*> InNaturalOrder(const Checkpoint& checkpoint) {
   return tensors;
 }
 
-std::vector<Suggestion> SuggestHeads(const Checkpoint& checkpoint) {
+absl::StatusOr<std::vector<Suggestion>> SuggestHeads(const Checkpoint& checkpoint) {
   if (checkpoint.is_npy()) {
     const StoredTensor& tensor = checkpoint.tensors().begin()->second;
-    if (!HoldsFloats(tensor) || tensor.shape.size() < 2 || tensor.shape.size() > 3) return {};
-    return {{"codes", "heads", Report::object(), "one array, taken for [V, D] or [H, V, D] heads"}};
+    if (!HoldsFloats(tensor) || tensor.shape.size() < 2 || tensor.shape.size() > 3)
+      return std::vector<Suggestion>();
+    return std::vector<Suggestion>{
+        {"codes", "heads", Report::object(), "one array, taken for [V, D] or [H, V, D] heads"}};
+  }
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    const std::optional<Reparametrised> whole = WeightWithPart(checkpoint.tensors(), name);
+    if (whole && IsNamedAsHeads(whole->weight))
+      return Invalid(checkpoint.path().string(), ": ", whole->problem);
   }
   std::vector<Suggestion> found = Match(checkpoint, kKnownHeads);
-  return found.empty() ? Match(checkpoint, kTiedHeads) : found;
+  return found.empty() && MayHaveTiedHead(checkpoint) ? Match(checkpoint, kTiedHeads) : found;
 }
 
 void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& models) {
@@ -163,29 +170,6 @@ void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& mod
   models.insert(models.begin(),
                 {"frame", "predictor", Report::object(),
                  qwen ? "Qwen3-TTS's code predictor" : "CSM's depth decoder", file});
-}
-
-absl::StatusOr<std::vector<Suggestion>> SuggestLayers(const Checkpoint& checkpoint,
-                                                      const std::string& pattern) {
-  // std::regex would overflow the stack on a long name.
-  regex_t compiled = {};
-  if (regcomp(&compiled, pattern.c_str(), REG_EXTENDED | REG_NOSUB) != 0)
-    return Invalid("got ", Quote(pattern), ", expected a POSIX extended regular expression");
-  const std::unique_ptr<regex_t, void (*)(regex_t*)> regex(&compiled, regfree);
-  std::vector<Suggestion> found;
-  for (const StoredTensor* tensor : InNaturalOrder(checkpoint)) {
-    std::optional<Suggestion> layer = LayerFor(*tensor);
-    if (!layer || regexec(regex.get(), tensor->name.c_str(), 0, nullptr, 0) != 0) continue;
-    layer->name =
-        std::string(absl::StripSuffix(absl::StripSuffix(tensor->name, ".npy"), ".weight"));
-    layer->options = Report::object();
-    if (!checkpoint.is_npy()) layer->options["weight"] = tensor->name;
-    AddBias(checkpoint, tensor->name, layer->options);
-    found.push_back(*std::move(layer));
-  }
-  if (found.empty())
-    return absl::NotFoundError("no matrix or depthwise weight matches " + Quote(pattern));
-  return found;
 }
 
 }  // namespace lanewise

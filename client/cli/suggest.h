@@ -23,13 +23,10 @@ struct Suggestion {  // NOLINT(bugprone-exception-escape): destroying JSON alloc
 std::vector<const StoredTensor*> InNaturalOrder(const Checkpoint& checkpoint);
 
 // The output heads of the speech and language models that are known. Names are distinct.
-std::vector<Suggestion> SuggestHeads(const Checkpoint& checkpoint);
+// It is an error if a head is stored as the parts of a reparametrisation.
+absl::StatusOr<std::vector<Suggestion>> SuggestHeads(const Checkpoint& checkpoint);
 
 // Puts Qwen3-TTS's or CSM's code predictor first, or else notes what it lacks.
 void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& models);
-
-// A dense, depthwise or sparse model for each weight whose name holds a match of `pattern`.
-absl::StatusOr<std::vector<Suggestion>> SuggestLayers(const Checkpoint& checkpoint,
-                                                      const std::string& pattern);
 
 }  // namespace lanewise

@@ -67,6 +67,10 @@ absl::StatusOr<Dense> LoadDense(const v1::DenseConfig& config, TensorFinder& fin
                             InContext("dense.precision", PrecisionNamed(config.precision())));
   LANEWISE_ASSIGN_OR_RETURN(const bool transposed,
                             IsSecondChoice("dense.layout", config.layout(), "NK", "KN"));
+  if (transposed) {
+    LANEWISE_ASSIGN_OR_RETURN(const auto found, finder.FindWeight("dense.weight", config.weight()));
+    LANEWISE_RETURN_IF_ERROR(InContext("dense", found[0].CheckNotTransposed(config.layout())));
+  }
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
                             finder.ReadWeight("dense.weight", config.weight()));
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("dense.bias", config.bias()));

@@ -46,6 +46,7 @@ absl::StatusOr<Layout> LayoutOf(absl::Span<const StoredTensor> tensors, const st
                    ", expected 0; if no head is missing, say so by giving \"count\"");
   }
   LANEWISE_ASSIGN_OR_RETURN(const std::string order, AxisOrder(first, layout));
+  if (order == "DV") LANEWISE_RETURN_IF_ERROR(first.CheckNotTransposed(layout));
   const auto size_of = [&](char axis) { return first.shape[order.find(axis)]; };
   const auto stride_of = [&](char axis) {
     int64_t stride = 1;

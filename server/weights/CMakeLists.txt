@@ -12,7 +12,8 @@ add_library(lanewise_weights STATIC
   npz.cc
   replace_file.cc
   safetensors.cc
-  stored_tensor.cc)
+  stored_tensor.cc
+  torch_names.cc)
 target_link_libraries(lanewise_weights PUBLIC lanewise_base nlohmann_json::nlohmann_json
   PRIVATE ${LANEWISE_ZIP})
 lanewise_compile_together(lanewise_weights)

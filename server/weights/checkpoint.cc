@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/base/quote.h"
@@ -16,6 +17,7 @@
 #include "server/weights/npy_header.h"
 #include "server/weights/npz.h"
 #include "server/weights/safetensors.h"
+#include "server/weights/torch_names.h"
 
 namespace lanewise {
 namespace {
@@ -56,6 +58,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& path) {
   const bool sharded = checkpoint.path_.extension() == ".json";
   LANEWISE_RETURN_IF_ERROR(InContext(checkpoint.path_.string(),
                                      sharded ? checkpoint.ReadIndex() : checkpoint.ReadFile()));
+  checkpoint.DropWrappers();
   return checkpoint;
 }
 
@@ -69,6 +72,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Of(const std::string& label,
   Checkpoint checkpoint;
   checkpoint.path_ = label;
   LANEWISE_RETURN_IF_ERROR(InContext(label, checkpoint.Read(file)));
+  checkpoint.DropWrappers();
   return checkpoint;
 }
 
@@ -116,10 +120,35 @@ absl::Status Checkpoint::ReadIndex() {
   return absl::OkStatus();
 }
 
+void Checkpoint::DropWrappers() {
+  if (is_npy_) return;
+  std::map<std::string, StoredTensor> renamed;
+  for (const auto& [name, tensor] : tensors_) {
+    const auto [entry, is_new] = renamed.emplace(WithoutWrappers(name), tensor);
+    if (!is_new) return;
+    entry->second.name = entry->first;
+  }
+  tensors_ = std::move(renamed);
+  drops_wrappers_ = true;
+}
+
 absl::StatusOr<std::vector<StoredTensor>> Checkpoint::Find(const std::string& name) const {
-  if (absl::StrContains(name, '*')) return InContext(path_.string(), FindNumbered(name));
-  const auto found = is_npy_ ? tensors_.begin() : tensors_.find(name);
-  if (found == tensors_.end()) return InContext(path_.string(), Missing(name));
+  if (is_npy_ && !absl::StrContains(name, '*')) return std::vector{tensors_.begin()->second};
+  const std::string plain = drops_wrappers_ ? WithoutWrappers(name) : name;
+  LANEWISE_ASSIGN_OR_RETURN(
+      std::vector<StoredTensor> found,
+      InContext(path_.string(),
+                absl::StrContains(name, '*') ? FindNumbered(plain) : FindOne(plain)));
+  for (const StoredTensor& tensor : found) {
+    if (const auto whole = WeightWithPart(tensors_, tensor.name))
+      return Invalid(path_.string(), ": ", whole->problem);
+  }
+  return found;
+}
+
+absl::StatusOr<std::vector<StoredTensor>> Checkpoint::FindOne(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) return Missing(name);
   return std::vector{found->second};
 }
 
@@ -158,6 +187,11 @@ absl::StatusOr<std::vector<StoredTensor>> Checkpoint::FindNumbered(
 absl::Status Checkpoint::Missing(const std::string& name) const {
   std::string message = absl::StrCat("no tensor matches ", Quote(name));
   if (tensors_.empty()) return absl::NotFoundError(message + "; the file holds no tensors");
+  const std::string first = absl::StrReplaceAll(name, {{"*", "0"}});
+  for (const auto& [other, tensor] : tensors_) {
+    const std::optional<Reparametrised> whole = WeightWithPart(tensors_, other);
+    if (whole && whole->weight == first) return Invalid(whole->problem);
+  }
 
   const std::set<absl::string_view> wanted = LetterPairs(name);
   std::multimap<double, const StoredTensor*, std::greater<>> nearest;

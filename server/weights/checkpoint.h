@@ -13,7 +13,8 @@
 
 namespace lanewise {
 
-// Its errors name the file.
+// Its errors name the file. Tensors go by their names without PyTorch's wrappers (torch_names.h),
+// unless two would then share one.
 class Checkpoint {
  public:
   // `path` is a safetensors file, a sharded index (*.json), a folder that holds
@@ -26,7 +27,7 @@ class Checkpoint {
 
   // The tensor called `name`; or, if it has a "*", those that have a number in that place, in
   // numeric order and with none skipped. An npy file's tensor has no name, so any plain one finds
-  // it.
+  // it. `name` may have wrappers. A part of a reparametrised weight is an error.
   absl::StatusOr<std::vector<StoredTensor>> Find(const std::string& name) const;
 
   bool Has(const std::string& name) const { return tensors_.contains(name); }
@@ -41,11 +42,14 @@ class Checkpoint {
   absl::Status ReadFile();
   absl::Status Read(const std::shared_ptr<const File>& file);
   absl::Status ReadIndex();
+  void DropWrappers();
+  absl::StatusOr<std::vector<StoredTensor>> FindOne(const std::string& name) const;
   absl::StatusOr<std::vector<StoredTensor>> FindNumbered(const std::string& pattern) const;
   absl::Status Missing(const std::string& name) const;
 
   std::filesystem::path path_;
   bool is_npy_ = false;
+  bool drops_wrappers_ = false;
   std::map<std::string, StoredTensor> tensors_;
 };
 

@@ -4,7 +4,10 @@
 #include <cstring>
 #include <iterator>
 #include <limits>
+#include <map>
 
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "server/weights/json.h"
@@ -13,6 +16,8 @@ namespace lanewise {
 namespace {
 
 constexpr int64_t kLengthBytes = 8;
+// In the metadata, this and a tensor's name is the key of StoredTensor::record.
+constexpr char kRecordPrefix[] = "lanewise:";
 
 // In the order of DType.
 constexpr const char* kDTypeNames[] = {"F32", "F16", "BF16", "F64", "I8",  "I16", "I32",
@@ -67,6 +72,28 @@ absl::StatusOr<StoredTensor> ReadEntry(const Json& entry, const std::shared_ptr<
   return tensor;
 }
 
+// A tensor that the converter left out is listed with no type, so that asking for it says why.
+absl::Status ReadRecords(const Json& metadata, std::vector<StoredTensor>& tensors) {
+  if (!metadata.is_object()) return absl::OkStatus();
+  std::map<std::string, size_t> places;
+  for (size_t i = 0; i < tensors.size(); ++i) places[tensors[i].name] = i;
+  for (const auto& [key, text] : metadata.items()) {
+    if (!absl::StartsWith(key, kRecordPrefix) || !text.is_string()) continue;
+    const std::string name(absl::StripPrefix(key, kRecordPrefix));
+    LANEWISE_ASSIGN_OR_RETURN(
+        const Json record, InContext("metadata " + Quote(key), ParseJson(text.get<std::string>())));
+    if (const auto place = places.find(name); place != places.end()) {
+      tensors[place->second].record = text;
+      tensors[place->second].was_transposed = record.contains("transposed");
+    } else if (record.contains("left_out")) {
+      tensors.push_back({.name = name,
+                         .dtype_name = "left out as " + DescribeJson(record["left_out"]),
+                         .record = text});
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<StoredTensor>> OpenSafetensors(const std::shared_ptr<const File>& file) {
@@ -95,6 +122,8 @@ absl::StatusOr<std::vector<StoredTensor>> OpenSafetensors(const std::shared_ptr<
     tensor.name = name;
     tensors.push_back(std::move(tensor));
   }
+  if (const auto metadata = header.find("__metadata__"); metadata != header.end())
+    LANEWISE_RETURN_IF_ERROR(ReadRecords(*metadata, tensors));
   return tensors;
 }
 
@@ -108,6 +137,7 @@ absl::StatusOr<std::shared_ptr<const File>> SafetensorsOf(std::vector<StoredTens
     header[tensor.name] = {{"dtype", kDTypeNames[static_cast<int>(*tensor.dtype)]},
                            {"shape", tensor.shape},
                            {"data_offsets", {start, ends.back()}}};
+    if (!tensor.record.empty()) header["__metadata__"][kRecordPrefix + tensor.name] = tensor.record;
   }
   std::string text = header.dump();
   const uint64_t length = text.size();

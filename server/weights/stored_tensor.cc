@@ -14,6 +14,12 @@ std::string StoredTensor::Describe() const {
   return absl::StrCat(Quote(name), " (", dtype_name, " ", ShapeString(shape), ")");
 }
 
+absl::Status StoredTensor::CheckNotTransposed(const std::string& layout) const {
+  if (!was_transposed) return absl::OkStatus();
+  return Invalid("got layout ", Quote(layout),
+                 ", expected none: lanewise-convert has already transposed tensor ", Describe());
+}
+
 absl::StatusOr<DType> StoredTensor::FloatType() const {
   if (dtype == DType::kF64) return DType::kF32;
   if (dtype && WidensToF32(*dtype)) return *dtype;

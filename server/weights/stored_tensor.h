@@ -20,9 +20,18 @@ struct StoredTensor {
   int64_t number = 0;  // What the "*" stood for, if a pattern found it.
   // Reads a range of its little-endian, row-major bytes.
   std::function<absl::Status(int64_t offset, int64_t size, void* out)> read;
+  // What lanewise-convert knew of it, as a JSON object, or else empty. That has the "op" and the
+  // "options" of the layer whose weight it is, or "what" it is instead, or why it was "left_out".
+  std::string record = {};
+  // The record's "transposed": the source had [K, N], and this tensor is [N, K].
+  bool was_transposed = false;
 
   // `"fc.weight" (f32 [8, 4])`
   std::string Describe() const;
+
+  // For a `layout` that takes the tensor as [K, N]. That is its source's layout if it was
+  // transposed, and a square matrix would give wrong answers with no other sign.
+  absl::Status CheckNotTransposed(const std::string& layout) const;
 
   // The type that ReadFloats gives: f32, f16 or bf16 as stored, and f32 for f64.
   absl::StatusOr<DType> FloatType() const;
