@@ -1,5 +1,7 @@
 #include "server/models/call.h"
 
+#include <cmath>
+
 #include "kernels/base/status_macros.h"
 
 namespace lanewise {
@@ -29,11 +31,16 @@ std::optional<TensorView> Call::Input(absl::string_view name) const {
 }
 
 absl::StatusOr<std::optional<int64_t>> Call::IntParameter(absl::string_view name) const {
+  // A whole number may come as a float, as from JSON, while that is small enough to be exact.
+  const std::optional<double> number = FindParameter<double>(*this, name).value_or(std::nullopt);
+  if (number && std::abs(*number) < 0x1p53 && *number == std::trunc(*number))
+    return static_cast<int64_t>(*number);
   return FindParameter<int64_t>(*this, name);
 }
 
 absl::StatusOr<std::optional<double>> Call::NumberParameter(absl::string_view name) const {
-  if (const auto whole = IntParameter(name); whole.ok()) return std::optional<double>(*whole);
+  if (const auto whole = FindParameter<int64_t>(*this, name); whole.ok())
+    return std::optional<double>(*whole);
   return FindParameter<double>(*this, name);
 }
 

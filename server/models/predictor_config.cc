@@ -1,5 +1,6 @@
 #include "server/models/predictor_config.h"
 
+#include <cmath>
 #include <string>
 
 #include "absl/strings/str_format.h"
@@ -37,7 +38,11 @@ class Section {
   int64_t Integer(const std::string& key, int64_t fallback, int64_t least = 1,
                   int64_t most = kMaxLength) const {
     if (!Has(key)) return fallback;
-    if (json_[key].is_number_integer() && Within(key, least, most)) return json_[key];
+    // Some tools write every number as a float, such as 20.0.
+    if (json_[key].is_number() && Within(key, least, most)) {
+      const double value = json_[key];
+      if (value == std::trunc(value)) return static_cast<int64_t>(value);
+    }
     Refuse(key, absl::StrCat("an integer from ", least, " to ", most));
     return fallback;
   }
@@ -177,6 +182,13 @@ absl::StatusOr<PredictorSpec> ReadPredictorSpec(const Json& config) {
   return spec;
 }
 
+Json PublishedGenerationConfig(PredictorFamily family) {
+  // Qwen3-TTS's own code has them as its defaults, but CSM's is greedy.
+  if (family == PredictorFamily::kQwen3Tts) return Json::object();
+  return {{"depth_decoder_do_sample", true},
+          {"depth_decoder_temperature", SamplingDefaults().temperature}};
+}
+
 absl::StatusOr<SamplingDefaults> ReadSamplingDefaults(const std::optional<Json>& config,
                                                       PredictorFamily family) {
   if (!config) return SamplingDefaults();
@@ -187,12 +199,19 @@ absl::StatusOr<SamplingDefaults> ReadSamplingDefaults(const std::optional<Json>&
   const std::string prefix = csm ? "depth_decoder_" : "subtalker_";
   const SamplingDefaults defaults = {
       .samples = top.Flag(prefix + (csm ? "do_sample" : "dosample"), !csm),
-      .temperature = top.Number(prefix + "temperature", csm ? 1 : 0.9, 0),
+      // To the models' own code, null turns a setting off.
+      .temperature = top.Number(prefix + "temperature",
+                                csm || top.IsNull(prefix + "temperature") ? 1 : 0.9, 0),
       .top_k = top.IsNull(prefix + "top_k") ? 0 : top.Integer(prefix + "top_k", 50, 0, INT32_MAX),
       .top_p = top.Number(prefix + "top_p", 1, 0, 1)};
-  top.Only(prefix + "repetition_penalty", 1);
-  top.Only(prefix + "typical_p", 1);
-  top.Only(prefix + "min_p", 0);
+  // Each of these changes the picks, unless it has the value given here.
+  for (const char* key : {"repetition_penalty", "typical_p", "num_beams", "guidance_scale"})
+    top.Only(prefix + key, 1);
+  for (const char* key : {"min_p", "epsilon_cutoff", "eta_cutoff", "no_repeat_ngram_size"})
+    top.Only(prefix + key, 0);
+  for (const char* key :
+       {"suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"})
+    top.Only(prefix + key, Json::array());
   LANEWISE_RETURN_IF_ERROR(status);
   return defaults;
 }

@@ -37,6 +37,8 @@ absl::StatusOr<PredictorSpec> ReadPredictorSpec(const Json& config);
 // Without a config, the values that both models were published with.
 absl::StatusOr<SamplingDefaults> ReadSamplingDefaults(const std::optional<Json>& config,
                                                       PredictorFamily family);
+// A config that has those values.
+Json PublishedGenerationConfig(PredictorFamily family);
 
 // Text that differs only if the model's answers may. Fingerprints hash it, so it never changes.
 std::string MeaningOf(const PredictorSpec& spec);

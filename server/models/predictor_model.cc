@@ -28,6 +28,11 @@ absl::StatusOr<Configs> ReadConfigs(const v1::PredictorConfig& config, TensorFin
   LANEWISE_ASSIGN_OR_RETURN(
       configs.generation,
       finder.ReadJson(generation_key, config.generation_config(), "generation_config.json"));
+  if (!configs.generation && finder.is_upload()) {
+    return Invalid(generation_key,
+                   ": missing; an upload needs the text of the checkpoint's "
+                   "generation_config.json, or {} for the defaults of the model's own code");
+  }
   LANEWISE_ASSIGN_OR_RETURN(
       configs.sampling,
       InContext(generation_key, ReadSamplingDefaults(configs.generation, configs.spec.family)));
@@ -141,7 +146,8 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::PredictorConfig& conf
 absl::Status MakeSelfContained(v1::PredictorConfig& config, TensorFinder& finder) {
   LANEWISE_ASSIGN_OR_RETURN(const Configs configs, ReadConfigs(config, finder));
   config.set_config(configs.model.dump());
-  if (configs.generation) config.set_generation_config(configs.generation->dump());
+  config.set_generation_config(
+      configs.generation.value_or(PublishedGenerationConfig(configs.spec.family)).dump());
   finder.TakeFound();
   return PredictorTensors::Find(configs.spec, finder).status();
 }

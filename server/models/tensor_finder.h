@@ -61,6 +61,7 @@ class TensorFinder {
   // What such a file means to the model counts as found, as a tensor of text.
   void NoteMeaning(const std::string& key, std::string meaning);
 
+  bool is_upload() const { return !folder_; }
   bool FileHas(const std::string& name) const { return checkpoint_ && checkpoint_->Has(name); }
 
   // Goes before the keys of what is found from now on, since a chain's steps repeat their keys.

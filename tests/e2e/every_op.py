@@ -188,7 +188,7 @@ def predictor(make):
             {"codes": logits.argmax(-1), "embedding": embedding, "logits": logits},
         ),
     }
-    options = {"config": json.dumps(model.config)}
+    options = {"config": json.dumps(model.config), "generation_config": "{}"}
     yield Sample("predictor", "predictor", cases, options, model.tensors, "npz")
 
 

@@ -181,6 +181,32 @@ def test_a_generation_setting_that_would_be_ignored_is_refused(tmp_path):
     assert "depth_decoder_repetition_penalty: got 1.3, expected 1" in message
 
 
+def test_whole_numbers_may_be_written_as_floats(tmp_path):
+    def check(way, top_k):
+        model.save(tmp_path / "m", {"subtalker_top_k": top_k})
+        return way("check", write_manifest(tmp_path, entry("frame", "m")))
+
+    model = Predictor("qwen")
+    expected = check(report_of, 20)
+    model.config = json.loads(json.dumps(model.config), parse_int=float)
+    assert check(report_of, 20.0) == expected
+    assert "subtalker_top_k: got 20.5, expected an integer" in check(failure_of, 20.5)
+
+
+@pytest.mark.parametrize("family", ["qwen", "csm"])
+def test_an_upload_with_no_generation_config_is_as_its_manifest(server, tmp_path, family):
+    Predictor(family).save(tmp_path / "m")
+    manifest = write_manifest(tmp_path, entry("bare", "m"))
+    (uploaded,) = report_of("upload", manifest, f"--target={server.address}")[0]["models"]
+    assert uploaded["fingerprint"] == report_of("check", manifest)["models"][0]["fingerprint"]
+
+
+def test_a_null_temperature_is_none_rather_than_the_default(tmp_path):
+    Predictor("qwen").save(tmp_path / "m", {"subtalker_temperature": None})
+    (model,) = report_of("check", write_manifest(tmp_path, entry("frame", "m")))["models"]
+    assert model["properties"]["temperature"] == "1"
+
+
 def test_init_takes_csm_in_both_its_forms(tmp_path):
     model = Predictor("csm")
     folder = model.save(tmp_path / "m")

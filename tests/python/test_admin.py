@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise
 from harness import gaussian, head_scores, serve
-from lanewise import _upload
+from lanewise import _state_dict, _upload
 from models import MODELS, WEIGHTS, X, paused
 
 on_clients = pytest.mark.parametrize("way", ["blocking", "async"], indirect=True)
@@ -70,6 +70,27 @@ def test_an_upload_folds_weight_norm(client):
     tensors = {"fc.weight_g": np.full((16, 1), 2.0), "fc.weight_v": 5 * np.eye(16)}
     client.upload("m", tensors, dense={"weight": "fc.weight"})
     assert_array_equal(client.dense("m", X).y, 2 * X)
+    with pytest.raises(lanewise.NotFoundError, match=r"nearest names are \['fc.weight'\]"):
+        client.upload("m", tensors, dense={"weight": "fc.weight_v"})
+
+
+def test_an_upload_drops_wrappers_unless_names_would_clash(client):
+    tensors = {"net._orig_mod.fc.module.weight": 2 * np.eye(16)}
+    for name in "net.fc.weight", *tensors:
+        client.upload("m", tensors, dense={"weight": name})
+        assert_array_equal(client.dense("m", X).y, 2 * X)
+    tensors["net.fc.weight"] = 3 * np.eye(16)
+    for name, weight in tensors.items():
+        client.upload("m", tensors, dense={"weight": name})
+        assert_array_equal(client.dense("m", X).y, X * np.float32(weight[0, 0]))
+
+
+def test_the_package_and_the_server_know_the_same_names():
+    source = (Path(__file__).parents[2] / "server/weights/torch_names.cc").read_text()
+    wrappers = re.search(r"kWrappers\[\] = \{(.*?)\}", source, re.DOTALL)[1]
+    assert tuple(re.findall(r"\w+", wrappers)) == _state_dict.WRAPPERS
+    forms = [(form.kind, " ".join(form.endings)) for form in _state_dict._FORMS]
+    assert re.findall(r'\{"([a-z ]+)", "([^"]+)"', source.partition("kPartsForms")[2]) == forms
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise
 from harness import gaussian
+from lanewise import _upload
 from models import X
 
 CODEBOOKS, VOCAB, WIDTH = 4, 37, 32
@@ -97,3 +98,32 @@ def test_a_config_may_be_text_and_the_table_may_have_either_name(client):
     client.upload("m", UNDER_ONE_NAME, predictor=options)
     ours, theirs = (client.predict_frame(name, X, FIRST, seed=1) for name in ("frame", "m"))
     assert_array_equal(ours.codes, theirs.codes)
+
+
+def test_an_upload_asks_how_its_model_samples(client, tmp_path):
+    with pytest.raises(lanewise.InvalidArgumentError, match="generation_config: missing"):
+        client.upload("m", TENSORS, predictor={"config": CONFIG})
+    path = tmp_path / "generation_config.json"
+    options = {"config": CONFIG, "generation_config": path}
+    with pytest.raises(lanewise.InvalidArgumentError, match="generation_config: cannot read"):
+        client.upload("m", TENSORS, predictor=options)
+    path.write_text(json.dumps(SAMPLING | {"depth_decoder_do_sample": False}), "utf-8-sig")
+    for given in path, str(path), {}:
+        client.upload("m", TENSORS, predictor=options | {"generation_config": given})
+        frame = client.predict_frame("m", X, FIRST, logits=True)
+        assert_array_equal(frame.codes, frame.logits.argmax(-1))
+
+
+def test_a_whole_top_k_may_be_a_float(client):
+    expected = client.predict_frame("frame", X, FIRST, top_k=3, seed=1).codes
+    assert_array_equal(client.predict_frame("frame", X, FIRST, top_k=3.0, seed=1).codes, expected)
+    named = client.run("frame", {"x": X, "first_code": FIRST}, {"top_k": 3.0, "seed": 1})
+    assert_array_equal(named.outputs["codes"], expected)
+    with pytest.raises(lanewise.InvalidArgumentError, match="top_k"):
+        client.predict_frame("frame", X, FIRST, top_k=3.5)
+
+
+def test_the_server_asks_other_clients_too(client, monkeypatch):
+    monkeypatch.setattr(_upload, "_require_generation_config", lambda _: None)
+    with pytest.raises(lanewise.InvalidArgumentError, match="missing; an upload needs the text"):
+        client.upload("m", TENSORS, predictor={"config": CONFIG})

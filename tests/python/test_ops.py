@@ -228,9 +228,9 @@ def test_bad_arguments_are_named(client, method, arguments, message):
 
 def test_equal_options_of_different_types_are_not_confused(client):
     top_k = np.array(2)
-    assert client.head_argmax("codes", X, top_k=2).index.shape == (2, 3, 2)
-    with pytest.raises(lanewise.InvalidArgumentError, match="top_k"):
-        client.head_argmax("codes", X, top_k=2.0)
+    assert client.head_argmax("codes", X, top_k=2, logits=True).index.shape == (2, 3, 2)
+    with pytest.raises(lanewise.InvalidArgumentError, match="logits"):
+        client.head_argmax("codes", X, top_k=2, logits=1.0)
     for _ in range(2):
         top_k += 1
         assert client.head_argmax("codes", X, top_k=top_k).index.shape == (2, 3, top_k)

@@ -25,7 +25,8 @@ class RemotePredictor(nn.Module):  # type: ignore[misc, unused-ignore]
         super().__init__()
         self.client, self.model, self.seed = client, model, seed
         self.rows_sent = 0
-        # The talker sums the embeddings itself. A loop of your own can use the reply's sum.
+        # The talker sums the embeddings itself. A loop of your own can use the reply's sum,
+        # and add the text's vector to it, as docs/predictor.md shows.
         self.tables = talker.code_predictor.get_input_embeddings()
         # It hands over the first code's embedding, just after looking it up. We need the code.
         talker.get_input_embeddings().register_forward_pre_hook(self._note_first_code)
@@ -63,7 +64,8 @@ class RemotePredictor(nn.Module):  # type: ignore[misc, unused-ignore]
 def move_predictor(tts: Any, client: lanewise.Client, model: str, seed: int = 0) -> None:
     """Uploads the predictor of a Qwen3TTSForConditionalGeneration, which then calls the server."""
     talker = {f"talker.{name}": value.cpu() for name, value in tts.talker.state_dict().items()}
-    client.upload(model, talker, predictor={"config": tts.config.to_dict()})
+    configs = {"config": tts.config.to_dict(), "generation_config": tts.generate_config}
+    client.upload(model, talker, predictor=configs)
     tts.talker.code_predictor = RemotePredictor(client, model, tts.talker, seed)
 
 

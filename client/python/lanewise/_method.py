@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from . import _wire
@@ -21,6 +22,7 @@ _WRITERS: dict[str, Callable[[int, str, Any], _wire.Pieces]] = {
     "bytes": _wire.bytes_field,
 }
 _IMMUTABLE = (type(None), str, int, float, tuple, type)
+_INTEGER_TYPES = (FieldDescriptor.CPPTYPE_INT32, FieldDescriptor.CPPTYPE_INT64)
 _READERS = {"Tensor": _wire.read_tensor, "NamedTensor": _wire.read_named_tensors}
 # Leaves room for a stream's id and timeout.
 _MAX_REQUEST_BYTES = _wire.MAX_MESSAGE_BYTES - 32
@@ -58,6 +60,7 @@ class Method(Generic[R]):
         self.decode = decode
         fields = {field: _type_name(field) for field in method.input_type.fields}
         self._dtypes = {field.name for field, kind in fields.items() if kind == "DataType"}
+        self._integers = {field.name for field in fields if field.cpp_type in _INTEGER_TYPES}
         self._bulk = [
             (field.number, field.name, _WRITERS[kind])
             for field, kind in fields.items()
@@ -99,6 +102,8 @@ class Method(Generic[R]):
         for name, value in fields.items():
             if value is None:
                 continue
+            if name in self._integers and isinstance(value, float) and value.is_integer():
+                value = int(value)  # As a generation config may give top_k.
             field = {name: dtype_code(name, value) if name in self._dtypes else value}
             try:
                 pieces.append(self.request(**field).SerializeToString())

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from ._arrays import to_numpy, to_wire
 from ._schema import message_class
-from ._weight_norm import find_pairs, fold
+from ._state_dict import HOW_TO_FOLD, StateDict
 from .errors import InvalidArgumentError, NotFoundError
 
 # A state dict, or for a graph, its ONNX file.
@@ -62,17 +62,16 @@ def _onnx_file(model: Weights) -> bytes:
 def _weights_file(config: Any, tensors: Weights) -> bytes:
     if not isinstance(tensors, Mapping):
         raise InvalidArgumentError("tensors: got a file, which only a graph takes, expected a dict")
-    pairs = find_pairs(tensors)
+    state = StateDict(tensors)
     if config.HasField("predictor"):
-        names = _predictor_names(tensors)
+        names = _predictor_names(state)
+        _require_generation_config(config.predictor.generation_config)
     else:
-        known = [*tensors, *pairs]
-        names = [each for key, text in _references(config) for each in _matches(key, text, known)]
-    chosen = {
-        each: to_wire(each, fold(tensors, *pairs[each]) if each in pairs else tensors[each])
-        for each in names
-    }
-    file: bytes = safetensors.numpy.save(chosen)
+        names = []
+        for options, key in _references(config):
+            setattr(options, key, state.plain_name(getattr(options, key)))
+            names += _matches(key, getattr(options, key), state)
+    file: bytes = safetensors.numpy.save({name: to_wire(name, state[name]) for name in names})
     return file
 
 
@@ -85,11 +84,48 @@ def _parse_config(name: str, op: Mapping[str, Mapping[str, Any]]) -> Any:
     entry = {key: dict(options) for key, options in op.items()}
     try:
         for key, value in entry.get("predictor", {}).items():
-            if isinstance(value, Mapping):
-                entry["predictor"][key] = json.dumps(dict(value), default=_plain)
+            if key != "precision":
+                entry["predictor"][key] = _json_text(f"predictor.{key}", value)
         return json_format.Parse(json.dumps({"name": name, **entry}, default=_plain), _Config())
     except (json_format.ParseError, TypeError) as error:
         raise InvalidArgumentError(" ".join(str(error).split())) from None
+
+
+def _json_text(key: str, config: Any) -> Any:
+    """A predictor's config, from a dict, from JSON text or from the path of a file."""
+    if isinstance(config, Mapping):
+        if key == "predictor.generation_config" and _has_lost_its_predictor(config):
+            raise InvalidArgumentError(
+                f"{key}: got the settings of the talker or backbone alone, "
+                "expected the checkpoint's generation_config.json"
+            )
+        return json.dumps(dict(config), default=_plain)
+    is_path = isinstance(config, str) and config and not config.lstrip().startswith("{")
+    if not is_path and not isinstance(config, os.PathLike):
+        return config
+    try:
+        return json.dumps(json.loads(Path(config).read_bytes()))
+    except (OSError, ValueError) as error:
+        raise InvalidArgumentError(f"{key}: cannot read {str(config)!r:.200}: {error}") from None
+
+
+def _has_lost_its_predictor(settings: Mapping[str, Any]) -> bool:
+    """transformers moves CSM's depth decoder's settings out of a loaded model's generation_config.
+
+    What is left would read as greedy. Its to_dict() differs from a file in holding every default.
+    """
+    return {"num_beams", "typical_p"} <= settings.keys() and not any(
+        name.startswith(("subtalker_", "depth_decoder_")) for name in settings
+    )
+
+
+def _require_generation_config(text: str) -> None:
+    if not text:
+        raise InvalidArgumentError(
+            "predictor.generation_config: missing, and a state dict does not say how its model "
+            "samples; give the path of the checkpoint's generation_config.json, or its contents, "
+            "or {} for the defaults of the model's own code"
+        )
 
 
 def _plain(value: Any) -> Any:
@@ -99,10 +135,11 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-def _references(options: Any) -> Iterator[tuple[str, str]]:
+def _references(options: Any) -> Iterator[tuple[Any, str]]:
+    """Each message that names a tensor, with the field that does."""
     for field, value in options.ListFields():
         if field.name in _TENSOR_KEYS and isinstance(value, str):
-            yield field.name, value
+            yield options, field.name
         elif field.message_type is not None:
             for nested in [value] if isinstance(value, Message) else value:
                 yield from _references(nested)
@@ -130,8 +167,11 @@ def _predictor_names(tensors: Mapping[str, ArrayLike]) -> list[str]:
     return names if tied or _CSM_BACKBONE_TABLE not in tensors else [*names, _CSM_BACKBONE_TABLE]
 
 
-def _matches(key: str, reference: str, names: list[str]) -> list[str]:
+def _matches(key: str, reference: str, state: StateDict) -> list[str]:
     pattern = re.compile("[0-9]+".join(map(re.escape, reference.split("*"))))
+    names = list(state)
+    if unfoldable := next(filter(pattern.fullmatch, state.unfoldable), None):
+        raise InvalidArgumentError(f"{key}: {unfoldable!r} is parametrised; {HOW_TO_FOLD}")
     if matches := list(filter(pattern.fullmatch, names)):
         return matches
     nearest = difflib.get_close_matches(reference, names, cutoff=0)

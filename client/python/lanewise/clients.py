@@ -83,10 +83,10 @@ class _BaseClient(Ops[Mode]):
         """Adds or replaces a model, until it is unloaded or the server restarts.
 
         The op and its options are those of a manifest entry, and only the tensors that they name
-        are sent: `upload("up", net.state_dict(), dense={"weight": "fc.weight"})`. A weight that
-        the state dict holds in weight norm's two parts is folded. A predictor's `config` and
-        `generation_config` are dicts or JSON text. For a graph, give its ONNX file's path or bytes
-        in place of the tensors: `upload("voice", "voice.onnx", graph={})`.
+        are sent: `upload("up", net.state_dict(), dense={"weight": "fc.weight"})`. Weight norm,
+        spectral norm and pruning are folded. A predictor needs both `config` and
+        `generation_config`, each a dict, JSON text or a path. For a graph, give its ONNX file's
+        path or bytes in place of the tensors: `upload("voice", "voice.onnx", graph={})`.
         """
         self._require_one_replica("upload")
         return Call(_UPLOAD, upload_requests(name, tensors, op, backend), timeout, _UPLOAD.decode)

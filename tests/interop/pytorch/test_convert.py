@@ -1,6 +1,7 @@
 """The converter, on files that torch and onnx really write."""
 
 import argparse
+import collections
 import os
 import resource
 import sys
@@ -15,9 +16,12 @@ import torch
 from numpy.testing import assert_allclose
 from onnx import helper, numpy_helper
 from torch import nn
+from torch.nn.utils import parametrizations, prune
+from torch.utils.serialization import config as serialization_config
 
+from command_line import failure_of
 from harness import gaussian, run, serve, write_manifest
-from lanewise import Client
+from lanewise import Client, InvalidArgumentError
 from lanewise.convert import ConvertError, convert
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -47,6 +51,86 @@ def test_weight_norm_is_folded(norm, dim):
     folded = convert("in.safetensors", "out.safetensors").tensors["0.weight"]
     assert folded.dtype.name == "bfloat16"
     assert_allclose(folded.astype(np.float32), expected["0.weight"].detach(), rtol=0.03)
+
+
+def pruned_weight_norm(layer):
+    return prune.l1_unstructured(nn.utils.weight_norm(layer), "weight_v", 3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: nn.Linear(4, 4), lambda: nn.Conv1d(4, 6, 3), lambda: nn.ConvTranspose1d(4, 4, 3)],
+)
+@pytest.mark.parametrize(
+    "reparametrise",
+    [
+        nn.utils.spectral_norm,
+        parametrizations.spectral_norm,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+        pruned_weight_norm,
+    ],
+)
+def test_spectral_norm_and_pruning_are_folded(make, reparametrise):
+    torch.manual_seed(0)
+    layer = reparametrise(make())
+    for training in True, True, False:
+        layer.train(training)(torch.zeros(4, 4))
+    expected = {"weight": layer.weight, "bias": layer.bias}
+    torch.testing.assert_close(converted(layer.state_dict()), expected)
+
+
+def test_a_parametrisation_that_needs_its_code_is_refused_with_the_cure(client, tmp_path):
+    alone = parametrizations.orthogonal(nn.Linear(4, 4))
+    stacked = parametrizations.spectral_norm(parametrizations.weight_norm(nn.Linear(4, 4)))
+    for layer in alone, stacked:
+        assert "weight" not in converted(layer.state_dict())
+        assert "remove_parametrizations" in failure_of("init --layers . out.safetensors")
+        with pytest.raises(InvalidArgumentError, match="remove_parametrizations"):
+            client.upload("m", layer.state_dict(), dense={"weight": "weight"})
+
+
+def test_wrappers_are_dropped_from_every_format():
+    tensors = {"model._orig_mod.fc.weight": torch.ones(2, 2), "module.steps": torch.ones(1)}
+    assert set(converted(tensors)) == {"model.fc.weight", "steps"}
+    safetensors.torch.save_file(tensors, "in.safetensors")
+    assert set(convert("in.safetensors", "out.safetensors").tensors) == {"model.fc.weight", "steps"}
+    tensors["steps"] = torch.zeros(1)
+    torch.testing.assert_close(converted(tensors), tensors)
+
+
+@pytest.mark.parametrize("save", [torch.save, safetensors.torch.save_file])
+def test_fp8_is_left_out_and_named_if_asked_for(save, client, tmp_path):
+    tensors = {"small": torch.ones(2, 2).to(torch.float8_e4m3fn), "wide": torch.ones(2, 2)}
+    save(tensors, "in")
+    result = convert("in", "out.safetensors")
+    assert list(result.tensors) == ["wide"]
+    assert result.notes[0].startswith("left out small: no op reads")
+    model = {"name": "m", "file": "out.safetensors", "dense": {"weight": "small"}}
+    assert "e4m3" in failure_of("check", write_manifest(tmp_path, model)).lower()
+    with pytest.raises(InvalidArgumentError, match=r"small: .*e4m3"):
+        client.upload("m", tensors, dense=model["dense"])
+
+
+class Settings(dict):
+    pass
+
+
+def test_settings_of_any_kind_beside_the_weights():
+    settings = Settings(rate=1)
+    settings.name = "first"
+    saved = {
+        "model": collections.defaultdict(list, w=torch.ones(1)),
+        "counts": collections.defaultdict(int, a=1, b=2),
+        "losses": [collections.deque([1.0]), collections.deque([1.0, 2.0], maxlen=9)],
+        "best": [np.float64(1), np.arange(3), {1, 2}, range(3), b"text"],
+        "settings": settings,
+    }
+    assert set(converted(saved)) == {"w"}
+    with serialization_config.patch("save.compute_crc32", False):
+        assert set(converted(saved)) == {"w"}
+    for protocol in 4, 5:
+        with pytest.raises(ConvertError, match=f"saved with pickle protocol {protocol}"):
+            converted(saved, pickle_protocol=protocol)
 
 
 def test_tied_strided_and_odd_tensors():
@@ -128,12 +212,12 @@ def test_an_onnx_model_is_served(tmp_path, with_package, external):
     a, b, _ = save_onnx(save_as_external_data=external, location="data")
     command = [sys.executable, "-m", "lanewise.convert", "in.onnx", "out.safetensors"]
     said = run(*command, env=with_package).stdout
-    assert "net.fc.weight [8, 300]: was onnx::MatMul_7; stored [K, N]" in said
+    assert "net.fc.weight [300, 8]: was onnx::MatMul_7; transposed to [N, K]" in said
     found = safetensors.torch.load_file("out.safetensors")
     assert set(found) == {"net.fc.weight", "net.fc.bias", "net.out.weight", "twin.bias", "eye"}
     assert torch.equal(found["eye"], torch.eye(2))
     assert os.stat("out.safetensors").st_mode == os.stat("in.onnx").st_mode
-    dense = {"weight": "net.fc.weight", "bias": "net.fc.bias", "layout": "KN"}
+    dense = {"weight": "net.fc.weight", "bias": "net.fc.bias"}
     manifest = write_manifest(tmp_path, {"name": "fc", "file": "out.safetensors", "dense": dense})
     with serve(manifest) as server, Client(server.address) as client:
         x = gaussian(3, 2, 8)

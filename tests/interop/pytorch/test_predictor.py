@@ -49,7 +49,8 @@ class Served:
         section = config.get("depth_decoder_config")
         (section or config["talker_config"]["code_predictor_config"]).update(copy.deepcopy(changes))
         tensors = safetensors.torch.load_file(self.folder / "model.safetensors")
-        self.client.upload("other", tensors, predictor={"config": config})
+        configs = {"config": config, "generation_config": self.folder / "generation_config.json"}
+        self.client.upload("other", tensors, predictor=configs)
 
 
 @pytest.fixture(scope="module", params=MODELS)

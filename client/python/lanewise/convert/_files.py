@@ -1,16 +1,23 @@
 """Chooses the reader by a file's first bytes, and writes the output whole or not at all."""
 
+import contextlib
+import json
 import os
+import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import safetensors.numpy
 from safetensors import SafetensorError
 
 from ..errors import InvalidArgumentError
-from ._checkpoint import Checkpoint, ConvertError, one_line
+from ._checkpoint import RECORD_PREFIX, Checkpoint, ConvertError, one_line
 from ._onnx import read_onnx
 from ._torch import read_torch
+
+# The types of safetensors that an op reads. NumPy lacks most others, such as F8_E4M3.
+_READABLE = re.compile(r"BOOL|BF16|F(16|32|64)|[IU](8|16|32|64)")
 
 
 def convert(
@@ -24,7 +31,7 @@ def convert(
         checkpoint = _read(source, key)
         if not checkpoint.tensors:
             raise ConvertError("; ".join(["holds no weights", *checkpoint.notes[:1]]))
-        checkpoint.fold_weight_norm()
+        checkpoint = checkpoint.simplified()
     except (ConvertError, InvalidArgumentError, OSError, SafetensorError) as error:
         raise ConvertError(f"{source}: {_reason(error)}") from None
     try:
@@ -68,15 +75,27 @@ def _read(path: Path, key: str | None) -> Checkpoint:
 
 
 def _read_safetensors(path: Path) -> Checkpoint:
-    """The server reads these itself, but folds no weight norm."""
-    try:
-        tensors = safetensors.numpy.load_file(path)
-    except (AttributeError, TypeError) as error:
-        raise ConvertError(f"holds a dtype that NumPy lacks: {one_line(error)}") from None
+    """The server reads these itself, but folds no weights."""
     checkpoint = Checkpoint()
-    for name, tensor in tensors.items():
-        checkpoint.add(name, tensor)
+    with safetensors.safe_open(path, "numpy") as file:
+        # A file that was converted before keeps what its source said.
+        for key, text in (file.metadata() or {}).items():
+            if key.startswith(RECORD_PREFIX):
+                checkpoint.records[key.removeprefix(RECORD_PREFIX)] = _parse_record(key, text)
+        for name in file.keys():  # noqa: SIM118, since the file is no mapping.
+            if _READABLE.fullmatch(dtype := file.get_slice(name).get_dtype()):
+                checkpoint.add(name, file.get_tensor(name))
+            else:
+                checkpoint.leave_out(name, f"no op reads {dtype}")
     return checkpoint
+
+
+def _parse_record(key: str, text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        record = json.loads(text)
+        if isinstance(record, dict) and isinstance(record.get("options", {}), dict):
+            return record
+    raise ConvertError(f"has damaged metadata under {key!r}")
 
 
 def _write(checkpoint: Checkpoint, output: Path) -> None:
@@ -85,7 +104,7 @@ def _write(checkpoint: Checkpoint, output: Path) -> None:
         # safetensors makes a file that only its owner can read, and a server may be another user.
         draft.touch()
         usual_mode = draft.stat().st_mode
-        safetensors.numpy.save_file(checkpoint.tensors, draft)
+        safetensors.numpy.save_file(checkpoint.tensors, draft, checkpoint.metadata() or None)
         draft.chmod(usual_mode)
         with draft.open("rb+") as file:
             os.fsync(file.fileno())

@@ -7,22 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ._checkpoint import Checkpoint, ConvertError, import_extra, one_line
+from ._pickle import Ignored, survey
 
 # Before it, a crafted file can run code in spite of weights_only (GHSA-63cw-57p8-fm3p).
 _SAFE_TORCH = (2, 10)
-# From DataParallel and torch.compile.
-_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
+# The loader of weights_only lacks the instructions of later ones.
+_NEWEST_PROTOCOL = 3
 _MAX_DEPTH = 32
-
-
-class _Ignored:
-    """Stands in for each class or function that a file names, such as that of its settings."""
-
-    def __init__(self, *_: object) -> None:
-        pass
-
-    def __setstate__(self, _: object) -> None:
-        pass
 
 
 def read_torch(path: Path, key: str | None) -> Checkpoint:
@@ -34,7 +25,7 @@ def read_torch(path: Path, key: str | None) -> Checkpoint:
         )
     checkpoint = Checkpoint()
     root = _load(torch, path, checkpoint.notes)
-    if isinstance(root, _Ignored):
+    if isinstance(root, Ignored):
         raise ConvertError("holds a pickled object, not weights; save its state_dict() instead")
     for name, tensor in _tensors(torch, _choose(torch, root, key, checkpoint.notes), 0):
         checkpoint.add(name or "weight", tensor.to_dense())
@@ -43,11 +34,19 @@ def read_torch(path: Path, key: str | None) -> Checkpoint:
 
 def _load(torch: Any, path: Path, notes: list[str]) -> Any:
     try:
+        contents = survey(path)
+        if contents.protocol > _NEWEST_PROTOCOL:
+            raise ConvertError(
+                f"was saved with pickle protocol {contents.protocol}, which torch cannot read "
+                "safely; if you trust it, load it and save it again without pickle_protocol"
+            )
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        stand_ins = [(_Ignored, name) for name in foreign]
+        stand_ins = [(contents.stand_in(name), name) for name in foreign]
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             root = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except ConvertError:
+        raise
     except Exception as error:  # A damaged pickle can raise anything.
         # torch's own text is mostly advice to load the file unsafely.
         cause = re.search(
@@ -59,8 +58,8 @@ def _load(torch: Any, path: Path, notes: list[str]) -> Any:
                 "save its state_dict() instead"
             ) from None
         raise ConvertError(f"is cut off, or no PyTorch checkpoint: {one_line(error)}") from None
-    if foreign:
-        notes.append(f"left out objects made by {', '.join(sorted(foreign))}")
+    if ignored := sorted(name for kind, name in stand_ins if kind is Ignored):
+        notes.append(f"left out objects made by {', '.join(ignored)}")
     return root
 
 
@@ -90,8 +89,6 @@ def _tensors(torch: Any, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         value = dict(enumerate(value))
     if not isinstance(value, Mapping) or "param_groups" in value:
         return
-    wrapped = all(_WRAPPERS.match(str(key)) for key in value)
     for key, inner in value.items():
-        prefix = _WRAPPERS.sub("", key) if wrapped else str(key)
         for name, tensor in _tensors(torch, inner, depth + 1):
-            yield f"{prefix}.{name}" if name else prefix, tensor
+            yield f"{key}.{name}" if name else str(key), tensor

@@ -1,6 +1,7 @@
-"""Turns an ONNX model's initialisers, or a PyTorch checkpoint's tensors, into safetensors.
+"""Turns an ONNX model's weights, or a PyTorch checkpoint's tensors, into safetensors.
 
-Weight norm is folded, in a safetensors file too. Pickled code is never run.
+Weight norm, spectral norm and pruning are folded, in a safetensors file too.
+Pickled code is never run.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from . import ConvertError, convert
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="lanewise-convert", description=__doc__)
-    parser.add_argument("source", metavar="IN", help="an .onnx, .pt, .pth, .bin or .ckpt file")
+    parser.add_argument("source", metavar="IN", help="an ONNX, PyTorch or safetensors file")
     parser.add_argument("output", metavar="OUT.safetensors", help="replaced whole or not at all")
     parser.add_argument("--key", help="the one entry of a PyTorch checkpoint to take")
     args = parser.parse_args()
