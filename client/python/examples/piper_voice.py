@@ -26,7 +26,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, help="for the same audio every time")
     args = parser.parse_args()
 
-    config = PiperConfig.from_dict(json.loads(args.config.read_bytes()))
+    try:
+        config = PiperConfig.from_dict(json.loads(args.config.read_bytes()))
+    except (KeyError, TypeError, ValueError) as error:
+        sys.exit(f"piper_voice: {args.config}: is not a Piper voice's config: {error!r}")
     with lanewise.Client(args.target) as client:
         # The server names a model after its file. This line is all that differs from using Piper.
         session = client.session(args.config.name.removesuffix(".onnx.json"), seed=args.seed)
