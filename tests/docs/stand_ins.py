@@ -64,7 +64,7 @@ def write_files(folder):
     (folder / "whisper-tiny").mkdir()
     save_file(seeded(WHISPER), folder / "whisper-tiny" / "model.safetensors")
     (folder / "en_US-ljspeech-medium.onnx").write_bytes(small_voice().SerializeToString())
-    PREDICTOR.save(folder / QWEN)
+    PREDICTOR.save(folder / QWEN, generation={})
     for name, array in ARRAYS.items():
         np.save(folder / f"{name}.npy", array)
 
@@ -82,6 +82,12 @@ def variables():
         "first_code": ARRAYS["first"],
         "feed": sentence(5),
         "frame_number": 3,
+        "talker": lambda x: (x, ARRAYS["first"]),
+        "prompt": ARRAYS["hidden"],
+        "text": gaussian(1, 2, WIDTH),
+        "pad": gaussian(2, WIDTH),
+        "max_frames": 3,
+        "end_code": 0,
         "frames": list(gaussian(0, 3, 1, C)),
         "chunks": [ARRAYS["a"], ARRAYS["b"]],
         "play": lambda audio: None,

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import lanewise
+from manual import EXAMPLES
 from predictors import seed_weights
 from reference_code import qwen, transformers
 
@@ -103,6 +104,48 @@ def test_the_same_greedy_codes(example, checkpoint, client):
     assert not any("code_predictor.lm_head" in name for name in pipeline.model.state_dict())
     assert speak(pipeline, subtalker_dosample=False).tolist() == local.tolist()
     assert speak(pipeline).tolist() != local.tolist()
+
+
+def test_the_manuals_loop_gives_the_models_own_codes(example, checkpoint, client):
+    pipeline = example["Qwen3TTSModel"].from_pretrained(checkpoint)
+    tts = pipeline.model
+    # Nine of these tokens go to the template and the prompt, so the text runs out part-way.
+    ids = pipeline.processor(text="Eleven long", return_tensors="pt").input_ids
+    with mock.patch.object(tts.talker, "generate", wraps=tts.talker.generate) as generate:
+        greedy = {"do_sample": False, "subtalker_dosample": False, "repetition_penalty": 1.0}
+        (expected,), _ = tts.generate(
+            [ids], languages=["auto"], max_new_tokens=FRAMES + 1, **greedy
+        )
+    given = generate.call_args.kwargs
+    text, pad = given["trailing_text_hidden"][0].numpy(), given["tts_pad_embed"][0, 0].numpy()
+    assert 1 < len(text) < len(expected) - 1
+    configs = {"config": tts.config.to_dict(), "generation_config": greedy}
+    client.upload("frame", tts.state_dict(), predictor=configs)
+    (loop,) = [each.text for each in EXAMPLES if "talker(" in each.text]
+
+    def follow(text, pad):
+        seen = []
+
+        @torch.no_grad()
+        def talker(x):
+            seen.append(torch.as_tensor(x).reshape(1, -1, TALKER["hidden_size"]))
+            hidden = tts.talker.model(inputs_embeds=torch.cat(seen, 1)).last_hidden_state[:, -1]
+            return hidden, tts.talker.codec_head(hidden)[:, :64].argmax(-1).numpy()
+
+        names = {"client": client, "talker": talker, "prompt": given["inputs_embeds"]}
+        names |= {"text": text, "pad": pad, "max_frames": len(expected), "end_code": -1}
+        exec(loop, names)
+        return names["frames"]
+
+    assert follow(text, pad) == expected.tolist()
+    assert follow(0 * text, pad) != expected.tolist()
+    assert follow(text, 0 * pad) != expected.tolist()
+
+
+def test_settings_that_have_lost_the_predictors_are_refused(client):
+    settings = transformers.GenerationConfig(do_sample=True).to_dict()
+    with pytest.raises(lanewise.InvalidArgumentError, match="backbone alone"):
+        client.upload("m", {}, predictor={"config": {}, "generation_config": settings})
 
 
 def test_it_writes_speech(example, checkpoint, server, tmp_path, monkeypatch):
