@@ -17,8 +17,8 @@ namespace {
 
 constexpr int kMostAttempts = 5;  // gRPC would silently lower any more to this.
 
-// Calls have no side effects, so any may run twice. A call that crosses a server's closing notice
-// ends as CANCELLED. Streams and admin RPCs are left out.
+// Calls have no side effects, so any may run twice. A proxy may end one as CANCELLED when it loses
+// the replica. Streams and admin RPCs are left out.
 std::string ServiceConfig(int max_attempts, bool health_checks) {
   std::string config = R"({"loadBalancingConfig": [{"round_robin": {}}])";
   if (health_checks) config += R"(, "healthCheckConfig": {"serviceName": ""})";

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <tuple>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -30,7 +31,7 @@ grpc::ByteBuffer Envelop(uint64_t id, milliseconds left, const EncodedRequest& r
   envelope.set_timeout_ms(std::clamp<int64_t>(left.count(), 1, UINT32_MAX));
   uint8_t start[32];
   uint8_t* end = start + envelope.ByteSizeLong();
-  envelope.SerializeWithCachedSizesToArray(start);
+  std::ignore = envelope.SerializeWithCachedSizesToArray(start);
   end = Coder::WriteTagToArray(request.route->request_field << 3 | kLengthDelimited, end);
   end = Coder::WriteVarint32ToArray(request.bytes.Length(), end);
   std::vector<grpc::Slice> slices;

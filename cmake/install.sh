@@ -76,6 +76,19 @@ need_reference() {
   cp "$requirements" "$folder"
 }
 
+# need_conda NAME PACKAGES... makes build/conda-NAME, with conda-forge's current packages.
+need_conda() {
+  local folder=$PWD/build/conda-$1
+  if [[ -f $folder/packages && $(<"$folder/packages") == "${*:2}" ]]; then return; fi
+  if ! command -v micromamba >/dev/null; then
+    echo "dev: this needs micromamba, to install from conda-forge: ${*:2}" >&2
+    exit 1
+  fi
+  rm -rf "$folder"
+  micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "${@:2}"
+  echo "${*:2}" >"$folder/packages"
+}
+
 apt_sources() {
   find /etc/apt -maxdepth 2 -size +0 \( -name sources.list -o -name debian.sources \)
 }

@@ -102,7 +102,9 @@ def main() -> int:
     work = commands(sys.argv[1], r"^(?!.*EMULATE_AVX512.*ops/(?!values))")
     work += commands(sys.argv[2], r"LANEWISE_ISA=neon|detect\.cc|common_runtime")
     # These sets differ from the next only in a few lines of a header, which one body covers.
-    work = [c for c in work if not re.search(r"ISA=(avx512|neon|neondot) .*ops/(?!sparse)", " ".join(c))]
+    work = [
+        c for c in work if not re.search(r"ISA=(avx512|neon|neondot) .*ops/(?!sparse)", " ".join(c))
+    ]
     total = len(work)
     if sys.argv[3:] == ["changed"] and (changed := changed_files()) is not None:
         work = covering(work, changed)

@@ -58,6 +58,9 @@ lanewise_proto_library(lanewise_proto
   SERVICES lanewise/v1/admin lanewise/v1/service)
 target_sources(lanewise_proto PRIVATE library_logs.cc wire.cc)
 target_link_libraries(lanewise_proto PUBLIC lanewise_base lanewise_manifest_proto)
+if(TARGET absl::log_initialize)
+  target_link_libraries(lanewise_proto PRIVATE absl::log_globals absl::log_initialize absl::log_sink_registry)
+endif()
 
 # Apart, so that a program can link the Lanewise client beside others that have these names too.
 lanewise_proto_library(lanewise_standard_protos

@@ -6,6 +6,11 @@
 
 #if GOOGLE_PROTOBUF_VERSION < 4022000
 #include "google/protobuf/stubs/logging.h"
+#else
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_sink.h"
+#include "absl/log/log_sink_registry.h"
 #endif
 
 namespace lanewise {
@@ -23,6 +28,17 @@ void RedirectLibraryLogs(LibraryLog log) {
                                      int /*line*/, const std::string& text) {
     sink("protobuf", severity != google::protobuf::LOGLEVEL_INFO, text);
   });
+#else
+  // From these versions on, Protocol Buffers and then gRPC log through Abseil.
+  struct AbseilSink : absl::LogSink {
+    void Send(const absl::LogEntry& entry) override {
+      sink("gRPC or protobuf", entry.log_severity() > absl::LogSeverity::kInfo,
+           entry.text_message());
+    }
+  };
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  absl::AddLogSink(new AbseilSink);
 #endif
 }
 

@@ -62,6 +62,7 @@ add_library(lanewise_server STATIC
   rpc/answer.cc
   rpc/connections.cc
   rpc/dispatcher.cc
+  rpc/handover.cc
   rpc/health_service.cc
   rpc/lanewise_methods.cc
   rpc/listener.cc

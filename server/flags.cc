@@ -61,6 +61,7 @@ class Parser {
     app_.set_version_flag("--version", LANEWISE_VERSION)->group("Options");
     try {
       app_.parse(argc, argv);
+      CheckVariables();
       return std::nullopt;
     } catch (const CLI::ExtrasError& error) {
       app_.exit(error);
@@ -73,6 +74,16 @@ class Parser {
   }
 
  private:
+  // From 2.4 on, CLI11 passes over a variable whose value is not valid.
+  void CheckVariables() {
+    for (CLI::Option* option : app_.get_options()) {
+      const char* value = std::getenv(option->get_envname().c_str());
+      if (value == nullptr || *value == '\0' || option->count() > 0) continue;
+      option->add_result(value);
+      option->run_callback();
+    }
+  }
+
   static CLI::Option* Named(CLI::Option* option) {
     const std::string name = absl::StrReplaceAll(option->get_lnames()[0], {{"-", "_"}});
     return option->envname("LANEWISE_" + absl::AsciiStrToUpper(name));

@@ -85,6 +85,7 @@ void Reload(Backend& backend) {
 // Returns only if the server could not start.
 absl::Status Serve(const Flags& flags) {
   SetUpAllocator(flags.memory.ceiling());
+  PrepareForHandover();
   Signals signals;
   LANEWISE_RETURN_IF_ERROR(CheckFlags(flags));
   LANEWISE_ASSIGN_OR_RETURN(const Isa isa, InContext("--isa", ChooseIsa(flags.isa)));

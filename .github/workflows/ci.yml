@@ -56,10 +56,10 @@ jobs:
             build/bench.txt
             build/packages/*.deb
 
-  manifests:
+  with-conda-forge:
     runs-on: ubuntu-24.04
     container: debian:12
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v7
       - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates
@@ -68,10 +68,11 @@ jobs:
           init-shell: none
           generate-run-shell: false
       - run: ./dev test deploy -m conda
+      - run: ./dev test newest
 
   publish:
     if: github.ref_type == 'tag'
-    needs: [native, manifests]
+    needs: [native, with-conda-forge]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     permissions:

@@ -91,7 +91,7 @@ absl::StatusOr<Upload> Gather(v1::ModelConfig config, TensorFinder& finder) {
   v1::ModelConfig renamed = config;
   Rename(OptionsOf(renamed));
   Tensors found;
-  const std::string op = v1::ModelConfig::descriptor()->FindFieldByNumber(config.op_case())->name();
+  const std::string op(v1::ModelConfig::descriptor()->FindFieldByNumber(config.op_case())->name());
   if (config.has_chain()) {
     LANEWISE_RETURN_IF_ERROR(
         InContext(op, CollectSteps(config.chain(), renamed.chain(), finder, found)));

@@ -21,7 +21,7 @@ void AddReferences(Message& message, const std::string& prefix, std::vector<Refe
       type != v1::NormStep::descriptor() && type != v1::ScaleStep::descriptor();
   for (int i = 0; i < type->field_count(); ++i) {
     const FieldDescriptor* field = type->field(i);
-    const std::string path = prefix + field->name();
+    const std::string path = absl::StrCat(prefix, field->name());
     if (field->cpp_type() != FieldDescriptor::CPPTYPE_MESSAGE) {
       if (!absl::c_linear_search(kTensorKeys, field->name())) continue;
       const bool is_main = needs_weight && field->name() == "weight";

@@ -17,8 +17,9 @@ enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 
 
 absl::Status Malformed() { return Invalid("the request is not a well-formed message of its type"); }
 
-absl::Status Survey::Walk(const google::protobuf::Descriptor& type, int depth) {
+absl::Status Survey::Walk(const google::protobuf::Descriptor& type, int length, int depth) {
   if (depth > kMostMessageDepth) return Malformed();
+  const auto outer = input_.PushLimit(length);
   while (input_.BytesUntilLimit() > 0) {
     const uint32_t tag = input_.ReadTag();
     if (tag == 0) return Malformed();
@@ -26,6 +27,7 @@ absl::Status Survey::Walk(const google::protobuf::Descriptor& type, int depth) {
     LANEWISE_RETURN_IF_ERROR((tag & 7) == kDelimited ? WalkDelimited(field, depth)
                                                      : WalkScalar(field, tag & 7));
   }
+  input_.PopLimit(outer);
   return absl::OkStatus();
 }
 
@@ -47,12 +49,8 @@ absl::Status Survey::WalkDelimited(const Field* field, int depth) {
     return Invalid("the request has more than ", most_parts_, " strings and nested messages");
   const auto length = static_cast<int>(size);
   bytes_ += kPartBytes;
-  if (field != nullptr && field->message_type() != nullptr) {
-    const auto outer = input_.PushLimit(length);
-    LANEWISE_RETURN_IF_ERROR(Walk(*field->message_type(), depth + 1));
-    input_.PopLimit(outer);
-    return absl::OkStatus();
-  }
+  if (field != nullptr && field->message_type() != nullptr)
+    return Walk(*field->message_type(), length, depth + 1);
   if (field != nullptr && field->is_packable()) return WalkPacked(*field, length);
   bytes_ += length;
   if (field == nullptr || field != id_field_ || size > kMaxIdBytes)
@@ -76,7 +74,7 @@ absl::Status Survey::WalkPacked(const Field& field, int length) {
     // Only an integer's last byte has its top bit clear.
     const auto* first = static_cast<const int8_t*>(data);
     bytes_ += 16 * std::count_if(first, first + size, [](int8_t byte) { return byte >= 0; });
-    input_.Skip(size);
+    if (!input_.Skip(size)) return Malformed();
   }
   return absl::OkStatus();
 }

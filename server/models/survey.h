@@ -13,7 +13,7 @@ namespace lanewise {
 
 class Survey {
  public:
-  // A part is a string or a nested message. `input` has its limit set to the message's end.
+  // A part is a string or a nested message.
   Survey(google::protobuf::io::CodedInputStream& input, const google::protobuf::Descriptor& type,
          int64_t most_parts)
       : input_(input),
@@ -21,7 +21,8 @@ class Survey {
         id_field_(type.FindFieldByName("id")),
         most_parts_(most_parts) {}
 
-  absl::Status Walk() { return Walk(type_, 0); }
+  // `length` is the message's.
+  absl::Status Walk(int length) { return Walk(type_, length, 0); }
 
   // That the parsed message may take.
   int64_t bytes() const { return bytes_; }
@@ -31,7 +32,7 @@ class Survey {
  private:
   using Field = google::protobuf::FieldDescriptor;
 
-  absl::Status Walk(const google::protobuf::Descriptor& type, int depth);
+  absl::Status Walk(const google::protobuf::Descriptor& type, int length, int depth);
   absl::Status WalkScalar(const Field* field, uint32_t wire_type);
   absl::Status WalkDelimited(const Field* field, int depth);
   absl::Status WalkPacked(const Field& field, int length);

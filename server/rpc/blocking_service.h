@@ -10,8 +10,8 @@
 #include <string>
 
 #include "google/protobuf/descriptor.h"
-#include "grpcpp/impl/codegen/proto_utils.h"
 #include "grpcpp/support/method_handler.h"
+#include "grpcpp/support/proto_buffer_reader.h"
 #include "grpcpp/support/sync_stream.h"
 #include "kernels/base/status_macros.h"
 #include "proto/wire.h"

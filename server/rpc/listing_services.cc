@@ -108,9 +108,9 @@ absl::Status AnswerModelMetadata(Backend& backend, const inference::ModelMetadat
 template <typename ConfigTensor>
 ConfigTensor& Configure(const TensorSpec& spec, ConfigTensor& tensor) {
   inference::DataType type = inference::TYPE_INVALID;
-  inference::DataType_Parse(absl::StrCat("TYPE_", OpenInferenceName(spec.dtype)), &type);
+  if (inference::DataType_Parse(absl::StrCat("TYPE_", OpenInferenceName(spec.dtype)), &type))
+    tensor.set_data_type(type);
   tensor.set_name(spec.name);
-  tensor.set_data_type(type);
   tensor.mutable_dims()->Assign(spec.shape.begin(), spec.shape.end());
   return tensor;
 }

@@ -76,9 +76,8 @@ absl::Status ParseRequest(grpc::ByteBuffer& bytes, pb::Message& message, Lease& 
   {
     grpc::ProtoBufferReader reader(&bytes);
     pb::io::CodedInputStream input(&reader);
-    input.PushLimit(static_cast<int>(bytes.Length()));
     Survey survey(input, *message.GetDescriptor(), most_parts);
-    status = survey.Walk();
+    status = survey.Walk(static_cast<int>(bytes.Length()));
     if (status.ok()) status = memory.Grow(survey.bytes());
     id = survey.id();
   }

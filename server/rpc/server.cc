@@ -22,9 +22,9 @@ Server::Server(std::unique_ptr<Listener> listener, Backend& backend, const Serve
                             inference::GRPCInferenceService::service_full_name(),
                             grpc::health::v1::Health::service_full_name()}) {
   Configure(options.transport, backend.scheduler.memory().limit(), builder);
-  acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
-      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-      options.credentials != nullptr ? options.credentials : grpc::InsecureServerCredentials());
+  handover_ =
+      AddHandover(builder, options.credentials != nullptr ? options.credentials
+                                                          : grpc::InsecureServerCredentials());
   builder.RegisterService(&lanewise_).RegisterService(&open_inference_).RegisterService(&admin_);
   builder.RegisterService(&health_).RegisterService(&reflection_);
   server_ = builder.BuildAndStart();
@@ -37,17 +37,12 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(std::unique_ptr<Listener> 
   std::unique_ptr<Server> server(new Server(std::move(listener), backend, options, builder));
   if (server->server_ == nullptr) return absl::InternalError("gRPC could not start");
   server->dispatcher_.Start();
-  LANEWISE_RETURN_IF_ERROR(
-      server->listener_->Start([self = server.get(), most = options.transport.max_connections](
-                                   int listening, int connection) {
-        if (!self->connections_.Admit(connection, most)) {
-          close(connection);
-          return;
-        }
-        grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters = {
-            .listener_fd = listening, .fd = connection};
-        self->acceptor_->HandleNewConnection(&parameters);
-      }));
+  const auto adopt = [&self = *server, most = options.transport.max_connections](int listening,
+                                                                                 int connection) {
+    if (self.connections_.Admit(connection, most)) return self.handover_(listening, connection);
+    close(connection);
+  };
+  LANEWISE_RETURN_IF_ERROR(server->listener_->Start(adopt));
   return server;
 }
 

@@ -8,6 +8,7 @@
 #include "grpcpp/server.h"
 #include "server/rpc/admin_service.h"
 #include "server/rpc/dispatcher.h"
+#include "server/rpc/handover.h"
 #include "server/rpc/health_service.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/listing_services.h"
@@ -50,8 +51,8 @@ class Server {
   const std::chrono::milliseconds drain_time_;
   Connections& connections_;
   std::unique_ptr<Listener> listener_;
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  Handover handover_;
   Dispatcher dispatcher_;
   LanewiseListing lanewise_;
   OpenInferenceListing open_inference_;

@@ -18,9 +18,9 @@ from servers import start
 
 SECONDS = 5
 # The shape of x. A call of 64 rows runs alone, and those of 16 share passes.
-SHAPES = {"alone": "64x256", "batched": "16x256"}
+SHAPES = {"alone": "64x64", "batched": "16x64"}
 # As a multiple of one call's time on an idle server.
-DEADLINES = {"short": 6, "long": 150}
+DEADLINES = {"short": 6, "long": 60}
 
 
 def load(address: str, *flags: str) -> dict[str, Any]:
@@ -38,9 +38,16 @@ def measure(address: str, kind: str) -> None:
     for way, (name, calls), factor in itertools.product(
         [[], ["--streaming"]], DEADLINES.items(), [2, 10]
     ):
-        capacity = load(address, shape, *way, "--callers=16", "--warmup=1", "--duration=2")["ok"] / 2
+        capacity = (
+            load(address, shape, *way, "--callers=16", "--warmup=1", "--duration=2")["ok"] / 2
+        )
         timed = [shape, *way, f"--timeout={calls * call_seconds}", "--poisson"]
-        flood = [f"--rate={factor * capacity}", "--warmup=2", f"--duration={SECONDS}", "--max-in-flight=100000"]
+        flood = [
+            f"--rate={factor * capacity}",
+            "--warmup=3",
+            f"--duration={SECONDS}",
+            "--max-in-flight=100000",
+        ]
         in_time = load(address, *timed, *flood)["ok"] / SECONDS
         after = load(address, *timed, f"--rate={capacity / 4}", "--warmup=1", "--duration=1")
         cells = [
@@ -57,7 +64,7 @@ def main() -> None:
     print("|---|---|---|---|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        np.save(folder / "w.npy", np.random.default_rng(0).standard_normal((4, 4096, 256), "f4"))
+        np.save(folder / "w.npy", np.random.default_rng(0).standard_normal((4, 65536, 64), "f4"))
         model = {"name": "m", "file": "w.npy", "heads": {"screen": False}}
         (folder / "models.json").write_text(json.dumps({"models": [model]}))
         flags = [f"--models={folder / 'models.json'}", "--listen=0", *sys.argv[1:]]

@@ -137,7 +137,8 @@ TEST_P(TransportTest, BadOptionsFailEachCall) {
 }
 
 TEST_P(TransportTest, UsesEveryReplicaAndGoesOnWithoutOne) {
-  const auto other = Start("127.0.0.1:0").value();
+  Backend other_backend = {store_, scheduler_, tokens_, metrics_};
+  const auto other = Server::Start(Listener::Bind({"127.0.0.1:0"}).value(), other_backend).value();
   const std::string other_address = other->listener().addresses()[0];
   const Client client(address_ + ", " + other_address, {.stream_renewal = 0ms});
   const Caller caller = Way(client);

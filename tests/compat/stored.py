@@ -15,6 +15,7 @@ from schemas import compiled
 FOLDER = Path(__file__).with_name("stored")
 # Fields and parameters of a reply that are not compared.
 VARYING = {"queue_us", "compute_us"}
+ADDED = {"seed", "triton_final_response"}
 
 
 class Stored:
@@ -83,11 +84,25 @@ def reply_to(channel, path, request):
     return reply
 
 
+def clear_added(reply, stored):
+    """A reply may gain a field or a parameter that the stored one lacks, if it is one of ADDED."""
+    for field, value in reply.ListFields():
+        if field.name in ADDED and not stored.HasField(field.name):
+            reply.ClearField(field.name)
+        elif field.name == "parameters":
+            for key in ADDED & set(value) - set(stored.parameters):
+                del value[key]
+        elif hasattr(value, "ListFields"):
+            clear_added(value, getattr(stored, field.name))
+
+
 def changed_replies(channel, calls):
     """The names of the calls whose replies are not those that are stored."""
-    return [
-        call["name"]
-        for call in calls
-        if reply_to(channel, call["path"], call["request"])
-        != reply_class(call["path"]).FromString(base64.b64decode(call["reply"]))
-    ]
+
+    def has_changed(call):
+        reply = reply_to(channel, call["path"], call["request"])
+        stored = reply_class(call["path"]).FromString(base64.b64decode(call["reply"]))
+        clear_added(reply, stored)
+        return reply != stored
+
+    return [call["name"] for call in calls if has_changed(call)]

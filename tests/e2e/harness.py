@@ -17,7 +17,9 @@ import tritonclient.grpc as triton
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import np_to_triton_dtype
 
-NATIVE_BIN = Path(__file__).parents[2] / "build" / "bin"
+NATIVE_BIN = Path(
+    os.environ.get("LANEWISE_NATIVE_BIN", Path(__file__).parents[2] / "build" / "bin")
+)
 BIN = Path(os.environ.get("LANEWISE_BIN", NATIVE_BIN))
 ARCH = os.environ.get("LANEWISE_ARCH", os.uname().machine)
 EMULATOR = shlex.split(os.environ.get("LANEWISE_EMULATOR", ""))

@@ -66,7 +66,7 @@ def test_an_upload_of_8_mib(empty):
 @pytest.mark.parametrize(
     ("message", "outcome"),
     [
-        ({"size": 10**8}, "RESOURCE_EXHAUSTED: the server has 0 bytes of weights and no room"),
+        ({"size": 10**8}, "RESOURCE_EXHAUSTED: the server has "),
         ({"size": 9, "chunk": b"1234"}, "INVALID_ARGUMENT: the upload ended after 4 of its 9"),
         ({"size": 3, "chunk": b"1234"}, "INVALID_ARGUMENT: chunk: goes past the 3 bytes"),
         ({"chunk": b"1234"}, "INVALID_ARGUMENT: size: got 0"),

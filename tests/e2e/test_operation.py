@@ -208,7 +208,7 @@ def test_metrics_stay_bounded_whatever_callers_send(manifest):
 def test_every_flag_has_a_variable_and_a_place_in_the_manual():
     usage = run(*SERVER, "--help").stdout
     manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    flags = set(re.findall(r"^  --([\w-]+)", usage, re.MULTILINE)) - {"version"}
+    flags = set(re.findall(r"^ {2,10}--([\w-]+)", usage, re.MULTILINE)) - {"version"}
     assert len(flags) > 20
     for flag in flags:
         assert f"LANEWISE_{flag.upper().replace('-', '_')})" in usage
@@ -226,7 +226,7 @@ def test_variables_and_json_logs(manifest, monkeypatch):
     assert {tuple(entry) for entry in entries} == {("time", "level", "message")}
     assert len(entries) < 100
     monkeypatch.setenv("LANEWISE_MAX_QUEUE", "0")
-    assert run(*SERVER).returncode == 2
+    assert run(*SERVER, "absent.onnx").returncode == 2
 
 
 def test_calls_at_the_frame_rate_leave_the_server_asleep(manifest):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import socket
+import struct
 import threading
 
 import grpc
@@ -92,6 +93,16 @@ def test_connections_are_bounded(manifest):
             wait_for(lambda: server.metric("connections_refused_total") == 3)
             assert connection.dense("fc", ROW).shape == (4096,)
         wait_for(lambda: server.metric("connections") == 1)
+        assert server.client.is_server_live()
+
+
+def test_connections_that_are_reset_at_once_do_no_harm(manifest):
+    with limited(manifest) as (server, _):
+        server.pause()
+        for _ in range(20):
+            with socket.create_connection(server.address.split(":")) as caller:
+                caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        server.resume()
         assert server.client.is_server_live()
 
 

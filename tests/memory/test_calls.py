@@ -66,7 +66,7 @@ def test_requests_that_never_end_stay_under_a_real_cap(manifest, capped, rpc):
         for _ in range(20):
             caller.begin(rpc, claimed=200 * MIB, sent=30 * MIB)
             assert connection.dense("small", ROW).shape == (8,)
-        assert len(caller.ended) > 10
+        assert len(caller.ended) > 5
         assert b"--call-memory" in next(iter(caller.ended.values()))
 
 

@@ -127,3 +127,14 @@ def test_the_server_asks_other_clients_too(client, monkeypatch):
     monkeypatch.setattr(_upload, "_require_generation_config", lambda _: None)
     with pytest.raises(lanewise.InvalidArgumentError, match="missing; an upload needs the text"):
         client.upload("m", TENSORS, predictor={"config": CONFIG})
+
+
+def test_without_a_seed_each_take_is_new_and_can_be_repeated(caller):
+    def take(**more):
+        return caller.predict_frame("frame", X[[0] * 6], FIRST[:1] * 6, temperature=50.0, **more)
+
+    first = take()
+    assert len({tuple(row) for row in first.codes}) > 1
+    assert take().codes.tolist() != first.codes.tolist()
+    assert take(seed=first.seed).codes.tolist() == first.codes.tolist()
+    assert caller.predict_frame("frame", X, FIRST, temperature=0.0).seed is None

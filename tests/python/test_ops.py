@@ -240,5 +240,6 @@ def test_every_op_of_the_schema_has_a_method():
     calls = lanewise._schema.message_class("StreamRequest").DESCRIPTOR.oneofs_by_name["call"]
     for call in calls.fields:
         arguments = inspect.signature(getattr(lanewise.Client, call.name)).parameters
-        # The arrays themselves say these.
-        assert set(call.message_type.fields_by_name) <= {*arguments, "scalar", "column_major"}
+        # The arrays themselves say the first two, and the client chooses the last.
+        implied = {"scalar", "column_major", "default_seed"}
+        assert set(call.message_type.fields_by_name) <= {*arguments, *implied}

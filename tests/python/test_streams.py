@@ -31,6 +31,18 @@ def test_threads_share_a_stream_and_closing_waits(client):
     wait_for(lambda: threading.active_count() <= threads)
 
 
+def test_a_long_backlog_waits_in_the_client(manifest):
+    with serve(manifest, METRICS) as server, lanewise.Client(server.address) as client:
+        with client.stream() as stream:
+            stream.dense("same", X).result()
+            with paused(server):
+                futures = [stream.dense("same", X + number) for number in range(64)]
+                late = stream.dense("same", X, timeout=0.05)
+                assert isinstance(late.exception(), lanewise.DeadlineExceededError)
+        assert_answers(futures)
+        assert server.metric("calls_total") == 65
+
+
 def test_dropped_streams_answer_their_calls_and_then_close(manifest):
     with serve(manifest, METRICS) as server, lanewise.Client(server.address) as client:
         threads = threading.active_count()

@@ -5,6 +5,7 @@
 #include <latch>
 #include <thread>
 
+#include "kernels/base/sampling.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/slices.h"
 #include "server/models/stacked_model.h"
@@ -162,6 +163,7 @@ TEST_F(SchedulerTest, CallsThatWaitRunTogetherAndGetTheirOwnBits) {
   const auto with_options = [&](int i) {
     Job job = JobFor("heads", X(i, i == 4 ? Shape{2, 1, 24} : Shape{i + 1, 24}));
     if (i % 2 == 1) job.call.parameters.emplace_back("top_k", int64_t{3});
+    job.call.default_seed = kFirstFreshSeed;
     if (i % 3 == 0) job.call.parameters.emplace_back("seed", int64_t{i});
     if (i % 4 == 2) job.call.parameters.emplace_back("temperature", 10.0 * i);
     if (i == 8) job.call.parameters.emplace_back("logits", true);

@@ -14,6 +14,9 @@ from oracle import VERSIONS, Question
 from routes import OPEN_INFERENCE, ROUTES, TYPED, Pending, Streamed, message_class
 from rpcs import Connection, failure
 
+# A call with a short deadline may miss it, or be refused because it would.
+TOO_LATE = ["DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED"]
+
 
 def mistake(question, random):
     """The same call with one thing wrong."""
@@ -57,7 +60,7 @@ def unary_calls(soak, random, impatient=False):
         if fate == "CANCELLED":
             time.sleep(random.uniform(0, 0.002))
             pending.future.cancel()
-        sent.append((question, pending, [fate] if fate else []))
+        sent.append((question, pending, TOO_LATE if deadline else [fate] if fate else []))
     for question, pending, also in sent:
         oracle.judge(question, pending.outcome(), since, pending.route.name, also)
 
@@ -71,7 +74,7 @@ def streamed_calls(soak, random):
     oracle, route = soak.oracle, random.choice(ROUTES)
     since, waiting = oracle.settled, dict(enumerate(some_questions(oracle, random, 100)))
     timeout_ms = int(route is not OPEN_INFERENCE and random.random() < 0.2)
-    also = ["DEADLINE_EXCEEDED"] if timeout_ms else []
+    also = TOO_LATE if timeout_ms else []
     leave_at = random.randrange(len(waiting)) if random.random() < 0.2 else None
     with Connection(soak.server.address) as connection:
         calls = [question.call for question in waiting.values()]

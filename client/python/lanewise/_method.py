@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import operator
+import secrets
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -24,6 +25,8 @@ _WRITERS: dict[str, Callable[[int, str, Any], _wire.Pieces]] = {
 _IMMUTABLE = (type(None), str, int, float, tuple, type)
 _INTEGER_TYPES = (FieldDescriptor.CPPTYPE_INT32, FieldDescriptor.CPPTYPE_INT64)
 _READERS = {"Tensor": _wire.read_tensor, "NamedTensor": _wire.read_named_tensors}
+# The server knows the 2^44 seeds up to this one as fresh, and has equal rows draw apart with them.
+_LAST_FRESH_SEED = 2**53 - 1
 # Leaves room for a stream's id and timeout.
 _MAX_REQUEST_BYTES = _wire.MAX_MESSAGE_BYTES - 32
 
@@ -70,9 +73,19 @@ class Method(Generic[R]):
         # protobuf's code then costs ten times what it does in a loop.
         self._remembered = functools.lru_cache(maxsize=256, typed=True)(self._encode_immutable)
 
-    def __call__(self, timeout: float | None, /, **fields: Any) -> Call[R]:
-        """Takes the request's fields by name. None leaves one unset."""
+    def __call__(
+        self, timeout: float | None, /, fresh_seed_in: str | None = None, **fields: Any
+    ) -> Call[R]:
+        """Takes the request's fields by name. None leaves one unset.
+
+        `fresh_seed_in` names a field that gets a fresh seed, which the call's retries then share.
+        """
         pieces: _wire.Pieces = []
+        if fresh_seed_in:
+            field = self.request.DESCRIPTOR.fields_by_name[fresh_seed_in]
+            pieces.append(
+                _wire.unsigned_field(field.number, _LAST_FRESH_SEED - secrets.randbits(44))
+            )
         for number, name, write in self._bulk:
             if (value := fields.pop(name, None)) is not None:
                 pieces += write(number, name, value)

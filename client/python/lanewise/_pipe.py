@@ -34,6 +34,8 @@ _CODE_OF_NUMBER = {code.value[0]: code for code in grpc.StatusCode}
 _LOST = (*RETRIED, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
 _CLOSED = "the stream is closed"
 _STREAM_OPEN = "while a stream was open"
+# Further calls wait here rather than at the server, which would refuse a long backlog of them.
+_MOST_SENT, _MOST_SENT_BYTES = 64, 16 << 20
 
 # An error, or what Call.decode takes.
 Outcome = LanewiseError | tuple[Any, bytes]
@@ -64,6 +66,8 @@ class Pipe:
         self._pending: dict[int, _Pending] = {}
         # The ids that the open RPC has yet to send. None ends it.
         self._outbox: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self._sent: dict[int, int] = {}  # The size of each pending call that the open RPC has sent.
+        self._room = threading.Condition(self._lock)
         self._accepting = True
         self._abandoned = False
         self._reader: threading.Thread | None = None
@@ -119,10 +123,16 @@ class Pipe:
         if (reader := self._reader) and reader is not threading.current_thread():
             reader.join()
 
+    def _take(self, number: int) -> _Pending | None:
+        """Needs the lock."""
+        if self._sent.pop(number, None) is not None:
+            self._room.notify_all()
+        return self._pending.pop(number, None)
+
     def _fail(self, chosen: Callable[[_Pending], bool], error: LanewiseError) -> None:
         with self._lock:
             numbers = [number for number, each in self._pending.items() if chosen(each)]
-            failed = [self._pending.pop(number) for number in numbers]
+            failed = list(filter(None, map(self._take, numbers)))
         for each in failed:
             # A raise adds to its exception's traceback, so each call gets its own.
             each.deliver(copy.copy(error))
@@ -154,6 +164,8 @@ class Pipe:
         while True:
             with self._lock:
                 outbox = self._outbox = queue.SimpleQueue[int | None]()
+                self._sent.clear()
+                self._room.notify_all()
                 if not self._pending or self._ended.is_set():
                     self._reader = None
                     self._clear_alarm()
@@ -189,7 +201,7 @@ class Pipe:
         return UnavailableError(f"{self._settings.target}: the server ended the stream")
 
     def _requests(self, outbox: queue.SimpleQueue[int | None]) -> Iterator[bytes]:
-        yield from filter(None, map(self._encode, iter(outbox.get, None)))
+        yield from filter(None, (self._encode(number, outbox) for number in iter(outbox.get, None)))
         if self._abandoned:
             self.end()
 
@@ -207,13 +219,22 @@ class Pipe:
         backoff = min(FIRST_BACKOFF * math.pow(BACKOFF_FACTOR, max(kept) - 2), MAX_BACKOFF)
         return backoff * random.uniform(0.8, 1.2)
 
-    def _encode(self, number: int) -> bytes | None:
-        if (pending := self._pending.get(number)) is None:
-            return None
-        call, left = pending.call, pending.deadline - time.monotonic()
-        if left <= 0:
-            return None
-        assert isinstance(call.request, bytes)
+    def _may_send(self) -> bool:
+        """Needs the lock."""
+        sent = self._sent
+        return len(sent) < 2 or (len(sent) < _MOST_SENT and sum(sent.values()) < _MOST_SENT_BYTES)
+
+    def _encode(self, number: int, outbox: queue.SimpleQueue[int | None]) -> bytes | None:
+        """Waits until the call may be sent. Gives None if it, or the RPC, has ended by then."""
+        with self._room:
+            self._room.wait_for(lambda: outbox is not self._outbox or self._may_send())
+            if outbox is not self._outbox or (pending := self._pending.get(number)) is None:
+                return None
+            call, left = pending.call, pending.deadline - time.monotonic()
+            if left <= 0:
+                return None
+            assert isinstance(call.request, bytes)
+            self._sent[number] = len(call.request)
         start = _Request(id=number, timeout_ms=0 if left == math.inf else math.ceil(left * 1000))
         field = _FIELD_OF_REQUEST[call.method.request.DESCRIPTOR]
         return b"".join(
@@ -225,7 +246,7 @@ class Pipe:
         kind = response.WhichOneof("result")
         reply = getattr(response, kind)
         with self._lock:
-            pending = self._pending.pop(response.id, None)
+            pending = self._take(response.id)
         if pending is None:
             return
         if kind == "error":

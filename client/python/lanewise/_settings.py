@@ -14,7 +14,7 @@ from ._wire import MAX_MESSAGE_BYTES
 from .errors import InvalidArgumentError, LanewiseError, from_status
 from .tls import Tls, read_pems
 
-# gRPC ends a call as CANCELLED if it crosses a stopping server's closing notice.
+# A proxy may end a call as CANCELLED when it loses the replica.
 RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 FIRST_BACKOFF, BACKOFF_FACTOR, MAX_BACKOFF = 0.02, 3, 1
 # gRPC silently lowers a larger number to this.

@@ -55,6 +55,10 @@ def field_start(number: int, length: int) -> bytes:
     return _varint(number << 3 | _DELIMITED) + _varint(length)
 
 
+def unsigned_field(number: int, value: int) -> bytes:
+    return _varint(number << 3 | _VARINT) + _varint(value)
+
+
 @functools.lru_cache(maxsize=1024)
 def _tensor_start(number: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     size = math.prod(shape) * dtype.itemsize

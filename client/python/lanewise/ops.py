@@ -38,6 +38,7 @@ class HeadArgmaxResult(Result):
     score: NDArray[np.float32]
     logits: NDArray[np.float32] | None = None  # If asked for: [B, H, V].
     embedding: NDArray[np.float32] | None = None  # If asked for: [B, H, E], or summed, [B, E].
+    seed: int | None = None  # Of a draw. Given with the same call, it repeats the picks.
 
 
 @dataclass(slots=True, eq=False)
@@ -67,14 +68,14 @@ class PredictFrameResult(Result):
     codes: NDArray[np.int32]  # [B, H]: those after the first.
     embedding: NDArray[np.float32]  # [B, D]: summed over all the frame's codes.
     logits: NDArray[np.float32] | None = None  # If asked for: [B, H, V].
+    seed: int | None = None  # Of a draw. Given with the same call, it repeats the codes.
 
 
 @dataclass(slots=True, eq=False)
 class RunResult(Result):
     outputs: dict[str, Array]  # In the model's order.
-    seed: int | None = (
-        None  # From a graph with random nodes. As a parameter, it repeats the outputs.
-    )
+    # From a draw, or a graph with random nodes. As a parameter, it repeats the outputs.
+    seed: int | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -133,8 +134,8 @@ class Ops(Caller[Mode]):
         output. No head picks a row in `banned`. `top_k` adds a last axis, best first.
 
         `temperature`, `top_p` or `seed` makes the pick a draw from the `top_k` best, with no added
-        axis. The seed, the head and the row's `counter` [B] decide it; the seed and the counter
-        each default to a hash of the row.
+        axis. The seed, the head and the row's `counter` [B] decide it. By default the seed is a
+        fresh one, which the result carries, and the counter is a hash of the row.
         `repetition_penalty` falls on the ids in `history`: [T], [B, T] or [B, H, T], -1 for none.
 
         `logits` returns every score, before bans and penalties. `embed` returns the embeddings of
@@ -149,6 +150,9 @@ class Ops(Caller[Mode]):
                 "temperature": temperature,
                 "top_p": top_p,
                 "seed": _signed(seed),
+                "fresh_seed_in": None
+                if seed is not None or temperature is top_p is None
+                else "seed",
                 "counter": counter,
                 "repetition_penalty": repetition_penalty,
                 "history": None if history is None else _history(history),
@@ -297,8 +301,8 @@ class Ops(Caller[Mode]):
     ) -> Call[PredictFrameResult]:
         """The rest of a speech frame, from the talker's hidden state [B, D] and first code [B].
 
-        It draws as `head_argmax` does, by default with the checkpoint's settings and a seed made
-        from the row of `x`. A `temperature` of 0 is greedy. Where `forced` [B, H] is not -1, the
+        It draws as `head_argmax` does, by default with the checkpoint's settings and a fresh
+        seed. A `temperature` of 0 is greedy. Where `forced` [B, H] is not -1, the
         frame goes on from that code and embeds it, but the result still has the pick.
         """
         return PREDICT_FRAME(
@@ -311,6 +315,7 @@ class Ops(Caller[Mode]):
             temperature=temperature,
             top_p=top_p,
             seed=_signed(seed),
+            fresh_seed_in="seed" if seed is None else None,
             counter=counter,
             logits=logits,
             forced=forced,
@@ -386,7 +391,14 @@ class Ops(Caller[Mode]):
         if model in _TAKE_F64:
             inputs = {name: keeping_f64(name, value) for name, value in inputs.items()}
         values = {name: _parameter(name, value) for name, value in (parameters or {}).items()}
-        return RUN(timeout, model=model, inputs=inputs, parameters=values, fingerprint=fingerprint)
+        return RUN(
+            timeout,
+            "default_seed",
+            model=model,
+            inputs=inputs,
+            parameters=values,
+            fingerprint=fingerprint,
+        )
 
 
 def _as_stored(name: str, value: ArrayLike, transposed: bool) -> tuple[Array, bool]:

@@ -86,9 +86,8 @@ absl::StatusOr<int64_t> BytesWhenParsed(const File& file) {
   FileStream stream(file);
   io::CopyingInputStreamAdaptor adaptor(&stream);
   io::CodedInputStream input(&adaptor);
-  input.PushLimit(static_cast<int>(file.size()));
   Survey survey(input, *onnx::ModelProto::descriptor(), /*most_parts=*/file.size());
-  const bool walked = survey.Walk().ok();
+  const bool walked = survey.Walk(static_cast<int>(file.size())).ok();
   LANEWISE_RETURN_IF_ERROR(stream.status);
   if (!walked) return NotOnnx();
   return survey.bytes();

@@ -152,7 +152,7 @@ TEST_F(HeadDistributionTest, WithoutASeedEachCallAndEachRowDrawsAfresh) {
     EXPECT_EQ(DrawMany(input).bytes, first.index.bytes);
 
     input.sampling.seed = kFirstFreshSeed;
-    const std::vector<double> expected = Probabilities(problem_.bias, {.temperature = 3});
+    const auto expected = Probabilities(problem_.bias, {.temperature = 3});
     EXPECT_LT(Misfit(DrawMany(input).values<int32_t>(), expected), 3.5);
     input.sampling.seed = kFirstFreshSeed - 1;
     const Tensor alike = DrawMany(input);

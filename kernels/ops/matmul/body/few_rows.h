@@ -65,7 +65,7 @@ LANEWISE_HOT_LOOP void AddRowsOfB(const Rows b, const float* __restrict factors,
                                   float* __restrict sums) {
   const auto step = [&](int64_t at, auto vectors) {
     const int64_t ahead = b.AheadBytes(at);
-    F32 weights[kSteps][vectors];
+    F32 weights[kSteps][int{vectors}];
     Unroll<kSteps * vectors>([&](auto n) {
       const float* from = b.values + n / vectors * b.stride + at + n % vectors * kLanes;
       if ((at & (kStrip - 1)) == 0) PrefetchToL1(from, ahead);
