@@ -31,8 +31,7 @@ absl::StatusOr<ExitCode> Run(int argc, char** argv) {
 }  // namespace
 }  // namespace lanewise
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in the options' definitions would
-// throw.
+// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in defining the options would throw.
 int main(int argc, char** argv) {
   using lanewise::ExitCode;
   const absl::StatusOr<ExitCode> code = lanewise::Run(argc, argv);

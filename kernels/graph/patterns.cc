@@ -9,7 +9,7 @@ namespace lanewise::graph {
 namespace {
 
 template <typename T>
-T AttributeOr(const Wiring& wiring, const std::string& name, T usual) {
+T AttributeOr(const Wiring& wiring, const std::string& name, const T& usual) {
   const auto found = wiring.spec.attributes.find(name);
   const T* value = found == wiring.spec.attributes.end() ? nullptr : std::get_if<T>(&found->second);
   return value == nullptr ? usual : *value;

@@ -46,6 +46,13 @@ LANEWISE_INLINE F32 IfLess(F32 a, F32 b, F32 then, F32 otherwise) {
 LANEWISE_INLINE F32 Add(F32 a, F32 b) { return _mm256_add_ps(a, b); }
 LANEWISE_INLINE F32 Mul(F32 a, F32 b) { return _mm256_mul_ps(a, b); }
 LANEWISE_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+// Left to choose, GCC moves a tile's sums from register to register, and runs out of them.
+#define LANEWISE_SIMD_HAS_ACCUMULATE
+LANEWISE_INLINE void Accumulate(F32 a, F32 b, F32& sum) {
+  F32 in_register = sum;
+  asm("vfmadd231ps %2, %1, %0" : "+x"(in_register) : "x"(a), "x"(b));
+  sum = in_register;
+}
 LANEWISE_INLINE F32 Abs(F32 v) { return _mm256_andnot_ps(Splat(-0.0F), v); }
 LANEWISE_INLINE F32 Max(F32 a, F32 b) { return _mm256_max_ps(a, b); }
 LANEWISE_INLINE F32 Min(F32 a, F32 b) { return _mm256_min_ps(a, b); }

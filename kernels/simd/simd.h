@@ -106,6 +106,11 @@ LANEWISE_INLINE Vector LoadedOnce(Vector v) {
 }
 #endif
 
+#if !defined(LANEWISE_SIMD_HAS_ACCUMULATE)
+// MulAdd, for a sum that should keep its register.
+LANEWISE_INLINE void Accumulate(F32 a, F32 b, F32& sum) { sum = MulAdd(a, b, sum); }
+#endif
+
 #if !defined(LANEWISE_SIMD_HAS_INTERLEAVE_BYTES)
 // Lane i is byte i of each of row(0) to row(3). Each row is read before the next is asked for.
 template <typename Row>

@@ -173,7 +173,7 @@ absl::StatusOr<std::shared_ptr<const Model>> ModelStore::Upload(
     LANEWISE_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Of("the upload", file));
     finder = TensorFinder(std::move(checkpoint));
   }
-  LANEWISE_ASSIGN_OR_RETURN(const auto model, LoadOne(config, finder));
+  LANEWISE_ASSIGN_OR_RETURN(auto model, LoadOne(config, finder));
   next.entries[config.name()] = {model, /*uploaded=*/true};
   Publish(std::move(next));
   return model;

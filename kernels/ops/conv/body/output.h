@@ -45,7 +45,7 @@ class Writer {
 
  private:
   float* y_;
-  const float* residuals_[2];
+  const float* residuals_[2];  // NOLINT(modernize-use-default-member-init): from arguments.
   float divisor_;
   float factor_;
 };

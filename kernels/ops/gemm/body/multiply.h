@@ -94,7 +94,7 @@ LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights,
       Unroll<kVectors>([&](auto v) { w[v] = weights_at(v); });
       Unroll<kRows>([&](auto r) {
         const F32 value = Splat(x[r * kStrip + k]);
-        Unroll<kVectors>([&](auto v) { sums[r][v] = MulAdd(w[v], value, sums[r][v]); });
+        Unroll<kVectors>([&](auto v) { Accumulate(w[v], value, sums[r][v]); });
       });
     } else {
       F32 values[kRows];

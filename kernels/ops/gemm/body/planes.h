@@ -85,7 +85,7 @@ LANEWISE_HOT_LOOP void MultiplyPlaneTiles(const PlanesArgs& args, int64_t count,
               Unroll<kVectors>([&](auto v) {
                 const Factors own =
                     kReloads && v == 1 ? LoadFactors(x_again + r * kStrip) : factors[r];
-                sums[r][v] = MulAdd(w[v], At<k>(own), sums[r][v]);
+                Accumulate(w[v], At<k>(own), sums[r][v]);
               });
             });
           }
