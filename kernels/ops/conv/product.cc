@@ -1,6 +1,7 @@
 // Runs a convolution a block of tiles at a time. A block's planes stay in the L2 cache while the
 // weights stream past them, a few strips at a time, and those strips go straight back to rows of y.
 #include <algorithm>
+#include <array>
 
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/conv/conv.h"
@@ -232,30 +233,60 @@ class ConvProduct {
          .strides = {blocking_.input_plane, blocking_.pitch}});
   }
 
+  // The rows of x that the next run of tiles adds, and the rows of y that this one writes. A narrow
+  // layer would otherwise wait for them for longer than it multiplies.
+  std::array<PlanesArgs::Wanted, 2> WantedAfter(const ConvRows& rows, const TileRun& run) const {
+    if (blocking_.shared || tiling_.parts > 1) return {};
+    const int64_t first = run.first * run.size;
+    const int64_t steps = run.count * run.size;
+    const int64_t read = tiling_.Padded(rows.axis).Window({first, first + steps}).end;
+    const int64_t removed = ConvTiling::Removed(rows.axis);
+    const auto wanted = [](const float* data, const Range& all, const Range& some, int64_t width) {
+      const Range inside = some.Within(all.begin, all.end);
+      if (inside.size() <= 0) return PlanesArgs::Wanted();
+      return PlanesArgs::Wanted{data + (inside.begin - all.begin) * width, inside.size() * width};
+    };
+    return {wanted(rows.x, rows.inputs, {read, read + steps * tiling_.inner.stride},
+                   conv_.shape().inputs),
+            wanted(rows.y, rows.outputs,
+                   {first * tiling_.rows_per_step - removed,
+                    (first + steps) * tiling_.rows_per_step - removed},
+                   Outputs())};
+  }
+
+  // The share of `all` that is requested while `count` strips are multiplied.
+  PlanesArgs::Wanted Part(const PlanesArgs::Wanted& all, int64_t strip, int64_t count) const {
+    const int64_t each = all.floats / conv_.packed().strips;
+    return {all.from + each * strip, each * count};
+  }
+
   void Multiply(const ConvRows& rows, const TileRun& run, int64_t part, const Range& strips,
                 const float* planes, float* scratch) const {
     float* const sums = scratch + blocking_.pair_scratch;
     const PackedConv& packed = conv_.packed();
     const bool last_look = !fusion_.revisits();
     const int64_t first_row = rows.outputs.begin + ConvTiling::Removed(rows.axis);
+    const auto [wanted_x, wanted_y] = WantedAfter(rows, run);
     for (int64_t strip = strips.begin, count = 0; strip < strips.end; strip += count) {
       // Chunks are as even as can be, since a strip on its own would be bound by loads.
       const int64_t left = strips.end - strip;
       count = CeilDiv(left, CeilDiv(left, blocking_.chunk));
       const int64_t index = part * packed.strips + strip;
-      gemm_.multiply_planes({.weights = packed.weights.as<float>() + index * packed.strip_floats,
-                             .strip_floats = packed.strip_floats,
-                             .strips = count,
-                             .real_planes = tiling_.planes - 2 * tiling_.pairs,
-                             .pairs = tiling_.pairs,
-                             .depth = tiling_.depth,
-                             .rows = run.count,
-                             .x = planes,
-                             .x_plane = blocking_.input_plane,
-                             .sums = sums,
-                             .sums_plane = blocking_.output_plane,
-                             .pitch = blocking_.pitch,
-                             .scratch = scratch});
+      gemm_.multiply_planes(
+          {.weights = packed.weights.as<float>() + index * packed.strip_floats,
+           .strip_floats = packed.strip_floats,
+           .strips = count,
+           .real_planes = tiling_.planes - 2 * tiling_.pairs,
+           .pairs = tiling_.pairs,
+           .depth = tiling_.depth,
+           .rows = run.count,
+           .x = planes,
+           .x_plane = blocking_.input_plane,
+           .sums = sums,
+           .sums_plane = blocking_.output_plane,
+           .pitch = blocking_.pitch,
+           .scratch = scratch,
+           .wanted = {Part(wanted_x, strip, count), Part(wanted_y, strip, count)}});
       kernels_.transform_output[static_cast<int>(tiling_.scheme)](
           {.planes = sums,
            .strides = {blocking_.output_plane, blocking_.pitch},

@@ -58,6 +58,14 @@ struct PlanesArgs {
   int64_t sums_plane;
   int64_t pitch;   // Between the strips of a plane, in both x and the sums.
   float* scratch;  // If there are pairs: room for a plane of x, and for kTileStrips strips of sums.
+
+  // Memory that the caller will want next. It is requested a little with each register tile, so
+  // that it arrives during the multiplies.
+  struct Wanted {
+    const float* from = nullptr;
+    int64_t floats = 0;
+  };
+  Wanted wanted[2] = {};
 };
 
 // One row of activations as int8.

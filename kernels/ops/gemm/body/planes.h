@@ -13,6 +13,34 @@ namespace {
 inline constexpr int kWidestTile = kParts == 1 ? PlanesArgs::kTileStrips : 1;
 inline constexpr int kTallestTile = 12;
 
+// Spreads the requests for PlanesArgs::wanted over a number of register tiles.
+class Requests {
+ public:
+  Requests(const PlanesArgs& args, int64_t tiles) {
+    Unroll<2>([&](auto i) {
+      streams_[i] = {args.wanted[i].from, 0, (args.wanted[i].floats * 4 + tiles - 1) / tiles, 0};
+    });
+  }
+
+  LANEWISE_INLINE void ForOneTile() {
+    Unroll<2>([&](auto i) {
+      Stream& stream = streams_[i];
+      for (stream.due += stream.step; stream.done < stream.due; stream.done += 64)
+        PrefetchToL2(stream.from, stream.done);
+    });
+  }
+
+ private:
+  // In bytes.
+  struct Stream {
+    const float* from;
+    int64_t done;
+    int64_t step;
+    int64_t due;
+  };
+  Stream streams_[2];
+};
+
 struct PlaneTile {
   const float* weights;
   const float* x;
@@ -26,7 +54,8 @@ struct PlaneTile {
 
 // Multiplies `count` tiles that lie one below another, and moves `tile` past them.
 template <int kRows, int kStrips>
-LANEWISE_HOT_LOOP void MultiplyPlaneTiles(const PlanesArgs& args, int64_t count, PlaneTile& tile) {
+LANEWISE_HOT_LOOP void MultiplyPlaneTiles(const PlanesArgs& args, int64_t count, PlaneTile& tile,
+                                          Requests& requests) {
   constexpr int kVectors = kStrips * kParts;
   constexpr int64_t kTurnFloats = kFactors * kStrip;  // Of a strip, in one turn of the inner loop.
   const int64_t pitch = args.pitch;
@@ -34,6 +63,7 @@ LANEWISE_HOT_LOOP void MultiplyPlaneTiles(const PlanesArgs& args, int64_t count,
   const int64_t drift = advance - kTurnFloats * sizeof(float);
   int64_t ahead = tile.ahead;
   for (; count > 0; --count, tile.x += kRows * kStrip, tile.sums += kRows * kStrip) {
+    requests.ForOneTile();
     F32 sums[kRows][kVectors];
     if (const float* from = tile.start) {
       tile.start += kRows * kStrip;
@@ -123,7 +153,7 @@ constexpr int MostRowsFor(int strips) { return Least(kTallestTile, kTileSums / k
 // One real plane, or the pair that starts at `plane`, for the strips from `first` to `end`.
 template <int kStrips>
 void MultiplyPlane(const PlanesArgs& args, const RowShares& shares, int64_t first, int64_t end,
-                   int64_t plane) {
+                   int64_t plane, Requests& requests) {
   const int64_t matrix_floats = args.depth * kStrip;
   const int64_t matrices = args.real_planes + 3 * args.pairs;
   const float* const x = args.x + plane * args.x_plane;
@@ -144,7 +174,8 @@ void MultiplyPlane(const PlanesArgs& args, const RowShares& shares, int64_t firs
       for (int64_t taller = shares.tall_tiles > 0 ? 1 : 0; taller >= 0; --taller) {
         WithConstant<MostRowsFor(kStrips)>(shares.low_rows + taller, [&](auto rows) {
           MultiplyPlaneTiles<rows, kStrips>(
-              args, taller == 1 ? shares.tall_tiles : shares.tiles - shares.tall_tiles, tile);
+              args, taller == 1 ? shares.tall_tiles : shares.tiles - shares.tall_tiles, tile,
+              requests);
         });
       }
     };
@@ -182,13 +213,17 @@ inline void MultiplyPlanes(const PlanesArgs& args) {
   const int64_t wide_end = args.strips % groups * (narrow + 1);
   const RowShares shares[] = {{args.rows, MostRowsFor(narrow)},
                               {args.rows, MostRowsFor(Least(narrow + 1, kWidestTile))}};
+  const int64_t wide_groups = args.strips % groups;
+  Requests requests(args,
+                    (args.real_planes + 3 * args.pairs) *
+                        ((groups - wide_groups) * shares[0].tiles + wide_groups * shares[1].tiles));
   for (int64_t plane = 0; plane < args.real_planes + 2 * args.pairs;
        plane += plane < args.real_planes ? 1 : 2) {
     if (plane >= args.real_planes) AddPlanes(args, args.x + plane * args.x_plane);
     for (int wider = wide_end > 0 ? 1 : 0; wider >= 0; --wider) {
       WithConstant<kWidestTile>(narrow + wider, [&](auto strips) {
         MultiplyPlane<strips>(args, shares[wider], wider == 1 ? 0 : wide_end,
-                              wider == 1 ? wide_end : args.strips, plane);
+                              wider == 1 ? wide_end : args.strips, plane, requests);
       });
     }
   }
