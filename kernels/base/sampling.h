@@ -23,7 +23,7 @@ struct Sampling {
 // Fresh seeds have a range of their own, just below 2^53 so that they survive JSON. With one of
 // them, a row's number in its call takes part in its draw, so that equal rows draw apart. With any
 // other seed, a row draws the same wherever it stands.
-inline constexpr int64_t kFreshSeedsEnd = int64_t{1} << 53;
+inline constexpr int64_t kFreshSeedsEnd = (int64_t{1} << 53) - (int64_t{1} << 44);
 inline constexpr int64_t kFirstFreshSeed = kFreshSeedsEnd - (int64_t{1} << 44);
 
 // Thread-safe, and a forked process does not repeat its parent's.

@@ -18,6 +18,8 @@ struct Backend {
   Metrics& metrics;
   std::atomic<bool> ready = true;  // False once the server is stopping.
   Connections connections = {};
+  // Each holds one of gRPC's threads. Watches of health may be 1,024 of them.
+  Budget blocking_rpcs{1200, "health, listing, reflection and admin RPCs", "fixed"};
 };
 
 }  // namespace lanewise

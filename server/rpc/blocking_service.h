@@ -35,7 +35,8 @@ class BlockingRpc {
         watched_(backend.connections.PeerOf(context), context, /*may_idle=*/false) {}
 
   bool cancelled() const { return context_.IsCancelled(); }
-  void Abandon() { watched_.Abandon(); }
+  void Abandon() { watched_.Abandon(/*part_way=*/cancelled()); }
+  std::shared_ptr<Share> share() const { return watched_.share(&Peer::blocking_rpcs); }
 
   // False if there are no more.
   bool Read(grpc::ByteBuffer& bytes) {
@@ -94,6 +95,8 @@ class BlockingService : public Generated::Service {
                            grpc::ServerContext* context, Stream* stream) {
       BlockingRpc<Response> rpc(backend_, *context, *stream);
       absl::Status status = access(*context);
+      Lease place(backend_.blocking_rpcs, {rpc.share()});
+      if (status.ok()) status = place.Grow(1);
       if (status.ok()) status = CatchingOutOfMemory([&] { return handler(rpc); });
       if (!status.ok() || rpc.cancelled()) rpc.Abandon();
       return ToWire(status);

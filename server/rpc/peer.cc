@@ -46,12 +46,18 @@ void WatchedRpc::EndRead(int64_t bytes) {
   // With an allowance for the framing of HTTP/2 and TLS, and for the acknowledgements of its reply.
   peer_->explained_ += bytes + bytes / 64 + 256;
   last_was_small_ = bytes <= Peer::kSmallBacklog;
+  if (!last_was_small_) peer_->read_large_ = true;
   reading_since_ = kNever;
+}
+
+void WatchedRpc::Abandon(bool part_way) {
+  peer_->dropped_at_ = Clock::now();
+  if (part_way) peer_->dropped_part_way_ = true;
 }
 
 void WatchedRpc::Cancel(grpc_status_code code, const char* reason) {
   if (std::exchange(cancelled_, true)) return;
-  Abandon();
+  Abandon(/*part_way=*/reading());
   grpc_call_cancel_with_status(context_.c_call(), code, reason, nullptr);
 }
 
@@ -75,9 +81,11 @@ void Peer::CancelStalled(Clock::time_point long_ago) {
   const int64_t backlog = Backlog().value_or(0);
   // What was on its way to an RPC that has ended may take a moment more to come.
   const bool dropping = dropped_at_.load() + std::chrono::milliseconds(250) > checked_at_;
-  dropped_ = dropping ? backlog : std::min(dropped_, backlog);
+  if (dropping) dropped_ += std::max<int64_t>(backlog - checked_backlog_, 0);
+  dropped_ = dropped_part_way_.exchange(false) ? backlog : std::min(dropped_, backlog);
+  checked_backlog_ = backlog;
   checked_at_ = Clock::now();
-  if (backlog - dropped_ <= kSmallBacklog) clear_at_ = checked_at_;
+  if (read_large_.exchange(false) || backlog - dropped_ <= kSmallBacklog) clear_at_ = checked_at_;
 
   for (WatchedRpc* rpc : rpcs_) {
     if (rpc->writing_since_.load() < long_ago) {
@@ -100,6 +108,8 @@ void Peer::AddSuspects(std::vector<Suspect>& suspects) {
   const std::lock_guard lock(mutex_);
   const std::optional<int64_t> backlog = Backlog();
   if (backlog && *backlog <= kSmallBacklog) return;
+  // A backlog that may long since have been dropped is the last to be blamed.
+  const int doubt = backlog && *backlog - dropped_ <= kSmallBacklog ? 4 : 0;
   const size_t first = suspects.size();
   for (const WatchedRpc* rpc : rpcs_) {
     if (rpc->cancelled_) continue;
@@ -109,7 +119,7 @@ void Peer::AddSuspects(std::vector<Suspect>& suspects) {
                      : since > lately || rpc->last_was_small_ ? 1
                                                               : 0;
     // Where the backlog is not known, a call that has all its request is never the one to blame.
-    if (backlog || rank < 3) suspects.push_back({this, rpc->number_, 0, rank, since});
+    if (backlog || rank < 3) suspects.push_back({this, rpc->number_, 0, rank + doubt, since});
   }
   const auto own = absl::MakeSpan(suspects).subspan(first);
   if (own.empty()) return;

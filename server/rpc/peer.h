@@ -49,6 +49,7 @@ class Peer {
   Share memory = 0;
   Share calls = 0;
   Share streams = 0;
+  Share blocking_rpcs = 0;
 
  private:
   friend class WatchedRpc;
@@ -60,13 +61,16 @@ class Peer {
   std::atomic<int64_t> explained_ = 0;  // Of the bytes received.
   // When an RPC last ended with bytes perhaps on their way, which are dropped unseen.
   std::atomic<Clock::time_point> dropped_at_ = Clock::time_point();
+  std::atomic<bool> dropped_part_way_ = false;  // One ended in the middle of a read.
+  std::atomic<bool> read_large_ = false;        // A large request has come since the last check.
 
   mutable std::mutex mutex_;
   std::list<WatchedRpc*> rpcs_;
   uint64_t rpcs_begun_ = 0;
   int64_t dropped_ = 0;  // The part of the backlog that may be such bytes.
+  int64_t checked_backlog_ = 0;
   Clock::time_point checked_at_ = Clock::now();
-  Clock::time_point clear_at_ = Clock::now();  // When the rest of the backlog was last small.
+  Clock::time_point clear_at_ = Clock::now();  // When the rest was last small, or on the move.
 };
 
 // An RPC whose reads and writes its peer can see, and cancel. gRPC gives them no time limit.
@@ -89,7 +93,8 @@ class WatchedRpc {
   void BeginWrite() { writing_since_ = Clock::now(); }
   void EndWrite() { writing_since_ = kNever; }
   // The RPC was refused or cancelled, so whatever else its caller has sent will not be read.
-  void Abandon() { peer_->dropped_at_ = Clock::now(); }
+  // If that was `part_way` through a request, any of the peer's backlog may have been its own.
+  void Abandon(bool part_way);
   // From then on, the peer does not know of it. One thread at a time may call this.
   void End();
 

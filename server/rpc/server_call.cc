@@ -49,7 +49,7 @@ void ServerCall::OnAccepted(bool ok) {
   Await(dispatcher_);
   const std::lock_guard lock(mutex_);
   if (const absl::Status status = Admit(); !status.ok()) {
-    rpc_->Abandon();
+    rpc_->Abandon(/*part_way=*/false);
     dispatcher_.backend_.metrics.CountCall("", status.code(), nullptr);
     Close(status);
   }
@@ -174,7 +174,7 @@ void ServerCall::OnDone(bool /*ok*/) {
   if (!context_.IsCancelled()) return;
   cancelled_ = true;
   const std::lock_guard lock(mutex_);
-  if (rpc_) rpc_->Abandon();
+  if (rpc_) rpc_->Abandon(/*part_way=*/!unary() || received_ == 0);
 }
 
 void ServerCall::StopReading() {

@@ -16,7 +16,7 @@ namespace lanewise {
 namespace {
 
 constexpr int64_t kMaxPemBytes = 4 << 20;
-// For watches of health, and 256 for listings, reflection and the admin RPCs.
+// For the RPCs that Backend::blocking_rpcs allows, and some more with which to refuse others.
 constexpr int kMaxBlockingThreads = 1280;
 
 template <typename T>

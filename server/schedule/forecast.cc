@@ -123,7 +123,7 @@ absl::Status CheckInTime(Job& job, const Queues& queues, int places) {
   const Clock::duration run = forecast.run();
   // A call that can start at once takes nobody's turn, so it needs no margin.
   if ((wait.count() == 0 ? run : WithMargin(wait + run)) <= left) return absl::OkStatus();
-  job.on_trial = WithMargin(wait) < left && job.timings->MayTry(job.arrived);
+  job.on_trial = WithMargin(wait) < left && job.timings->MayTry(job.work, job.arrived);
   return job.on_trial ? absl::OkStatus() : TooLate(job, wait, run);
 }
 

@@ -38,7 +38,6 @@ Clock::duration Timings::PassTime(int64_t work) const {
 void Timings::AddPass(int64_t work, Clock::duration took, Clock::time_point now) {
   constexpr double kWeightOfNew = 0.2;
   constexpr double kMostJump = 3;  // One stall of the machine must not count for much.
-  last_pass_ = now;
   if (now - last_pruned_ > kStale) {
     last_pruned_ = now;
     std::erase_if(by_size_,
@@ -58,8 +57,11 @@ void Timings::AddPass(int64_t work, Clock::duration took, Clock::time_point now)
   figure.measured = now;
 }
 
-bool Timings::MayTry(Clock::time_point now) {
-  if (now - std::max(last_pass_, last_try_) < kStale) return false;
+bool Timings::MayTry(int64_t work, Clock::time_point now) {
+  const auto figure = by_size_.find(SizeOf(work));
+  if (now - last_try_ < kStale ||
+      (figure != by_size_.end() && now - figure->second.measured < kStale))
+    return false;
   last_try_ = now;
   return true;
 }

@@ -20,9 +20,9 @@ class Timings {
   void AddPass(int64_t work, Clock::duration took, Clock::time_point now);
   void set_passes(int64_t passes) { passes_ = passes; }
 
-  // True once a second, for a call that seems too slow for its deadline even on an idle server. It
-  // should then run all the same, or a figure that is too high would never be corrected.
-  bool MayTry(Clock::time_point now);
+  // True once a second, if no pass of that size has been measured meanwhile. A call that seems too
+  // slow for its deadline should then run all the same, or a high figure would never be corrected.
+  bool MayTry(int64_t work, Clock::time_point now);
 
  private:
   struct Figure {
@@ -33,7 +33,6 @@ class Timings {
 
   std::map<int, Figure> by_size_;  // Four sizes to each doubling of the work.
   int64_t passes_ = 1;
-  Clock::time_point last_pass_;
   Clock::time_point last_try_;
   Clock::time_point last_pruned_;
 };

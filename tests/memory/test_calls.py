@@ -88,6 +88,16 @@ def test_a_stream_may_be_idle_but_not_stall_within_a_request(manifest):
         assert [reply.HasField("dense") for reply in idle] == [True]
 
 
+def test_one_connection_leaves_threads_for_the_probes_of_others(manifest):
+    with serve(manifest, command=NATIVE_SERVER) as server, HalfSent(server.address) as caller:
+        for _ in range(1200):
+            caller.begin("ListModels", claimed=100, sent=1)
+        while not caller.ended:
+            caller.read_frame()
+        assert b"for other calls" in next(iter(caller.ended.values()))
+        assert server.client.is_server_live()
+
+
 def test_reflection_and_uploads_are_refused_before_they_swell(manifest):
     unknown_fields = b"\x78\x00" * 10**7
     # A graph's initializer, whose one-byte integers would each take eight.

@@ -148,6 +148,7 @@ TEST_F(ForecastTest, ACallThatIsFoundToBeHopelessWhileItWaitsIsNeverStarted) {
 TEST_F(ForecastTest, AFigureThatRefusesEverythingIsTriedAgainEachSecond) {
   EXPECT_EQ(Accepted(first_, 5s), 0);
   now_ += 1s;
+  first_.timings.AddPass(1, 1ms, now_);  // Calls of other sizes go on meanwhile.
   EXPECT_EQ(Accepted(first_, 5s), 1);
 }
 

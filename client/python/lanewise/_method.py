@@ -26,7 +26,7 @@ _IMMUTABLE = (type(None), str, int, float, tuple, type)
 _INTEGER_TYPES = (FieldDescriptor.CPPTYPE_INT32, FieldDescriptor.CPPTYPE_INT64)
 _READERS = {"Tensor": _wire.read_tensor, "NamedTensor": _wire.read_named_tensors}
 # The server knows the 2^44 seeds up to this one as fresh, and has equal rows draw apart with them.
-_LAST_FRESH_SEED = 2**53 - 1
+_LAST_FRESH_SEED = 2**53 - 2**44 - 1
 # Leaves room for a stream's id and timeout.
 _MAX_REQUEST_BYTES = _wire.MAX_MESSAGE_BYTES - 32
 
