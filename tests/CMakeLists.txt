@@ -72,16 +72,22 @@ if(LANEWISE_SERVICE)
   target_compile_definitions(client_test PRIVATE STORED_MODELS="${CMAKE_CURRENT_SOURCE_DIR}/compat/stored")
 
   list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
-  # pytest_suite(<name> <folder>)
+  # pytest_suite(<name> <folder> [arguments for pytest])
   function(pytest_suite name folder)
     add_test(NAME ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${folder}
-      COMMAND ${PROJECT_SOURCE_DIR}/build/venv-test/bin/pytest -q -p no:cacheprovider)
+      COMMAND ${PROJECT_SOURCE_DIR}/build/venv-test/bin/pytest -q -p no:cacheprovider ${ARGN})
     set_property(TEST ${name} PROPERTY ENVIRONMENT
       "LANEWISE_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
       "LANEWISE_ARCH=${CMAKE_SYSTEM_PROCESSOR}"
       "LANEWISE_EMULATOR=${emulator}")
   endfunction()
-  pytest_suite(end_to_end e2e)
+  set(left_out "")
+  if(CMAKE_CROSSCOMPILING)
+    # These start a program for each case, which is slow under qemu, and reach no kernel of their own.
+    set(left_out changing_files cli_files cli_layers cli_servers load loading mount security)
+    list(TRANSFORM left_out REPLACE ".+" "--ignore=test_\\0.py")
+  endif()
+  pytest_suite(end_to_end e2e ${left_out})
   pytest_suite(compatibility compat)
   if(NOT CMAKE_CROSSCOMPILING)
     pytest_suite(python_package python)

@@ -11,7 +11,7 @@ constexpr int kChains = kRegisters / 2 + 2;
 // Stops the compiler from folding a value, or the work that gave it.
 template <typename Vector>
 LANEWISE_INLINE void Keep(Vector& value) {
-  if constexpr (__is_class(Vector)) {
+  if constexpr (__is_class(Vector)) {  // NOLINT(bugprone-branch-clone): the constraints differ.
     asm volatile("" : "+m"(value));
   } else {
 #if defined(__x86_64__)

@@ -19,6 +19,7 @@ from servers import start
 SECONDS = 5
 # The shape of x. A call of 64 rows runs alone, and those of 16 share passes.
 SHAPES = {"alone": "64x64", "batched": "16x64"}
+WAYS = {"unary": [], "streamed": ["--streaming"]}
 # As a multiple of one call's time on an idle server.
 DEADLINES = {"short": 6, "long": 60}
 
@@ -32,35 +33,34 @@ def load(address: str, *flags: str) -> dict[str, Any]:
     return report
 
 
+def rate_of(address: str, seconds: float, *flags: str) -> float:
+    """Successful calls a second."""
+    return float(load(address, *flags, f"--duration={seconds}")["ok"] / seconds)
+
+
 def measure(address: str, kind: str) -> None:
     shape = f"--shape={SHAPES[kind]}"
-    call_seconds = 1 / load(address, shape, "--duration=2")["ok"] * 2
-    for way, (name, calls), factor in itertools.product(
-        [[], ["--streaming"]], DEADLINES.items(), [2, 10]
-    ):
-        capacity = (
-            load(address, shape, *way, "--callers=16", "--warmup=1", "--duration=2")["ok"] / 2
-        )
-        timed = [shape, *way, f"--timeout={calls * call_seconds}", "--poisson"]
-        flood = [
-            f"--rate={factor * capacity}",
-            "--warmup=3",
-            f"--duration={SECONDS}",
-            "--max-in-flight=100000",
-        ]
-        in_time = load(address, *timed, *flood)["ok"] / SECONDS
-        after = load(address, *timed, f"--rate={capacity / 4}", "--warmup=1", "--duration=1")
-        cells = [
-            kind,
-            "streamed" if way else "unary",
-            f"{name}, {calls * call_seconds * 1e3:.0f} ms",
-        ]
+    call_seconds = 1 / rate_of(address, 2, shape)
+    for sent, (name, calls), factor in itertools.product(WAYS, DEADLINES.items(), [2, 10]):
+        flags = [shape, *WAYS[sent]]
+        busy = [*flags, "--callers=8", "--warmup=0.5"]
+        timed = [*flags, f"--timeout={calls * call_seconds}", "--poisson"]
+        before = rate_of(address, 1.5, *busy)
+        flood = [f"--rate={factor * before}", "--max-in-flight=100000"]
+        flood.append(f"--warmup={0.5 + calls * call_seconds}")
+        in_time = rate_of(address, SECONDS, *timed, *flood)
+        calm = load(address, *timed, f"--rate={before / 2}", "--warmup=1", "--duration=1")
+        # The machine's speed drifts, so capacity is taken on both sides.
+        capacity = (before + rate_of(address, 1.5, *busy)) / 2
+        cells = [kind, sent, f"{name}, {calls * call_seconds * 1e3:.0f} ms"]
         cells += [f"{factor}x of {capacity:.0f}/s", f"{in_time / capacity:.0%}"]
-        print("|", " | ".join([*cells, f"{after['ok']} of {after['sent']}"]), "|", flush=True)
+        print("|", " | ".join([*cells, f"{calm['ok']} of {calm['sent']}"]), "|", flush=True)
 
 
 def main() -> None:
-    print("| Calls | Sent | Deadline | Load | In time, of capacity | A second after, at 0.25x |")
+    print(
+        "| Calls | Sent | Deadline | Load | In time, of capacity | A second after, at half load |"
+    )
     print("|---|---|---|---|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

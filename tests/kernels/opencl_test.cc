@@ -277,6 +277,7 @@ TEST_F(OpenClTest, WarmCallsMakeNoBufferAndAFailureEndsOnlyItsCall) {
   for (const auto& call : calls) ASSERT_TRUE(call().ok());
   const int before = buffers;
   std::vector<std::jthread> callers;
+  callers.reserve(expected.size());
   for (size_t i = 0; i < expected.size(); ++i) {
     callers.emplace_back([&, i] {
       for (int n = 0; n < 20; ++n) EXPECT_EQ(calls[i]().value().bytes, expected[i]);
