@@ -8,15 +8,17 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from native import BUILD
-from servers import start
+from servers import Server, start
 
-SECONDS = 5
+SECONDS = 4
 # The shape of x. A call of 64 rows runs alone, and those of 16 share passes.
 SHAPES = {"alone": "64x64", "batched": "16x64"}
 WAYS = {"unary": [], "streamed": ["--streaming"]}
@@ -38,39 +40,47 @@ def rate_of(address: str, seconds: float, *flags: str) -> float:
     return float(load(address, *flags, f"--duration={seconds}")["ok"] / seconds)
 
 
-def measure(address: str, kind: str) -> None:
-    shape = f"--shape={SHAPES[kind]}"
+def busy_share(server: Server, after: float) -> float:
+    time.sleep(after)
+    before = server.cpu_seconds()
+    time.sleep(SECONDS)
+    return (server.cpu_seconds() - before) / SECONDS
+
+
+def measure(server: Server, kind: str) -> None:
+    address, shape = server.address, f"--shape={SHAPES[kind]}"
     call_seconds = 1 / rate_of(address, 2, shape)
     for sent, (name, calls), factor in itertools.product(WAYS, DEADLINES.items(), [2, 10]):
-        flags = [shape, *WAYS[sent]]
-        busy = [*flags, "--callers=8", "--warmup=0.5"]
-        timed = [*flags, f"--timeout={calls * call_seconds}", "--poisson"]
-        before = rate_of(address, 1.5, *busy)
-        flood = [f"--rate={factor * before}", "--max-in-flight=100000"]
-        flood.append(f"--warmup={0.5 + calls * call_seconds}")
-        in_time = rate_of(address, SECONDS, *timed, *flood)
+        flags, timeout = [shape, *WAYS[sent]], calls * call_seconds
+        closed_loop = [*flags, "--callers=8", "--warmup=0.5"]
+        timed = [*flags, f"--timeout={timeout}", "--poisson"]
+        before = rate_of(address, 1.5, *closed_loop)
+        flood = [f"--rate={factor * before}", "--max-in-flight=100000", f"--warmup={0.5 + timeout}"]
+        with ThreadPoolExecutor(1) as pool:
+            busy = pool.submit(busy_share, server, 0.5 + timeout)
+            report = load(address, *timed, *flood, f"--duration={SECONDS}")
         calm = load(address, *timed, f"--rate={before / 2}", "--warmup=1", "--duration=1")
         # The machine's speed drifts, so capacity is taken on both sides.
-        capacity = (before + rate_of(address, 1.5, *busy)) / 2
-        cells = [kind, sent, f"{name}, {calls * call_seconds * 1e3:.0f} ms"]
-        cells += [f"{factor}x of {capacity:.0f}/s", f"{in_time / capacity:.0%}"]
-        print("|", " | ".join([*cells, f"{calm['ok']} of {calm['sent']}"]), "|", flush=True)
+        capacity = (before + rate_of(address, 1.5, *closed_loop)) / 2
+        late = report["errors_by_status"].get("DEADLINE_EXCEEDED", 0)
+        cells = [kind, sent, f"{name}, {timeout * 1e3:.0f} ms", f"{factor}x of {capacity:.0f}/s"]
+        cells += [f"{report['ok'] / SECONDS / capacity:.0%}", f"{busy.result():.2f}"]
+        cells += [f"{late} of {late + report['ok']}", f"{calm['ok']} of {calm['sent']}"]
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
-    print(
-        "| Calls | Sent | Deadline | Load | In time, of capacity | A second after, at half load |"
-    )
-    print("|---|---|---|---|--:|--:|")
+    print("| Calls | Sent | Deadline | Load | In time | Cores busy | Late | A second after |")
+    print("|---|---|---|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        np.save(folder / "w.npy", np.random.default_rng(0).standard_normal((4, 65536, 64), "f4"))
+        np.save(folder / "w.npy", np.random.default_rng(0).standard_normal((4, 32768, 64), "f4"))
         model = {"name": "m", "file": "w.npy", "heads": {"screen": False}}
         (folder / "models.json").write_text(json.dumps({"models": [model]}))
         flags = [f"--models={folder / 'models.json'}", "--listen=0", *sys.argv[1:]]
         with start("lanewise-server", flags) as server:
             for kind in SHAPES:
-                measure(server.address, kind)
+                measure(server, kind)
 
 
 if __name__ == "__main__":
