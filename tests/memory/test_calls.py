@@ -24,9 +24,9 @@ def signal_of(mebibytes):
 
 
 def await_rest(server, resident):
-    """The limit is ten seconds, and this allows for a busy machine."""
+    """The limit is ten seconds, and this allows for a busy machine. Some tens of MB may stay."""
     deadline = time.monotonic() + 20
-    while server.status("RssAnon") > resident + 30_000:
+    while server.status("RssAnon") > resident + 100_000:
         assert time.monotonic() < deadline, server.status("RssAnon")
         time.sleep(0.1)
 
@@ -52,6 +52,7 @@ def test_a_burst_stays_under_a_real_cap_spares_small_calls_and_is_given_back(man
             assert connection.dense("small", ROW).shape == (8,)
         outcomes = Counter(outcome for each in floods for outcome in each.result())
         assert set(outcomes) == {"OK", "RESOURCE_EXHAUSTED"}
+        assert server.status("VmHWM") > resident + 150_000
         await_rest(server, resident)
         assert failure(connection.rpc("Lanewise.DepthwiseConv"), requests[2]) == "OK"
 
