@@ -30,6 +30,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadOp(const v1::ModelConfig& config, Ten
       return LoadModel(config.predictor(), finder, engine);
     case v1::ModelConfig::kGraph:
       return LoadModel(config.graph(), finder, engine);
+    case v1::ModelConfig::kCodec:
     case v1::ModelConfig::OP_NOT_SET:
       break;
   }
