@@ -27,16 +27,20 @@ add_library(lanewise_kernels_common OBJECT
   graph/node.cc
   graph/operator.cc
   graph/order.cc
+  graph/parts.cc
   graph/patterns.cc
   graph/port.cc
   graph/region.cc
   graph/row_stage.cc
   graph/run.cc
+  graph/runner.cc
+  graph/stream.cc
   graph/workspace.cc
   isa/isa.cc
   ops/chain/chain.cc
   ops/chain/lower.cc
   ops/chain/resolve.cc
+  ops/conv/blocking.cc
   ops/conv/conv.cc
   ops/conv/packing.cc
   ops/conv/product.cc

@@ -60,7 +60,8 @@ absl::StatusOr<Value> NewValue(DType dtype, const Shape& shape, Workspace& works
   return Value{dtype, shape, {buffer, buffer->data()}};
 }
 
-int Deferred::ImportOf(const std::shared_ptr<char>& data, const Port& port, const Size& size) {
+int Deferred::ImportOf(const std::shared_ptr<char>& data, int64_t bytes, const Port& port,
+                       const Size& size) {
   const auto key = [](const Port& p, const Size& s) {
     return std::tie(p.data, p.item_stride, p.row_stride, p.channel_stride, s.length, s.width);
   };
@@ -70,7 +71,7 @@ int Deferred::ImportOf(const std::shared_ptr<char>& data, const Port& port, cons
        ++i) {
     if (key(imports_[i].port, imports_[i].size) == key(port, size)) return imports_[i].id;
   }
-  return imports_.emplace_back(Import{data, port, size, region_.AddInput()}).id;
+  return imports_.emplace_back(Import{data, bytes, port, size, region_.AddInput()}).id;
 }
 
 absl::StatusOr<Value> Deferred::Add(NodePtr node, absl::Span<Value* const> operands,
@@ -108,7 +109,7 @@ absl::StatusOr<Value> Deferred::Add(NodePtr node, absl::Span<Value* const> opera
                          !has_rows(*operand) && channel_axis != rank - 1);
     if (own.batch != wanted.batch) port.item_stride = 0;
     if (own.size.length != wanted.size.length) port.row_stride = 0;
-    ids.push_back(ImportOf(data, port, sizes.back()));
+    ids.push_back(ImportOf(data, operand->elements() * DTypeSize(DType::kF32), port, sizes.back()));
   }
   LANEWISE_ASSIGN_OR_RETURN(const Size size, node->SizeOf(sizes, /*ended=*/true));
   Value result = {.shape = like, .channel_axis = channel_axis};
@@ -151,8 +152,28 @@ absl::Status Deferred::Flush() {
   return Run(chunk, workspace_);
 }
 
+absl::StatusOr<std::unique_ptr<Parts>> Deferred::InParts(const Value& value) {
+  const Value& origin = value.reshapes != nullptr ? *value.reshapes : value;
+  const Signal* const signal = origin.signal.get();
+  if (signal == nullptr || signal->rows != nullptr || !region_.streams() || value.elements() == 0)
+    return nullptr;
+  const auto [length, width] = signal->size;
+  const bool time_is_last = (origin.channel_axis < origin.rank() - 1 || width == 1) && length > 1 &&
+                            value.shape.back() == length;
+  if (!time_is_last) return nullptr;
+  Region region = std::exchange(region_, {});
+  region.Plan({signal->id});
+  results_.clear();
+  return Parts::Of(std::move(region), batch_, std::exchange(imports_, {}), value.shape, workspace_);
+}
+
 absl::Status Deferred::MakePlain(Value& value) {
   if (value.data != nullptr && !value.uniform) return absl::OkStatus();
+  if (value.reshapes != nullptr) {
+    LANEWISE_RETURN_IF_ERROR(MakePlain(*value.reshapes));
+    value.data = value.reshapes->data;
+    return absl::OkStatus();
+  }
   Strided from = {value.data.get(), Shape(value.rank(), 0)};
   if (!value.uniform) {
     const Signal& signal = *value.signal;

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/graph/run.h"
+#include "kernels/graph/parts.h"
 #include "kernels/graph/value.h"
 #include "kernels/graph/workspace.h"
 
@@ -30,17 +30,14 @@ class Deferred {
 
   // Gives the value its row-major `data`, running the region if need be.
   absl::Status MakePlain(Value& value);
+  // Hands over the region, to make `value` in parts along its last axis. Null, with nothing
+  // changed, if that cannot be done.
+  absl::StatusOr<std::unique_ptr<Parts>> InParts(const Value& value);
 
  private:
-  struct Import {
-    std::shared_ptr<char> data;
-    Port port;
-    Size size;
-    int id;
-  };
-
   absl::Status Flush();
-  int ImportOf(const std::shared_ptr<char>& data, const Port& port, const Size& size);
+  int ImportOf(const std::shared_ptr<char>& data, int64_t bytes, const Port& port,
+               const Size& size);
 
   Workspace& workspace_;
   Region region_;

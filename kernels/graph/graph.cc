@@ -102,9 +102,23 @@ absl::Status Graph::CheckInputs(absl::Span<const TensorView> inputs) const {
 
 absl::StatusOr<std::vector<Tensor>> Graph::Run(absl::Span<const TensorView> inputs, uint64_t seed,
                                                ThreadPool& pool, const Limits& limits) const {
+  LANEWISE_ASSIGN_OR_RETURN(Started started, Start(inputs, seed, /*in_parts=*/false, pool, limits));
+  return std::move(started.outputs);
+}
+
+absl::StatusOr<Graph::Started> Graph::Start(absl::Span<const TensorView> inputs, uint64_t seed,
+                                            bool in_parts, ThreadPool& pool,
+                                            const Limits& limits) const {
   LANEWISE_RETURN_IF_ERROR(CheckInputs(inputs));
   const ScopedIeeeMode mode;
-  Workspace workspace(isa_, pool, limits, Work(inputs));
+  auto workspace = std::make_unique<Workspace>(isa_, pool, limits, Work(inputs));
+  LANEWISE_ASSIGN_OR_RETURN(Started started, Evaluate(inputs, seed, in_parts, *workspace));
+  if (started.parts != nullptr) started.parts->Outlive(std::move(workspace));
+  return started;
+}
+
+absl::StatusOr<Graph::Started> Graph::Evaluate(absl::Span<const TensorView> inputs, uint64_t seed,
+                                               bool in_parts, Workspace& workspace) const {
   Deferred deferred(workspace);
   std::vector<Value> values = values_;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -117,20 +131,26 @@ absl::StatusOr<std::vector<Tensor>> Graph::Run(absl::Span<const TensorView> inpu
     for (const int id : instruction.last_uses) {
       values[id].data = nullptr;
       values[id].signal = nullptr;
+      values[id].reshapes = nullptr;
     }
   }
   for (const int id : output_values_) {
     const int64_t bytes = values[id].elements() * DTypeSize(values[id].dtype);
     LANEWISE_RETURN_IF_ERROR(workspace.Plan({.output_bytes = bytes}));
   }
-  std::vector<Tensor> outputs;
-  for (const int id : output_values_) {
-    LANEWISE_RETURN_IF_ERROR(deferred.MakePlain(values[id]));
-    const absl::string_view bytes = values[id].view().bytes;
-    Tensor& output = outputs.emplace_back(Tensor::Unfilled(values[id].dtype, values[id].shape));
-    std::copy(bytes.begin(), bytes.end(), output.bytes.begin());
+  Started started = {.outputs = std::vector<Tensor>(output_values_.size())};
+  // The first output comes last, since another may need its region to be run whole.
+  for (int64_t i = std::ssize(output_values_) - 1; i >= 0; --i) {
+    Value& value = values[output_values_[i]];
+    if (i == 0 && in_parts) {
+      LANEWISE_ASSIGN_OR_RETURN(started.parts, deferred.InParts(value));
+      if (started.parts != nullptr) break;
+    }
+    LANEWISE_RETURN_IF_ERROR(deferred.MakePlain(value));
+    started.outputs[i] = Tensor::Unfilled(value.dtype, value.shape);
+    std::ranges::copy(value.view().bytes, started.outputs[i].bytes.begin());
   }
-  return outputs;
+  return started;
 }
 
 int64_t Graph::Work(absl::Span<const TensorView> inputs) const {

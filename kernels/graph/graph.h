@@ -43,6 +43,14 @@ class Graph {
   absl::StatusOr<std::vector<Tensor>> Run(absl::Span<const TensorView> inputs, uint64_t seed,
                                           ThreadPool& pool, const Limits& limits = {}) const;
 
+  // The same up to where the first output can be made a piece at a time, along its last axis. That
+  // is the last region, if each of its nodes reads only nearby rows, and no other output needs it.
+  struct Started {
+    std::unique_ptr<Parts> parts;  // Null if the first output had to be made whole.
+    std::vector<Tensor> outputs;   // With parts, the first is empty.
+  };
+  absl::StatusOr<Started> Start(absl::Span<const TensorView> inputs, uint64_t seed, bool in_parts,
+                                ThreadPool& pool, const Limits& limits = {}) const;
   absl::Status CheckInputs(absl::Span<const TensorView> inputs) const;
   // A guess at how many multiply-adds a call is worth. The inputs may be malformed.
   int64_t Work(absl::Span<const TensorView> inputs) const;
@@ -58,6 +66,9 @@ class Graph {
   friend class Builder;
 
   Graph() = default;
+
+  absl::StatusOr<Started> Evaluate(absl::Span<const TensorView> inputs, uint64_t seed,
+                                   bool in_parts, Workspace& workspace) const;
 
   Isa isa_ = Isa::kScalar;
   std::vector<ValueSpec> inputs_;  // They are the first values.

@@ -20,6 +20,11 @@ Cost Node::CostOf(const NodeCall& call) const {
   return {.multiply_adds = Bounded({rows, weight_work()}) + Bounded({rows, width, kWorkPerFloat})};
 }
 
+absl::Status Node::RunTogether(absl::Span<const NodeCall> calls) const {
+  for (const NodeCall& call : calls) LANEWISE_RETURN_IF_ERROR(Run(call));
+  return absl::OkStatus();
+}
+
 int64_t Bounded(std::initializer_list<int64_t> factors) {
   return std::min(SaturatingProduct(factors), int64_t{1} << 46);
 }

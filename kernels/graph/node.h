@@ -1,11 +1,10 @@
 // Start reading here. A graph runs on two levels:
 //
 //  - A Node, declared here, works on signals: f32 rows of channels, along time. Nodes are wired
-//  into
-//    a Region (region.h), which takes a block of rows through many nodes while it is in the cache.
+//    into a Region (region.h), which takes a block of rows through many nodes while it is in the
+//    cache.
 //  - An Operator (operator.h) works on whole tensors, as ONNX defines it. A Graph (graph.h) runs
-//  its
-//    operators in order, and those that can, put off their work by adding nodes to a region.
+//    its operators in order, and those that can, put off their work by adding nodes to a region.
 //
 // A node says all that the planner needs to know of it. Nothing outside nodes/ asks for its type.
 #pragma once
@@ -54,6 +53,7 @@ struct NodeCall {
   Isa isa;
   ThreadPool& pool;
   const Limits& limits;
+  absl::Span<float> cache = {};  // See Node::CacheFloats.
 };
 
 // A simple step, described so that a neighbour can do it while the values are at hand.
@@ -71,7 +71,8 @@ struct Pointwise {
     kMultiplyByChannels,
     kFirstHalf,  // Of the channels.
     kSecondHalf,
-    kGate,  // activation(first half) * second_activation(second half)
+    kGate,   // activation(first half) * second_activation(second half)
+    kSnake,  // With the frequencies `channels`, and `gains`.
   };
 
   Kind kind = Kind::kOther;
@@ -79,6 +80,7 @@ struct Pointwise {
   Activation second_activation = Activation::kNone;
   float scalar = 0;
   absl::Span<const float> channels = {};
+  absl::Span<const float> gains = {};
 };
 
 // Immutable once its region is planned, so thread-safe.
@@ -94,10 +96,16 @@ class Node {
 
   // For a window: the first row of its first input that it still needs, when it has been offered
   // `consumed` rows and has given `produced`. The rows from there on are the state that a stream
-  // carries for it. Any before row 0 are stored as zeros.
+  // carries for it. Any before row 0 are stored as zeros. It may have given fewer rows than it
+  // could.
   virtual int64_t FirstNeeded(int64_t /*consumed*/, int64_t produced) const { return produced; }
   // Names whatever else decides the meaning of that state.
   virtual uint64_t fingerprint() const { return 0; }
+  // For a window that keeps something of its own from one call to the next, such as attention's
+  // keys and values: how much, for a signal of up to `rows` rows and a batch of one. Calls change
+  // it in place, yet they can be repeated from an earlier row, up to kRepeatableRows back.
+  virtual int64_t CacheFloats(int64_t /*rows*/) const { return 0; }
+  static constexpr int64_t kRepeatableRows = 16;
   // Whether it gives several rows for each one that it takes.
   virtual bool lengthens() const { return false; }
 
@@ -109,6 +117,9 @@ class Node {
   virtual int64_t bytes() const { return 0; }
 
   virtual absl::Status Run(const NodeCall& call) const = 0;
+  // For a window: the calls of several streams, each at its own position. A node with weights
+  // overrides this to read them once.
+  virtual absl::Status RunTogether(absl::Span<const NodeCall> calls) const;
 
   // What it is, if it is simple enough for a neighbour to take over.
   virtual Pointwise pointwise() const { return {}; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/base/aligned_buffer.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/graph/fuse.h"
 
@@ -13,6 +14,26 @@ namespace {
 // states are laid out by stage, so these must not change.
 constexpr int64_t kMostStageWork = int64_t{10} << 20;
 constexpr int kMostStageNodes = 32;
+
+// The fewest rows of its first input from which a window gives `wanted` rows, and all that it gives
+// from those. Only the end of its input may be enough.
+std::pair<int64_t, int64_t> LeastInputFor(const WiredNode& wired, int64_t wanted,
+                                          const Progress& whole) {
+  absl::InlinedVector<Size, 4> inputs;
+  for (const int signal : wired.inputs) inputs.push_back(whole[signal]);
+  std::pair<int64_t, int64_t> enough = {inputs[0].length, whole[wired.result].length};
+  for (int64_t least = 0, most = enough.first; least <= most;) {
+    inputs[0].length = least + (most - least) / 2;
+    const int64_t given = wired.node->SizeOf(inputs, /*ended=*/false).value_or(Size()).length;
+    if (given >= wanted) {
+      enough = {inputs[0].length, given};
+      most = inputs[0].length - 1;
+    } else {
+      least = inputs[0].length + 1;
+    }
+  }
+  return enough;
+}
 
 }  // namespace
 
@@ -130,6 +151,36 @@ absl::StatusOr<Progress> Region::ProgressAfter(absl::Span<const Size> inputs, bo
   for (size_t i = 0; i < inputs_.size(); ++i) progress[inputs_[i]] = inputs[i];
   for (const Stage& stage : stages_) LANEWISE_RETURN_IF_ERROR(Advance(stage, ended, progress));
   return progress;
+}
+
+// Going backwards, each stage learns what its readers want before it asks for its own reads.
+Progress Region::ProgressFor(int signal, int64_t length, const Progress& whole) const {
+  Progress progress = whole;
+  for (Size& size : progress) size.length = 0;
+  progress[signal].length = length;
+  for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
+    int64_t rows = 0;
+    for (int i = stage->begin; i < stage->end; ++i)
+      rows = std::max(rows, progress[nodes_[i].result].length);
+    int64_t first_rows = rows;
+    if (!row_wise(*stage))
+      std::tie(first_rows, rows) = LeastInputFor(nodes_[stage->begin], rows, whole);
+    for (int i = stage->begin; i < stage->end; ++i) progress[nodes_[i].result].length = rows;
+    for (size_t read = 0; read < stage->reads.size(); ++read) {
+      int64_t& wanted = progress[stage->reads[read].signal].length;
+      wanted = std::max(wanted, read == 0 ? first_rows : rows);
+    }
+  }
+  return progress;
+}
+
+std::vector<int64_t> Region::CacheStarts(const Progress& most) const {
+  std::vector<int64_t> starts = {0};
+  for (const WiredNode& wired : nodes_) {
+    const int64_t floats = Bounded({wired.node->CacheFloats(most[wired.result].length)});
+    starts.push_back(starts.back() + RoundUp(floats, kCacheLine / sizeof(float)));
+  }
+  return starts;
 }
 
 int64_t Region::FirstNeeded(const Stage& stage, int read, const Progress& progress) const {

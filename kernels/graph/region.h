@@ -74,7 +74,10 @@ class Region {
   // `inputs` are the sizes of the inputs so far. `ended` says that they have no more rows, so that
   // signals which meet must be equally long.
   absl::StatusOr<Progress> ProgressAfter(absl::Span<const Size> inputs, bool ended) const;
-  // One stage's part of that.
+  // The least progress at which `signal` has `length` rows, for inputs that are all at hand.
+  // `whole` is the progress at their end. Windows stop only where they would in a stream.
+  Progress ProgressFor(int signal, int64_t length, const Progress& whole) const;
+  // One stage's part of ProgressAfter.
   absl::Status Advance(const Stage& stage, bool ended, Progress& progress) const;
   // The first row of one of its reads that a stage still needs. It may be before row 0.
   int64_t FirstNeeded(const Stage& stage, int read, const Progress& progress) const;
@@ -82,6 +85,9 @@ class Region {
   // FirstNeeded on, as f32 [batch][rows][width]. They follow from the inputs' lengths, so the state
   // needs no table of contents.
   int64_t StateFloats(const Progress& progress, int64_t batch) const;
+
+  // Where each node's cache starts, and then their end, for signals no longer than in `most`.
+  std::vector<int64_t> CacheStarts(const Progress& most) const;
 
   bool row_wise(const Stage& stage) const {
     return nodes_[stage.begin].node->reach() == Reach::kRow;

@@ -35,6 +35,9 @@ struct Chunk {
   absl::InlinedVector<Output, 2> outputs = {};
   const float* old_state = nullptr;  // Null at the start of a stream.
   float* new_state = nullptr;        // Null at its end.
+  // The nodes' caches, if any has one, laid out by Region::CacheStarts.
+  float* cache = nullptr;
+  absl::Span<const int64_t> cache_starts = {};
 };
 
 // Its work, and its nodes' scratch. It reads only the sizes.
@@ -42,5 +45,8 @@ Cost CostOf(const Chunk& chunk, const Workspace& workspace);
 
 // For a chunk whose cost the workspace has in its plan.
 absl::Status Run(const Chunk& chunk, Workspace& workspace);
+// The same for chunks of several streams of one region, each with a batch of one and at its own
+// position. Where their rows are few, they share each reading of the weights.
+absl::Status RunTogether(absl::Span<const Chunk> chunks, Workspace& workspace);
 
 }  // namespace lanewise::graph

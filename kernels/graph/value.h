@@ -18,7 +18,7 @@ struct Signal {
   std::shared_ptr<char> rows = {};  // From then on: f32 [batch][length][width].
 };
 
-// Copies share their elements, which never change. A value has its elements in one or more of three
+// Copies share their elements, which never change. A value has its elements in one or more of four
 // forms, and operators that do not put off their work see only the first.
 struct Value {
   int64_t elements() const;
@@ -40,6 +40,8 @@ struct Value {
   // Only for f32. The channels are the last axis, or the middle one of three.
   std::shared_ptr<Signal> signal = {};
   int channel_axis = 0;
+  // In place of those: a signal's value, whose shape differs from this only by axes of length 1.
+  std::shared_ptr<Value> reshapes = {};
 };
 
 // The product of some axes of a shape that has passed ByteSize.

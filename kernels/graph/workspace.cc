@@ -105,6 +105,17 @@ void Workspace::Give(const Buffer& buffer) {
   }
 }
 
+absl::Status Workspace::Hold(int64_t bytes) {
+  if (bytes > 0) LANEWISE_RETURN_IF_ERROR(Check(bytes));
+  touched_ += bytes;
+  return absl::OkStatus();
+}
+
+int64_t Workspace::Retire() {
+  GiveBackEmptySlabs();
+  return touched_;
+}
+
 absl::Status Workspace::Plan(const Cost& more) {
   planned_.output_bytes += Bounded({more.output_bytes});
   planned_.multiply_adds += Bounded({more.multiply_adds});

@@ -49,6 +49,11 @@ class Workspace final : public Supervisor {
   // address first, so that a call keeps to a few cache-warm pages.
   absl::StatusOr<Buffer> Take(int64_t bytes);
 
+  // Counts memory that the call allocates by itself as scratch. A negative size gives it back.
+  absl::Status Hold(int64_t bytes);
+  // Frees what it can, for a workspace that will do no more work. Gives the bytes that remain.
+  int64_t Retire();
+
   // Adds outputs and work that are still to come, and the most scratch that any of that work needs.
   absl::Status Plan(const Cost& more);
   // Before each piece of work. After every few milliseconds of them, the host gets its say.

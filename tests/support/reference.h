@@ -87,7 +87,7 @@ inline double RoundingOf(DType dtype, double value) {
   return std::abs(value) * (dtype == DType::kF32 ? 0x1p-24 : 0x1p-8);
 }
 
-inline constexpr int kActivationCount = 7;
+inline constexpr int kActivationCount = 8;
 
 inline double Activated(Activation activation, double x) {
   switch (activation) {
@@ -103,6 +103,8 @@ inline double Activated(Activation activation, double x) {
       return x / (1 + std::exp(-x));
     case Activation::kTanh:
       return std::tanh(x);
+    case Activation::kElu:
+      return x < 0 ? std::expm1(x) : x;
     case Activation::kSigmoid:
       return 1 / (1 + std::exp(-x));
   }

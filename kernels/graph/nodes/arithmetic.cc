@@ -86,7 +86,7 @@ absl::StatusOr<bool> DeferArithmetic(const OperatorCall& call) {
   if (a == &lead && b->scalar())
     return call.Defer(std::make_unique<Arithmetic<kSign>>(b->scalar()), {a}, axis, shape);
   if (kCommutes && IsPerChannel(*b, *a)) {
-    const Channels channels = {{b->as<float>(), static_cast<size_t>(b->elements())}, b->data};
+    const Channels channels = Channels::Of({b->as<float>(), b->as<float>() + b->elements()});
     return call.Defer(kSign == Sign::kPlus ? ScaleNode({}, channels) : ScaleNode(channels, {}), {a},
                       axis, shape);
   }

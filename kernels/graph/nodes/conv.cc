@@ -61,6 +61,13 @@ class ConvLayer final : public Node {
       fusion_.slope = step.scalar;
       return true;
     }
+    if (step.kind == Pointwise::Kind::kSnake) {
+      snake_.assign(step.channels.begin(), step.channels.end());
+      snake_.insert(snake_.end(), step.gains.begin(), step.gains.end());
+      fusion_.snake_frequency = snake_.data();
+      fusion_.snake_gain = snake_.data() + step.channels.size();
+      return true;
+    }
     // A ReLU costs nothing after the convolution that usually makes its input.
     if (step.kind != Pointwise::Kind::kActivation || step.activation == Activation::kRelu)
       return false;
@@ -102,18 +109,28 @@ class ConvLayer final : public Node {
     }
   }
 
-  absl::Status Run(const NodeCall& call) const override {
-    ConvFusion fusion = fusion_;
-    for (int64_t item = 0; item < call.batch; ++item) {
-      const auto rows_of = [&](const Rows& rows) {
-        return rows.data + item * rows.range.size() * rows.width;
-      };
-      for (int i = 0; i < residuals_; ++i) fusion.residuals[i] = rows_of(call.inputs[i + 1]);
-      LANEWISE_RETURN_IF_ERROR(conv_->ApplyTo({axis_, call.inputs[0].range, call.result.range,
-                                               rows_of(call.inputs[0]), rows_of(call.result)},
-                                              fusion, call.pool, call.limits.supervisor));
+  absl::Status Run(const NodeCall& call) const override { return RunTogether({&call, 1}); }
+  absl::Status RunTogether(absl::Span<const NodeCall> calls) const override {
+    // So many signals use each weight often enough, and the list of them stays small.
+    constexpr size_t kMostSignals = 1024;
+    absl::InlinedVector<ConvRows, 1> signals;
+    const auto apply = [&] {
+      return conv_->ApplyTo(std::exchange(signals, {}), fusion_, calls[0].pool,
+                            calls[0].limits.supervisor);
+    };
+    for (const NodeCall& call : calls) {
+      for (int64_t item = 0; item < call.batch; ++item) {
+        const auto rows_of = [&](const Rows& rows) {
+          return rows.data + item * rows.range.size() * rows.width;
+        };
+        ConvRows& rows =
+            signals.emplace_back(ConvRows{axis_, call.inputs[0].range, call.result.range,
+                                          rows_of(call.inputs[0]), rows_of(call.result)});
+        for (int i = 0; i < residuals_; ++i) rows.residuals[i] = rows_of(call.inputs[i + 1]);
+        if (signals.size() == kMostSignals) LANEWISE_RETURN_IF_ERROR(apply());
+      }
     }
-    return absl::OkStatus();
+    return apply();
   }
 
  private:
@@ -121,6 +138,7 @@ class ConvLayer final : public Node {
   Axis axis_;
   ConvFusion fusion_;
   std::vector<float> scale_;
+  std::vector<float> snake_;
   int residuals_ = 0;
 };
 
@@ -136,8 +154,10 @@ class DepthwiseLayer final : public Node {
     return Size{ended ? axis_.Outputs(consumed) : axis_.SettledOutputs(consumed),
                 depthwise_->filter().channels};
   }
-  int64_t FirstNeeded(int64_t consumed, int64_t /*produced*/) const override {
-    return consumed - axis_.History();
+  int64_t FirstNeeded(int64_t consumed, int64_t produced) const override {
+    const int64_t latest = consumed - axis_.History();
+    if (produced >= axis_.SettledOutputs(consumed)) return latest;
+    return std::min(latest, axis_.Window({produced, produced + 1}).begin);
   }
   uint64_t fingerprint() const override { return depthwise_->fingerprint(); }
   bool lengthens() const override { return axis_.transposed && axis_.stride > 1; }

@@ -40,6 +40,45 @@ class Activate final : public Node {
   Activation activation_;
 };
 
+class Snake final : public Node {
+ public:
+  Snake(Channels frequency, Channels gain)
+      : frequency_(std::move(frequency)), gain_(std::move(gain)) {}
+
+  int64_t bytes() const override { return frequency_.bytes() + gain_.bytes(); }
+  Pointwise pointwise() const override {
+    return {.kind = Pointwise::Kind::kSnake, .channels = frequency_.values, .gains = gain_.values};
+  }
+  absl::Status Run(const NodeCall& call) const override {
+    ValueKernelsFor(call.isa).snake({call.inputs[0].data, call.rows(), call.result.width,
+                                     frequency_.values.data(), gain_.values.data(),
+                                     call.result.data});
+    return absl::OkStatus();
+  }
+
+ private:
+  Channels frequency_;
+  Channels gain_;
+};
+
+class Clamp final : public Node {
+ public:
+  Clamp(float least, float most) : least_(least), most_(most) {}
+
+  absl::Status Run(const NodeCall& call) const override {
+    const float* const x = call.inputs[0].data;
+    std::transform(x, x + call.rows() * call.result.width, call.result.data,
+                   [least = least_, most = most_](float value) {
+                     return std::min(std::max(value, least), most);
+                   });
+    return absl::OkStatus();
+  }
+
+ private:
+  float least_;
+  float most_;
+};
+
 class Scale final : public Node {
  public:
   Scale(Channels weight, Channels bias) : weight_(std::move(weight)), bias_(std::move(bias)) {}
@@ -133,6 +172,12 @@ Channels Channels::Of(std::vector<float> values) {
 }
 
 NodePtr ActivationNode(Activation activation) { return std::make_unique<Activate>(activation); }
+NodePtr SnakeNode(Channels frequency, Channels gain) {
+  return std::make_unique<Snake>(std::move(frequency), std::move(gain));
+}
+
+NodePtr ClampNode(float least, float most) { return std::make_unique<Clamp>(least, most); }
+
 NodePtr ScaleNode(Channels weight, Channels bias) {
   return std::make_unique<Scale>(std::move(weight), std::move(bias));
 }

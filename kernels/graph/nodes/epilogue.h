@@ -20,6 +20,10 @@ struct Channels {
 };
 
 NodePtr ActivationNode(Activation activation);
+// input + gain * sin(frequency * input)^2. Each has a value for every channel.
+NodePtr SnakeNode(Channels frequency, Channels gain);
+// The input, kept between the two bounds.
+NodePtr ClampNode(float least, float most);
 // input * weight + bias.
 NodePtr ScaleNode(Channels weight, Channels bias);
 // The sum of its two inputs.

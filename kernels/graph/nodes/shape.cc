@@ -14,16 +14,32 @@ constexpr int64_t kLongestRange = int64_t{1} << 22;
 
 using ShapeRule = std::function<absl::StatusOr<Shape>(const OperatorCall&)>;
 
-// The output shares the first input's elements.
+Shape WithoutOnes(Shape shape) {
+  shape.erase(std::remove(shape.begin(), shape.end(), 1), shape.end());
+  return shape;
+}
+
+// The output shares the first input's elements. A signal that only gains or loses axes of length 1
+// is not made yet, so that its region can go on, or be given in parts.
 Operator Reshaping(const ShapeRule& rule) {
-  return {[=](const OperatorCall& call) {
+  return {.defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
+    if (call.has(1)) LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(call.in(1)));
+    Value& x = call.in(0);
     LANEWISE_ASSIGN_OR_RETURN(const Shape shape, rule(call));
     LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, shape).status());
-    if (ElementsOf(shape) != call.in(0).elements())
-      return Invalid("cannot give a value of shape ", ShapeString(call.in(0).shape), " the shape ",
+    if (ElementsOf(shape) != x.elements())
+      return Invalid("cannot give a value of shape ", ShapeString(x.shape), " the shape ",
                      ShapeString(shape));
-    *call.outputs[0] = {call.in(0).dtype, shape, call.in(0).data};
-    return absl::OkStatus();
+    const Value& origin = x.reshapes != nullptr ? *x.reshapes : x;
+    if (origin.signal == nullptr || WithoutOnes(shape) != WithoutOnes(x.shape)) {
+      LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(x));
+      *call.outputs[0] = {x.dtype, shape, x.data};
+    } else if (shape == origin.shape) {
+      *call.outputs[0] = origin;
+    } else {
+      *call.outputs[0] = {.shape = shape, .reshapes = std::make_shared<Value>(origin)};
+    }
+    return true;
   }};
 }
 

@@ -28,6 +28,7 @@ absl::StatusOr<ConvShape> Conv::ShapeOf(const TensorView& weight, const ConvOpti
   LANEWISE_RETURN_IF_ERROR(CheckOption("output_padding", options.output_padding, 0));
   if (options.output_padding > 0 && !options.transposed)
     return Invalid("output_padding: is given, but the convolution is not transposed");
+  LANEWISE_RETURN_IF_ERROR(CheckOption("frame_rows", options.frame_rows, 0));
   LANEWISE_RETURN_IF_ERROR(InContext("weight", CheckFloats(weight)));
   const Shape& axes = weight.shape;
   if (axes.size() != 3 || weight.elements() == 0 || axes[0] % options.groups != 0) {
@@ -55,7 +56,13 @@ absl::StatusOr<Conv> Conv::Pack(const ConvWeights& weights, const ConvOptions& o
   LANEWISE_ASSIGN_OR_RETURN(
       const auto bias, InContext("bias", PerOutput(weights.bias, shape.outputs, shape.outputs)));
   LANEWISE_RETURN_IF_ERROR(InContext("weight", CheckFinite(weights.weight)));
-  const ConvTiling tiling(shape, options.scheme);
+  const Axis& axis = shape.axis;
+  const bool causal = axis.transposed
+                          ? axis.pad_start == 0 && axis.pad_end == axis.reach() + 1 - axis.stride
+                          : axis.stride == 1 && axis.pad_start == axis.reach() && axis.pad_end == 0;
+  if (options.frame_rows > 0 && (!causal || axis.output_padding > 0))
+    return Invalid("frame_rows: is given, but the convolution is not causal");
+  const ConvTiling tiling(shape, options.scheme, options.frame_rows);
   LANEWISE_ASSIGN_OR_RETURN(PackedConv packed, PackedConv::From(weights.weight, bias, shape, tiling,
                                                                 ConvKernelsFor(options.isa)));
   return Conv(options.isa, shape, tiling, std::move(packed));
@@ -81,7 +88,7 @@ absl::StatusOr<Tensor> Conv::Apply(const TensorView& x, ThreadPool& pool,
   for (int64_t item = 0; !y.bytes.empty() && item < shape[0]; ++item) {
     rows.x = reinterpret_cast<const float*>(x.bytes.data()) + item * length * shape_.inputs;
     rows.y = y.mutable_values<float>().data() + item * shape[1] * shape_.outputs;
-    LANEWISE_RETURN_IF_ERROR(ApplyTo(rows, {}, pool, limits.supervisor));
+    LANEWISE_RETURN_IF_ERROR(ApplyTo({rows}, {}, pool, limits.supervisor));
   }
   return y;
 }

@@ -38,21 +38,27 @@ struct ConvOptions {
   bool transposed = false;  // Its pads remove outputs.
   int64_t output_padding = 0;
   std::optional<ConvScheme> scheme = std::nullopt;  // By default, chosen from the layer's shape.
+  // For a causal layer whose input comes in frames of this many rows. No tile then crosses the end
+  // of a frame, so all of a frame's outputs can be given as soon as it has come.
+  int64_t frame_rows = 0;
 };
 
 // Steps that are done while a tile's values are at hand, in this order. Each is rounded as it would
 // be alone. The last two, and a second residual, go only with no activation, gate or scale.
 struct ConvFusion {
-  float slope = 1;                        // Of a leaky ReLU on x: above 0, and at most 1.
-  Activation before = Activation::kNone;  // On x, in place of that.
+  float slope = 1;                         // Of a leaky ReLU on x: above 0, and at most 1.
+  Activation before = Activation::kNone;   // On x, in place of that.
+  const float* snake_frequency = nullptr;  // Or a Snake on x, with these two for each channel.
+  const float* snake_gain = nullptr;
   Activation activation = Activation::kNone;
   // If given, y has half the channels: activation(first half) * gate(second half).
   std::optional<Activation> gate = std::nullopt;
-  const float* scale = nullptr;    // For each channel of y. It does not go with a gate.
-  const float* residuals[2] = {};  // Rows like those of y.
-  float divisor = 1;
+  const float* scale = nullptr;  // For each channel of y. It does not go with a gate.
+  float divisor = 1;             // After a signal's residuals.
   float factor = 1;
 
+  // The steps that work on a copy of a block's rows of x.
+  bool activates() const { return before != Activation::kNone || snake_gain != nullptr; }
   // The steps that need a second look at the rows, after a block of tiles has written them.
   bool revisits() const { return activation != Activation::kNone || gate || scale != nullptr; }
 };
@@ -64,6 +70,7 @@ struct ConvRows {
   Range outputs;
   const float* x = nullptr;
   float* y = nullptr;
+  const float* residuals[2] = {};  // Rows like those of y.
 };
 
 // Immutable, so thread-safe.
@@ -78,9 +85,10 @@ class Conv {
   absl::StatusOr<Tensor> Apply(const TensorView& x, ThreadPool& pool,
                                const Limits& limits = {}) const;
 
-  // Into the caller's memory, for a caller that has checked its arguments and their cost.
-  absl::Status ApplyTo(const ConvRows& rows, const ConvFusion& fusion, ThreadPool& pool,
-                       Supervisor* supervisor) const;
+  // Into the caller's memory, for a caller that has checked its arguments and their cost. The
+  // signals share each reading of the weights.
+  absl::Status ApplyTo(absl::Span<const ConvRows> signals, const ConvFusion& fusion,
+                       ThreadPool& pool, Supervisor* supervisor) const;
   // It counts the multiplies that the scheme really does.
   Cost CostOf(const ConvRows& rows, const ConvFusion& fusion) const;
 

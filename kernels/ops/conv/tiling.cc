@@ -1,6 +1,7 @@
 #include "kernels/ops/conv/tiling.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/base/sizes.h"
 
@@ -39,12 +40,40 @@ ConvScheme ChooseScheme(const Axis& inner, int64_t channels, int64_t columns) {
                                                                      : ConvScheme::kFft32;
 }
 
+// A frame may be so short that it leaves a large tile mostly empty, so each scheme is costed.
+ConvScheme ChooseForFrames(const Axis& inner, int64_t channels, int64_t columns, int64_t steps) {
+  // Reading a weight counts as multiplying it by this many tiles. It takes as long as about ten,
+  // but a pass usually has several frames.
+  constexpr double kTilesForReading = 2;
+  constexpr double kTransformWork = 12;  // For each value of a plane, in multiply-adds.
+  const auto cost = [&](int64_t tiles, int64_t planes, int64_t matrices, int64_t depth) {
+    const auto count = static_cast<double>(tiles);
+    return (count + kTilesForReading) * static_cast<double>(matrices * depth) *
+               static_cast<double>(columns) +
+           count * kTransformWork * static_cast<double>(planes * (depth + columns));
+  };
+  ConvScheme best = ConvScheme::kDirect;
+  double least = cost(steps, 1, 1, RoundUp(inner.taps * channels, kStrip));
+  for (const ConvScheme scheme : {ConvScheme::kWinograd, ConvScheme::kFft16, ConvScheme::kFft32}) {
+    if (!Suits(scheme, inner)) continue;
+    const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
+    const int64_t period = (size.rows - inner.taps + 1) * inner.dilation;
+    const int64_t tiles =
+        steps / period * inner.dilation + std::min(steps % period, inner.dilation);
+    const double own = cost(tiles, size.rows, size.rows + size.pairs, RoundUp(channels, kStrip));
+    if (own < least) best = scheme, least = own;
+  }
+  return best;
+}
+
 }  // namespace
 
-ConvTiling::ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted) {
+ConvTiling::ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted,
+                       int64_t frame_rows) {
   const Axis& axis = shape.axis;
   inner = {.taps = axis.taps, .stride = axis.stride, .dilation = axis.dilation};
-  const int64_t lanes_free = kStrip / shape.outputs;
+  const int64_t lanes_free =
+      shape.outputs > kStrip ? 0 : std::gcd(kStrip / shape.outputs, frame_rows);
   if (axis.transposed && axis.stride > 1) {
     inner = {.taps = axis.reach() / axis.stride + 1};
     rows_per_step = axis.stride;
@@ -56,10 +85,13 @@ ConvTiling::ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted)
   parts = shape.groups == 1 ? 1 : shape.groups * rows_per_step;
   columns = shape.outputs * rows_per_step / parts;
   const int64_t channels = shape.inputs / shape.groups;
-  scheme = wanted && Suits(*wanted, inner) ? *wanted : ChooseScheme(inner, channels, columns);
+  scheme = wanted && Suits(*wanted, inner) ? *wanted
+           : frame_rows > 0                ? ChooseForFrames(inner, channels, columns, frame_rows)
+                                           : ChooseScheme(inner, channels, columns);
   const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
   const bool direct = scheme == ConvScheme::kDirect;
   tile_steps = direct ? 1 : size.rows - inner.taps + 1;
+  if (frame_rows % period() != 0) frame_steps = frame_rows;
   planes = size.rows;
   pairs = size.pairs;
   depth = RoundUp(direct ? inner.taps * channels : channels, kStrip);
@@ -72,16 +104,16 @@ Axis ConvTiling::Padded(const Axis& axis) const {
 }
 
 int64_t ConvTiling::SettledOutputs(const Axis& axis, int64_t inputs) const {
-  const int64_t steps = Padded(axis).SettledOutputs(inputs) / period() * period();
+  const int64_t steps = Padded(axis).SettledOutputs(inputs) / settling() * settling();
   return std::clamp<int64_t>(steps * rows_per_step - Removed(axis), 0, axis.Outputs(inputs));
 }
 
 int64_t ConvTiling::StartOfTile(const Axis& axis, int64_t output) const {
-  return std::max<int64_t>(output - (output + Removed(axis)) % (period() * rows_per_step), 0);
+  return std::max<int64_t>(output - (output + Removed(axis)) % (settling() * rows_per_step), 0);
 }
 
 int64_t ConvTiling::FirstInput(const Axis& axis, int64_t output) const {
-  const int64_t step = (output + Removed(axis)) / rows_per_step / period() * period();
+  const int64_t step = (output + Removed(axis)) / rows_per_step / settling() * settling();
   return step * inner.stride - Padded(axis).pad_start;
 }
 

@@ -23,8 +23,9 @@ struct ConvShape {
 };
 
 struct ConvTiling {
-  // `wanted` replaces the scheme that would be chosen, if the layer can use it.
-  ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted);
+  // `wanted` replaces the scheme that would be chosen, if the layer can use it. `frame_rows` is as
+  // in ConvOptions.
+  ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted, int64_t frame_rows = 0);
 
   // The rows of y that no row of x after the first `inputs` can change or remove.
   int64_t SettledOutputs(const Axis& axis, int64_t inputs) const;
@@ -32,7 +33,7 @@ struct ConvTiling {
   int64_t StartOfTile(const Axis& axis, int64_t output) const;
   // The first row of x that the tiles from that of row `output` onwards read.
   int64_t FirstInput(const Axis& axis, int64_t output) const;
-  // The tiles that hold these rows of y.
+  // The tiles that hold these rows of y. If there are frames, both count from the start of one.
   Range TilesOf(const Axis& axis, const Range& outputs) const;
   // The inner convolution with the layer's padding. A transposed layer's pads remove rows instead.
   Axis Padded(const Axis& axis) const;
@@ -41,6 +42,8 @@ struct ConvTiling {
   // Tiles that lie interleaved, and the steps that they cover together.
   int64_t interleaved() const { return scheme == ConvScheme::kDirect ? 1 : inner.dilation; }
   int64_t period() const { return tile_steps * interleaved(); }
+  // The steps that are settled together.
+  int64_t settling() const { return frame_steps > 0 ? frame_steps : period(); }
   // A pair of planes has three.
   int64_t matrices() const { return planes + pairs; }
 
@@ -48,6 +51,8 @@ struct ConvTiling {
   int64_t rows_per_step = 1;
   ConvScheme scheme = ConvScheme::kDirect;
   int64_t tile_steps = 1;  // Outputs of the inner convolution in a tile.
+  // If not 0, tiles start anew after this many steps, and take the rows of later frames as zeros.
+  int64_t frame_steps = 0;
   int64_t planes = 1;
   int64_t pairs = 0;  // Of those planes, the ones that go together as complex values.
   int64_t depth = 0;  // Of a plane's product, padded to whole strips.

@@ -9,7 +9,7 @@ namespace lanewise {
 
 enum class Isa : uint8_t;
 
-enum class Activation : uint8_t { kNone, kRelu, kGelu, kGeluTanh, kSilu, kTanh, kSigmoid };
+enum class Activation : uint8_t { kNone, kRelu, kGelu, kGeluTanh, kSilu, kTanh, kSigmoid, kElu };
 
 // f32, f16 or bf16. `stride` is the elements between rows.
 struct ValuesIn {
@@ -50,12 +50,24 @@ struct NormalizeArgs {
   int64_t y_stride;
 };
 
+// y = x + gain * sin(frequency * x)^2. The sine is within 2e-7 for phases up to a million, and
+// never above 1. Rows lie one after another, and y may be x.
+struct SnakeArgs {
+  const float* x;
+  int64_t rows;
+  int64_t columns;
+  const float* frequency;  // [columns]
+  const float* gain;       // The same.
+  float* y;
+};
+
 struct ValueKernels {
   // In these two, `rows` and `columns` are those of `from`, and one side is f32.
   void (*copy)(const ValuesIn& from, int64_t rows, int64_t columns, const ValuesOut& to);
   void (*transpose)(const ValuesIn& from, int64_t rows, int64_t columns, const ValuesOut& to);
   void (*finish)(const FinishArgs& args);
   void (*normalize)(const NormalizeArgs& args);
+  void (*snake)(const SnakeArgs& args);
 };
 
 const ValueKernels& ValueKernelsFor(Isa isa);

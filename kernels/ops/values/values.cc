@@ -14,8 +14,8 @@ LANEWISE_DEFINE_DISPATCH(ValueKernels)
 namespace {
 
 // In the order of the enum.
-constexpr const char* kActivations[] = {"none", "relu", "gelu",   "gelu_tanh",
-                                        "silu", "tanh", "sigmoid"};
+constexpr const char* kActivations[] = {"none", "relu", "gelu",    "gelu_tanh",
+                                        "silu", "tanh", "sigmoid", "elu"};
 
 }  // namespace
 

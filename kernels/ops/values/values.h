@@ -12,7 +12,7 @@
 
 namespace lanewise {
 
-// "none" (or empty), "relu", "gelu", "gelu_tanh", "silu", "tanh" or "sigmoid".
+// "none" (or empty), "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid" or "elu".
 absl::StatusOr<Activation> ActivationNamed(absl::string_view name);
 const char* ActivationName(Activation activation);
 

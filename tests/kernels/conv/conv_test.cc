@@ -101,9 +101,9 @@ class ConvTest : public IsaTest {
     const GuardedArray<float> in(x.data() + inputs.begin * shape.inputs,
                                  inputs.size() * shape.inputs, guard);
     const GuardedArray<float> out(outputs.size() * shape.outputs / (fusion.gate ? 2 : 1), guard);
-    EXPECT_TRUE(
-        conv.ApplyTo({shape.axis, inputs, outputs, in.data(), out.data()}, fusion, pool_, nullptr)
-            .ok());
+    const ConvRows rows = {shape.axis, inputs,     outputs,
+                           in.data(),  out.data(), {residuals_[0], residuals_[1]}};
+    EXPECT_TRUE(conv.ApplyTo({rows}, fusion, pool_, nullptr).ok());
     return out.ToVector();
   }
 
@@ -132,6 +132,7 @@ class ConvTest : public IsaTest {
 
   Random random_{77};
   ThreadPool pool_{3};
+  std::array<const float*, 2> residuals_ = {};  // For Part.
 };
 
 TEST_P(ConvTest, EachSchemeIsRightForEachNumberOfTapsAndLength) {
@@ -214,7 +215,7 @@ TEST_P(ConvTest, FusedStepsGiveTheBitsOfSeparateOnes) {
     const int64_t count = std::ssize(y) / (trial % 3 == 2 ? 2 : 1);
     const GuardedArray<float> first(random_.Gaussians(count), Guard::kAfter);
     const GuardedArray<float> second(random_.Gaussians(count), Guard::kBefore);
-    fusion.residuals[0] = first.data();
+    residuals_[0] = first.data();
     std::vector<float> expected(count);
     for (int64_t i = 0, half = layer.outputs / 2; i < count; ++i) {
       const int64_t wide = i / half * layer.outputs + i % half;
@@ -223,7 +224,7 @@ TEST_P(ConvTest, FusedStepsGiveTheBitsOfSeparateOnes) {
                                      : tanhs[wide] * sigmoids[wide + half] + first[i];
     }
     if (trial % 3 == 0) {
-      fusion.residuals[1] = second.data();
+      residuals_[1] = second.data();
       fusion.divisor = 3;
       fusion.factor = 0.7F;
     } else {
@@ -232,6 +233,77 @@ TEST_P(ConvTest, FusedStepsGiveTheBitsOfSeparateOnes) {
       if (trial % 3 == 2) fusion.gate = Activation::kSigmoid;
     }
     EXPECT_EQ(BitsOf(Whole(conv, x, fusion)), BitsOf(expected));
+    residuals_ = {};
+  }
+}
+
+TEST_P(ConvTest, ASnakeBeforeItGivesTheBitsOfASeparateOne) {
+  for (int trial = 0; trial < 12; ++trial) {
+    SCOPED_TRACE(trial);
+    const Layer layer = AnyLayer();
+    const Conv conv = layer.Pack(GetParam());
+    const int64_t length = random_.Int(1, 70);
+    const std::vector<float> x = random_.Gaussians(length * layer.inputs);
+    const GuardedArray<float> frequency(random_.Gaussians(layer.inputs), Guard::kAfter);
+    const GuardedArray<float> gain(random_.Gaussians(layer.inputs), Guard::kAfter);
+    std::vector<float> before(x.size());
+    ValueKernelsFor(Isa::kScalar)
+        .snake({x.data(), length, layer.inputs, frequency.data(), gain.data(), before.data()});
+    const ConvFusion fusion = {.snake_frequency = frequency.data(), .snake_gain = gain.data()};
+    EXPECT_EQ(BitsOf(Whole(conv, x, fusion)), BitsOf(Whole(conv, before)));
+  }
+}
+
+TEST_P(ConvTest, ACausalLayerGivesEachFrameAsSoonAsItHasCome) {
+  for (int trial = 0; trial < 40; ++trial) {
+    SCOPED_TRACE(trial);
+    Layer layer = AnyLayer();
+    ConvOptions& options = layer.options;
+    const int64_t reach = (layer.taps - 1) * options.dilation;
+    options.stride = options.transposed ? std::min(options.stride, reach + 1) : 1;
+    options.pad_start = options.transposed ? 0 : reach;
+    options.pad_end = options.transposed ? reach + 1 - options.stride : 0;
+    options.output_padding = 0;
+    options.frame_rows = random_.Int(1, 24);
+    const int64_t length = options.frame_rows * random_.Int(1, 4);
+    ExpectRight(layer, length);
+
+    const Conv conv = layer.Pack(GetParam());
+    const Axis& axis = conv.shape().axis;
+    const std::vector<float> x = random_.Gaussians(length * layer.inputs);
+    std::vector<float> joined;
+    for (int64_t start = 0; start < length; start += options.frame_rows) {
+      const int64_t end = start + options.frame_rows;
+      const Range outputs = {start * options.stride, end * options.stride};
+      ASSERT_EQ(conv.tiling().SettledOutputs(axis, end), outputs.end);
+      const int64_t kept = std::max<int64_t>(conv.tiling().FirstInput(axis, outputs.begin), 0);
+      for (const float value : Part(conv, x, {kept, end}, outputs)) joined.push_back(value);
+    }
+    EXPECT_EQ(BitsOf(joined), BitsOf(Whole(conv, x)));
+  }
+}
+
+TEST_P(ConvTest, SignalsThatGoTogetherKeepTheirOwnBits) {
+  for (int trial = 0; trial < 20; ++trial) {
+    SCOPED_TRACE(trial);
+    const Conv conv = AnyLayer().Pack(GetParam());
+    const ConvShape& shape = conv.shape();
+    const ConvFusion fusion = {
+        .before = trial % 2 == 0 ? Activation::kElu : Activation::kNone,
+        .activation = trial % 3 == 0 ? Activation::kTanh : Activation::kNone};
+    std::array<std::vector<float>, 4> xs;
+    std::array<std::vector<float>, 4> ys;
+    std::vector<ConvRows> signals;
+    for (size_t i = 0; i < xs.size(); ++i) {
+      const Range inputs = {0, random_.Int(0, 40)};
+      const Range outputs = {0, shape.axis.Outputs(inputs.end)};
+      xs[i] = random_.Gaussians(inputs.end * shape.inputs);
+      ys[i].resize(outputs.end * shape.outputs);
+      signals.push_back({shape.axis, inputs, outputs, xs[i].data(), ys[i].data()});
+    }
+    ASSERT_TRUE(conv.ApplyTo(signals, fusion, pool_, nullptr).ok());
+    for (size_t i = 0; i < xs.size(); ++i)
+      EXPECT_EQ(BitsOf(ys[i]), BitsOf(Whole(conv, xs[i], fusion)));
   }
 }
 
@@ -245,6 +317,7 @@ TEST(ConvInputTest, RefusesBadOptionsAndTensorsByName) {
   EXPECT_INVALID(Conv::Pack({weight}, {.pad_end = -1}), "pads: got -1");
   EXPECT_INVALID(Conv::Pack({weight}, {.groups = 3}), "a first axis that the groups divide");
   EXPECT_INVALID(Conv::Pack({weight}, {.output_padding = 1}), "is not transposed");
+  EXPECT_INVALID(Conv::Pack({weight}, {.frame_rows = 4}), "the convolution is not causal");
   EXPECT_INVALID(Conv::Pack({weight, weight}), "bias: got shape [4, 2, 3], expected [4]");
   EXPECT_INVALID(Conv::Pack({TensorView::Of<float>(values, {4, 6})}), "weight: got shape [4, 6]");
   ThreadPool pool(1);

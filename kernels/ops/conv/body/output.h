@@ -121,8 +121,7 @@ inline void TransformTiles(const ConvOutputArgs& given, Backward backward) {
               write(sums, args.tiles.size, args.bias + at, first + at, step);
               continue;
             }
-            for (int64_t i = 0; i < args.tiles.size; ++i)
-              WritePart(given, sums + i * kStrip, at, first + at + i * step);
+            WriteRun(given, write, sums, args.tiles.size, at, first + at, step);
           }
         });
   });

@@ -70,6 +70,34 @@ LANEWISE_INLINE F32 Tanh(F32 x) {
                 MulAdd(Mul(x, square), series, x));
 }
 
+// Below zero it is e^x - 1, taken as 2^n (e^r - 1) + (2^n - 1) so that small values keep their
+// bits.
+LANEWISE_INLINE F32 Elu(F32 x) {
+  const F32 lowest = Splat(-20.0F);
+  const F32 below = IfLess(Abs(x), Splat(20.0F), x, lowest);
+  const I32 n = RoundToI32(Mul(below, Splat(1.44269502F)));
+  const F32 r =
+      MulAdd(ToF32(n), Splat(2.12194440e-4F), MulAdd(ToF32(n), Splat(-0.693359375F), below));
+  const F32 rest = MulAdd(
+      Mul(r, r),
+      Polynomial(r, 0.00138146116F, 0.00836871844F, 0.041668389F, 0.166665211F, 0.49999994F), r);
+  const F32 power = Pow2(n);
+  return IfLess(x, Splat(0.0F), MulAdd(power, rest, Sub(power, Splat(1.0F))), x);
+}
+
+// The square of a sine repeats after pi, so the nearest multiple of that is taken away.
+LANEWISE_INLINE F32 SquareOfSine(F32 x) {
+  const F32 rounder = Splat(0x1.8p23F);  // Adding it leaves no bits for a fraction.
+  const F32 n = Sub(MulAdd(x, Splat(0.318309873F), rounder), rounder);
+  const F32 r = MulAdd(n, Splat(8.742278e-08F), MulAdd(n, Splat(-3.14159274F), x));
+  // Only a phase so large that it has lost its fraction can pass this bound.
+  const F32 most = Splat(2.62F);
+  const F32 square = IfLess(Mul(r, r), most, Mul(r, r), most);
+  const F32 ratio =
+      Polynomial(square, 2.5962688e-06F, -0.00019805404F, 0.008333011F, -0.16666658F, 1.0F);
+  return Mul(Mul(ratio, ratio), square);
+}
+
 template <Activation kActivation>
 LANEWISE_INLINE F32 Activate(F32 x) {
   if constexpr (kActivation == Activation::kRelu) return Relu(x);
@@ -78,6 +106,7 @@ LANEWISE_INLINE F32 Activate(F32 x) {
   if constexpr (kActivation == Activation::kSilu) return Mul(x, Sigmoid(x));
   if constexpr (kActivation == Activation::kTanh) return Tanh(x);
   if constexpr (kActivation == Activation::kSigmoid) return KeepingNan(x, Sigmoid(x));
+  if constexpr (kActivation == Activation::kElu) return Elu(x);
   return x;
 }
 

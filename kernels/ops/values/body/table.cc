@@ -56,12 +56,23 @@ LANEWISE_HOT_LOOP void FinishWith(const FinishArgs args) {
   }
 }
 
+LANEWISE_HOT_LOOP void Snake(const SnakeArgs& given) {
+  const SnakeArgs args = given;
+  for (int64_t first = 0; first < args.rows * args.columns; first += args.columns) {
+    AcrossRow(args.columns, [&](int64_t at, auto count) {
+      const F32 x = LoadSome(args.x + first + at, count);
+      const F32 wave = SquareOfSine(Mul(x, LoadSome(args.frequency + at, count)));
+      StoreSome(MulAdd(wave, LoadSome(args.gain + at, count), x), args.y + first + at, count);
+    });
+  }
+}
+
 void Finish(const FinishArgs& args) {
   if (args.activation == Activation::kNone && args.scale == nullptr &&
       args.residual.data == nullptr) {
     return Copy({DType::kF32, args.sums, args.sums_stride}, args.rows, args.columns, args.out);
   }
-  constexpr int kActivations = static_cast<int>(Activation::kSigmoid) + 1;
+  constexpr int kActivations = static_cast<int>(Activation::kElu) + 1;
   WithConstant<kActivations>(static_cast<int>(args.activation) + 1, [&](auto n) {
     FinishWith<static_cast<Activation>(decltype(n)::value - 1)>(args);
   });
@@ -77,6 +88,7 @@ extern constexpr ValueKernels kValueKernels = {
     .transpose = simd::TransposeValues,
     .finish = simd::Finish,
     .normalize = simd::Normalize,
+    .snake = simd::Snake,
 };
 
 }  // namespace lanewise::LANEWISE_ISA
