@@ -37,9 +37,12 @@ add_library(lanewise_kernels_common OBJECT
   graph/stream.cc
   graph/workspace.cc
   isa/isa.cc
+  ops/attention/rope.cc
   ops/chain/chain.cc
   ops/chain/lower.cc
   ops/chain/resolve.cc
+  ops/codec/codebooks.cc
+  ops/codec/codec.cc
   ops/conv/blocking.cc
   ops/conv/conv.cc
   ops/conv/packing.cc
@@ -71,12 +74,11 @@ add_library(lanewise_kernels_common OBJECT
   ops/matmul/matmul.cc
   ops/matmul/product.cc
   ops/predictor/predictor.cc
-  ops/predictor/rope.cc
-  ops/predictor/transformer.cc
   ops/reduce/partition.cc
   ops/reduce/reduce.cc
   ops/shared/geometry.cc
   ops/shared/operands.cc
+  ops/shared/portable_math.cc
   ops/sparse/block_rows.cc
   ops/sparse/entries.cc
   ops/sparse/packing.cc

@@ -10,12 +10,18 @@ add_library(lanewise_schedule STATIC
   models/chain_model.cc
   models/chain_repeats.cc
   models/chain_steps.cc
+  models/codec/builder.cc
+  models/codec/config.cc
+  models/codec/decoders.cc
+  models/codec/model.cc
+  models/config_section.cc
   models/dense_model.cc
   models/depthwise_model.cc
   models/fingerprint.cc
   models/graph_model.cc
   models/head_layout.cc
   models/heads_model.cc
+  models/known_tensors.cc
   models/loader.cc
   models/manifest.cc
   models/model.cc
@@ -36,6 +42,7 @@ add_library(lanewise_schedule STATIC
   schedule/forecast.cc
   schedule/queues.cc
   schedule/scheduler.cc
+  schedule/sequences.cc
   schedule/timings.cc)
 target_link_libraries(lanewise_schedule PUBLIC
   lanewise_manifest_proto lanewise_onnx_proto lanewise_opencl lanewise_weights absl::str_format)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <iostream>
 
 #include "CLI/CLI.hpp"
@@ -50,7 +51,9 @@ class Parser {
     // A bare word is more likely to be a command of the other program than a file.
     app_.callback([&files] {
       const auto is_word = [](const std::string& file) {
-        return file.find_first_of("./") == std::string::npos;
+        std::error_code ignored;
+        return file.find_first_of("./") == std::string::npos &&
+               !std::filesystem::is_directory(file, ignored);
       };
       if (std::any_of(files.begin(), files.end(), is_word)) throw CLI::ExtrasError(files);
     });
@@ -100,7 +103,8 @@ std::optional<int> Flags::Parse(int argc, char** argv) {
   memory.limit = MemoryLimit();
 
   Parser parser;
-  parser.AddFiles(files, "ONNX files to serve, each under its own name without .onnx");
+  parser.AddFiles(files,
+                  "ONNX files and known checkpoints to serve, each named after its file or folder");
   parser.Add("--models", models, "FILE", "The manifest of models to serve; SIGHUP reloads it");
   parser.Add("--models-mount", models_mount, "FOLDER",
              "With no other models: serve its models.json, or a demo if nothing is mounted there");
@@ -145,6 +149,9 @@ std::optional<int> Flags::Parse(int argc, char** argv) {
   parser.AddCount("--max-queue", scheduler.max_queue, "Calls that may wait for one model");
   parser.AddCount("--max-calls", server.limits.max_calls, "Calls in flight");
   parser.AddCount("--max-streams", server.limits.max_streams, "Open streams");
+  parser.AddCount("--max-sequences", server.limits.max_sequences, "Open sequences");
+  parser.AddSeconds("--sequence-timeout", server.limits.sequence_timeout, 0.1,
+                    "A sequence that has no chunk for this long is ended");
   parser.AddCount("--max-connections", server.transport.max_connections, "Open connections");
   parser.AddSeconds("--transfer-timeout", server.limits.transfer_timeout, 0.1,
                     "For a request to arrive, or a reply to be taken");

@@ -60,6 +60,8 @@ void AddReadings(Backend& backend, Server& server) {
       {"lanewise_calls_in_flight", "Calls from arrival to the last byte of the reply.",
        [&] { return server.dispatcher().calls().used(); }},
       {"lanewise_streams", "Open streams.", [&] { return server.dispatcher().streams().used(); }},
+      {"lanewise_sequences", "Open sequences.",
+       [&] { return server.dispatcher().sequences().used(); }},
       {"lanewise_connections", "Open connections.", [&] { return backend.connections.Count(); }},
       {"lanewise_connections_refused_total", "Connections beyond the limit.",
        [&] { return backend.connections.refused(); }},

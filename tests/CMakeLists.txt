@@ -21,12 +21,14 @@ endif()
 add_compile_options(-O1)
 
 add_library(kernel_tests OBJECT
+  kernels/attention_test.cc
   kernels/chain_test.cc
   kernels/conv/conv_test.cc
   kernels/dense_test.cc
   kernels/depthwise/convolution_test.cc
   kernels/depthwise/input_test.cc
   kernels/elementwise_test.cc
+  kernels/frames_test.cc
   kernels/heads/bounds_test.cc
   kernels/heads/draw_test.cc
   kernels/heads/input_test.cc
@@ -36,8 +38,6 @@ add_library(kernel_tests OBJECT
   kernels/isa_test.cc
   kernels/math_test.cc
   kernels/matmul_test.cc
-  kernels/predictor/attention_test.cc
-  kernels/predictor/frames_test.cc
   kernels/reduce_test.cc
   kernels/sparse/input_test.cc
   kernels/sparse/product_test.cc

@@ -55,8 +55,6 @@ absl::StatusOr<Predictor> RandomPredictor(DType precision, Isa isa, ThreadPool& 
     layers.push_back({norm, std::move(in), head_norm, head_norm, std::move(out), norm,
                       std::move(up), std::move(down)});
   }
-  LANEWISE_ASSIGN_OR_RETURN(Transformer transformer,
-                            Transformer::Of(kQwenShape, isa, {}, std::move(layers), norm));
 
   const auto tables = [&](int64_t count) -> absl::StatusOr<Embeddings> {
     LANEWISE_ASSIGN_OR_RETURN(auto rows,
@@ -68,7 +66,8 @@ absl::StatusOr<Predictor> RandomPredictor(DType precision, Isa isa, ThreadPool& 
   LANEWISE_ASSIGN_OR_RETURN(auto weights, HeadWeights::FromTensor(values.view()));
   LANEWISE_ASSIGN_OR_RETURN(
       Heads heads, Heads::Pack(std::move(weights), pool, {.isa = isa}, std::move(other_tables)));
-  return Predictor::Of(std::move(transformer), std::move(heads), std::move(first_table));
+  return Predictor::Of({kQwenShape, std::nullopt, std::move(layers), norm, isa}, std::move(heads),
+                       std::move(first_table));
 }
 
 }  // namespace
@@ -87,13 +86,11 @@ KernelCase FrameCase(int64_t streams, DType precision) {
                                 .sampling = {.temperature = 0.9, .seed = number}};
       return predictor->Predict(input, threads).status();
     };
-    const Transformer& transformer = predictor->transformer();
-    return KernelJob{
-        .run = run,
-        .bytes = transformer.bytes() + kQwenVocab * kQwenShape.width * 6 / 8,
-        .multiply_adds = transformer.CostOf(streams * kQwenShape.positions).multiply_adds,
-        .in_bytes = precision == DType::kI8,
-        .passes = kQwenHeads};
+    return KernelJob{.run = run,
+                     .bytes = predictor->layer_bytes() + kQwenVocab * kQwenShape.width * 6 / 8,
+                     .multiply_adds = streams * kQwenShape.positions * predictor->position_work(),
+                     .in_bytes = precision == DType::kI8,
+                     .passes = kQwenHeads};
   };
   return {absl::StrFormat("Qwen3-TTS frame %s, batch %d", DTypeName(precision), streams), prepare};
 }

@@ -33,6 +33,7 @@ absl::StatusOr<std::vector<Suggestion>> Suggest(const Checkpoint& checkpoint,
                                                 std::vector<LeftOut>& left_out) {
   LANEWISE_ASSIGN_OR_RETURN(std::vector<Suggestion> models, SuggestHeads(checkpoint));
   SuggestPredictor(checkpoint, models);
+  SuggestCodec(checkpoint, models);
   if (layers.empty()) {
     if (!models.empty()) return models;
     return absl::NotFoundError(checkpoint.path().string() +

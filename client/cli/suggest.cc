@@ -10,6 +10,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "kernels/base/status_macros.h"
+#include "server/models/codec/model.h"
+#include "server/models/manifest.h"
+#include "server/models/predictor_model.h"
 #include "server/weights/json.h"
 #include "server/weights/torch_names.h"
 
@@ -160,7 +163,7 @@ void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& mod
           "; for whole frames, use the weights as the transformers library saves them";
       return;
     }
-  } else if (!qwen && !checkpoint.Has("depth_decoder.model.norm.weight")) {
+  } else if (!HoldsPredictor(checkpoint)) {
     return;
   }
   if (!exists(folder / "config.json", ignored)) {
@@ -170,6 +173,21 @@ void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& mod
   models.insert(models.begin(),
                 {"frame", "predictor", Report::object(),
                  qwen ? "Qwen3-TTS's code predictor" : "CSM's depth decoder", file});
+}
+
+void SuggestCodec(const Checkpoint& checkpoint, std::vector<Suggestion>& models) {
+  const std::filesystem::path folder = checkpoint.path().parent_path();
+  if (HoldsCodec(checkpoint)) {
+    std::error_code ignored;
+    models.push_back({ModelNameOf(checkpoint.path()), "codec", Report::object(),
+                      exists(folder / "config.json", ignored)
+                          ? "a codec's decoder, from codes to audio"
+                          : "a codec's decoder; put its config.json beside its weights"});
+  } else if (const auto beside = Checkpoint::Open(folder / "speech_tokenizer");
+             beside.ok() && HoldsCodec(*beside)) {
+    models.push_back(
+        {"codec", "codec", Report::object(), "its codec, from codes to audio", beside->path()});
+  }
 }
 
 }  // namespace lanewise

@@ -29,4 +29,7 @@ absl::StatusOr<std::vector<Suggestion>> SuggestHeads(const Checkpoint& checkpoin
 // Puts Qwen3-TTS's or CSM's code predictor first, or else notes what it lacks.
 void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& models);
 
+// Adds the checkpoint itself if it is a codec, or else the codec that Qwen3-TTS keeps beside it.
+void SuggestCodec(const Checkpoint& checkpoint, std::vector<Suggestion>& models);
+
 }  // namespace lanewise

@@ -7,6 +7,7 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "server/models/chain_repeats.h"
+#include "server/models/codec/model.h"
 #include "server/models/manifest.h"
 #include "server/models/onnx/read.h"
 #include "server/models/predictor_model.h"
@@ -69,8 +70,9 @@ absl::Status NameSciPySteps(TensorFinder& finder, List& list) {
   return absl::OkStatus();
 }
 
-// A predictor finds its tensors by their names in the checkpoint, so they keep them.
-absl::Status CollectPredictor(v1::PredictorConfig& config, TensorFinder& finder, Tensors& tensors) {
+// A predictor or a codec finds its tensors by their names in the checkpoint, so they keep them.
+template <typename Config>
+absl::Status CollectKnown(Config& config, TensorFinder& finder, Tensors& tensors) {
   LANEWISE_RETURN_IF_ERROR(MakeSelfContained(config, finder));
   for (const auto& [key, found] : finder.TakeFound()) tensors[found[0].name] = found[0];
   return absl::OkStatus();
@@ -96,7 +98,9 @@ absl::StatusOr<Upload> Gather(v1::ModelConfig config, TensorFinder& finder) {
     LANEWISE_RETURN_IF_ERROR(
         InContext(op, CollectSteps(config.chain(), renamed.chain(), finder, found)));
   } else if (config.has_predictor()) {
-    LANEWISE_RETURN_IF_ERROR(CollectPredictor(*renamed.mutable_predictor(), finder, found));
+    LANEWISE_RETURN_IF_ERROR(CollectKnown(*renamed.mutable_predictor(), finder, found));
+  } else if (config.has_codec()) {
+    LANEWISE_RETURN_IF_ERROR(CollectKnown(*renamed.mutable_codec(), finder, found));
   } else {
     LANEWISE_RETURN_IF_ERROR(
         Collect(op + ".", OptionsOf(config), OptionsOf(renamed), finder, found));

@@ -183,6 +183,12 @@ std::vector<int64_t> Region::CacheStarts(const Progress& most) const {
   return starts;
 }
 
+int64_t Region::bytes() const {
+  int64_t bytes = 0;
+  for (const WiredNode& wired : nodes_) bytes += wired.node->bytes();
+  return bytes;
+}
+
 int64_t Region::FirstNeeded(const Stage& stage, int read, const Progress& progress) const {
   const WiredNode& first = nodes_[stage.begin];
   const int64_t produced = progress[first.result].length;

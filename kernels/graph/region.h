@@ -92,6 +92,8 @@ class Region {
   bool row_wise(const Stage& stage) const {
     return nodes_[stage.begin].node->reach() == Reach::kRow;
   }
+  // Memory held for its nodes' weights.
+  int64_t bytes() const;
   bool streams() const { return streams_; }
   const std::vector<int>& inputs() const { return inputs_; }
   const std::vector<int>& outputs() const { return outputs_; }

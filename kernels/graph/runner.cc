@@ -5,6 +5,7 @@
 
 #include "kernels/base/status_macros.h"
 #include "kernels/graph/row_stage.h"
+#include "kernels/runtime/slices.h"
 
 namespace lanewise::graph {
 namespace {
@@ -18,6 +19,13 @@ constexpr int64_t kMostSweepFloats = int64_t{4} << 20;
 // With more rows than this, a stream uses each weight often enough by itself.
 constexpr int64_t kShortRows = 256;
 constexpr int64_t kNoRowNeeded = std::numeric_limits<int64_t>::max();
+
+// With few rows, a stage takes as long as reading its weights does.
+int64_t WorkOfReading(absl::Span<const WiredNode> nodes) {
+  int64_t work = 0;
+  for (const WiredNode& wired : nodes) work += kMultiplyAddsPerByte * wired.node->bytes();
+  return work;
+}
 
 }  // namespace
 
@@ -247,7 +255,7 @@ absl::Status Runner::ComputeRows(absl::Span<Runner* const> runners, const Stage&
   for (const Runner* runner : runners) count += runner->items_.size() * runner->range_.size();
   const RowStage rows(first.region_, stage, first.progress_, count, workspace);
   const int64_t work = rows.cost().multiply_adds;
-  LANEWISE_RETURN_IF_ERROR(workspace.Spend(work));
+  LANEWISE_RETURN_IF_ERROR(workspace.Spend(std::max(work, WorkOfReading(first.NodesOf(stage)))));
   if (runners.size() == 1) return rows.Run(first.places_, work);
 
   // The runners' rows are put one below another, and the results are handed back.
@@ -299,7 +307,7 @@ absl::Status Runner::ComputeWindows(absl::Span<Runner* const> runners, const Sta
     }
     work += wired.node->CostOf(call).multiply_adds;
   }
-  LANEWISE_RETURN_IF_ERROR(workspace.Spend(work));
+  LANEWISE_RETURN_IF_ERROR(workspace.Spend(std::max(work, WorkOfReading({&wired, 1}))));
   return InContext(wired.label, wired.node->RunTogether(calls));
 }
 

@@ -6,14 +6,6 @@
 #include "kernels/base/status_macros.h"
 
 namespace lanewise::graph {
-namespace {
-
-absl::StatusOr<std::unique_ptr<float[]>> PlannedFloats(int64_t count, Workspace& workspace) {
-  LANEWISE_RETURN_IF_ERROR(workspace.Hold(Bounded({count, sizeof(float)})));
-  return std::make_unique_for_overwrite<float[]>(count);
-}
-
-}  // namespace
 
 Stream::Stream(const Region& region, int64_t batch, const Progress& most)
     : region_(&region),
@@ -42,13 +34,16 @@ absl::StatusOr<Chunk> Stream::Next(Progress after, bool last, Workspace& workspa
                  .cache = cache_.get(),
                  .cache_starts = cache_starts_};
   LANEWISE_RETURN_IF_ERROR(workspace.Plan(CostOf(chunk, workspace)));
+  const int64_t state_floats = last ? 0 : region_->StateFloats(after, batch_);
+  const bool new_cache = cache_bytes() > 0 && (cache_ == nullptr || !CanRepeat(after));
+  draft.bytes_ = Bounded({state_floats, sizeof(float)}) + (new_cache ? cache_bytes() : 0);
+  LANEWISE_RETURN_IF_ERROR(workspace.Hold(draft.bytes_));
   if (!last) {
-    LANEWISE_ASSIGN_OR_RETURN(draft.state_,
-                              PlannedFloats(region_->StateFloats(after, batch_), workspace));
+    draft.state_ = std::make_unique_for_overwrite<float[]>(state_floats);
     chunk.new_state = draft.state_.get();
   }
-  if (cache_bytes() > 0 && (cache_ == nullptr || !CanRepeat(after))) {
-    LANEWISE_ASSIGN_OR_RETURN(draft.cache_, PlannedFloats(cache_starts_.back(), workspace));
+  if (new_cache) {
+    draft.cache_ = std::make_unique_for_overwrite<float[]>(cache_starts_.back());
     if (cache_ != nullptr) std::memcpy(draft.cache_.get(), cache_.get(), cache_bytes());
     chunk.cache = draft.cache_.get();
   }
@@ -62,10 +57,9 @@ void Stream::Keep(Draft draft) {
   if (draft.cache_ != nullptr) cache_ = std::move(draft.cache_);
 }
 
-int64_t Stream::bytes() const {
-  const int64_t floats = state_ == nullptr ? 0 : region_->StateFloats(progress_, batch_);
-  return floats * sizeof(float) + (cache_ == nullptr ? 0 : cache_bytes()) +
-         std::ssize(progress_) * sizeof(Size) + std::ssize(cache_starts_) * sizeof(int64_t);
+int64_t Stream::BytesAt(const Progress& progress) const {
+  return region_->StateFloats(progress, batch_) * sizeof(float) + cache_bytes() +
+         std::ssize(progress) * sizeof(Size) + std::ssize(cache_starts_) * sizeof(int64_t);
 }
 
 }  // namespace lanewise::graph

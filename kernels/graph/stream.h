@@ -15,9 +15,14 @@ class Stream {
  public:
   // What a chunk leaves behind.
   class Draft {
+   public:
+    // What it added to the workspace's memory.
+    int64_t bytes() const { return bytes_; }
+
    private:
     friend class Stream;
     Progress after_;
+    int64_t bytes_ = 0;
     std::unique_ptr<float[]> state_;
     std::unique_ptr<float[]> cache_;  // Null if the chunk works on the stream's own.
   };
@@ -32,7 +37,9 @@ class Stream {
 
   const Progress& progress() const { return progress_; }
   int64_t cache_bytes() const { return cache_starts_.back() * sizeof(float); }
-  int64_t bytes() const;
+  // The memory that it holds now, and what it would hold at some other progress.
+  int64_t bytes() const { return BytesAt(progress_); }
+  int64_t BytesAt(const Progress& progress) const;
 
  private:
   bool CanRepeat(const Progress& after) const;

@@ -14,6 +14,13 @@
 
 namespace lanewise {
 
+// What a model carries from one chunk of a sequence to the next.
+struct SequenceState {
+  virtual ~SequenceState() = default;
+
+  int64_t bytes = 0;  // The most that it ever holds.
+};
+
 // Borrows its names and bytes from the request.
 struct Call {
   // Far more than any op takes. Protocols refuse more before they decode them.
@@ -26,6 +33,8 @@ struct Call {
   absl::InlinedVector<std::pair<absl::string_view, Parameter>, 2> parameters;
   // The client's choice of a fresh seed, for a call that draws and has no parameter "seed".
   std::optional<int64_t> default_seed;
+  bool parts = false;                 // It may be answered a piece at a time.
+  SequenceState* sequence = nullptr;  // For a chunk of one, from when the call begins.
 
   std::optional<TensorView> Input(absl::string_view name) const;
 

@@ -37,14 +37,15 @@ absl::Status CheckPublicNames(const std::vector<graph::ValueSpec>& values) {
   return absl::OkStatus();
 }
 
-// A call takes one pass, between whose slices the scheduler runs shorter calls.
+// A call takes one pass, or one for each of its parts, between whose slices the scheduler runs
+// shorter calls.
 class GraphModel : public Model {
  public:
   GraphModel(graph::Graph graph, std::map<std::string, std::string> properties)
       : Model({.op = "graph",
                .inputs = SpecsOf(graph.inputs()),
                .outputs = SpecsOf(graph.outputs()),
-               .parameters = {"seed"},
+               .parameters = {"seed", "parts"},
                .weight_bytes = graph.bytes(),
                .properties = std::move(properties)}),
         graph_(std::move(graph)),
@@ -54,6 +55,7 @@ class GraphModel : public Model {
                                               const Engine& /*engine*/) const override {
     auto task = std::make_unique<GraphTask>();
     task->inputs = InputsOf(call);
+    task->in_parts = call.parts;
     LANEWISE_ASSIGN_OR_RETURN(const std::optional<int64_t> seed, call.IntParameter("seed"));
     if (random_) task->seed = seed ? *seed : call.default_seed ? *call.default_seed : FreshSeed();
     return task;
@@ -62,12 +64,22 @@ class GraphModel : public Model {
   // Calls never share a pass, so there is one task.
   absl::Status Advance(absl::Span<Task* const> tasks, const Engine& engine) const override {
     auto& task = static_cast<GraphTask&>(*tasks.front());
-    LANEWISE_ASSIGN_OR_RETURN(
-        std::vector<Tensor> values,
-        graph_.Run(task.inputs, task.seed.value_or(0), engine.pool, engine.limits));
+    graph::Graph::Started& started = task.started;
+    if (started.outputs.empty()) {
+      LANEWISE_ASSIGN_OR_RETURN(started, graph_.Start(task.inputs, task.seed.value_or(0),
+                                                      task.in_parts, engine.pool, engine.limits));
+    }
+    if (started.parts != nullptr) {
+      LANEWISE_ASSIGN_OR_RETURN(started.outputs[0],
+                                started.parts->Next(engine.pool, engine.limits));
+      task.more = !started.parts->done();
+      task.held_bytes = started.parts->bytes();
+      for (const Tensor& other : absl::MakeSpan(started.outputs).subspan(1))
+        task.held_bytes += std::ssize(other.bytes);
+    }
     std::vector<NamedTensor>& outputs = task.outputs.emplace();
-    for (size_t i = 0; i < values.size(); ++i)
-      outputs.push_back({graph_.outputs()[i].name, std::move(values[i])});
+    for (size_t i = 0; i < (task.more ? 1 : started.outputs.size()); ++i)
+      outputs.push_back({graph_.outputs()[i].name, std::move(started.outputs[i])});
     return absl::OkStatus();
   }
 
@@ -76,6 +88,8 @@ class GraphModel : public Model {
  private:
   struct GraphTask : Task {
     std::vector<TensorView> inputs;
+    bool in_parts = false;
+    graph::Graph::Started started;
   };
 
   std::vector<TensorView> InputsOf(const Call& call) const {

@@ -2,6 +2,7 @@
 
 #include "kernels/base/status_macros.h"
 #include "server/models/chain_model.h"
+#include "server/models/codec/model.h"
 #include "server/models/dense_model.h"
 #include "server/models/depthwise_model.h"
 #include "server/models/fingerprint.h"
@@ -31,6 +32,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadOp(const v1::ModelConfig& config, Ten
     case v1::ModelConfig::kGraph:
       return LoadModel(config.graph(), finder, engine);
     case v1::ModelConfig::kCodec:
+      return LoadModel(config.codec(), finder, engine);
     case v1::ModelConfig::OP_NOT_SET:
       break;
   }

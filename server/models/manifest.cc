@@ -15,7 +15,9 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/shared/operands.h"
+#include "server/models/codec/model.h"
 #include "server/models/onnx/source.h"
+#include "server/models/predictor_model.h"
 #include "server/weights/json.h"
 
 namespace lanewise {
@@ -122,10 +124,39 @@ absl::Status CheckModel(const v1::ModelConfig& model, std::set<std::string>& nam
   return absl::OkStatus();
 }
 
+bool IsModelPath(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return IsOnnxPath(path) || path.extension() == ".safetensors" ||
+         absl::EndsWith(path.string(), ".safetensors.index.json") || is_directory(path, ignored);
+}
+
+absl::Status ChooseOp(const std::filesystem::path& file, v1::ModelConfig& model) {
+  if (IsOnnxPath(file)) {
+    model.mutable_graph();
+  } else if (IsModelPath(file)) {
+    LANEWISE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(file));
+    if (HoldsCodec(checkpoint)) model.mutable_codec();
+    if (HoldsPredictor(checkpoint)) model.mutable_predictor();
+  }
+  if (model.op_case() != v1::ModelConfig::OP_NOT_SET) return absl::OkStatus();
+  return Invalid(file.string(),
+                 ": expected an .onnx file, or the checkpoint of a codec or a predictor; give a "
+                 "manifest with --models, and write one for other weights with `lanewise init`");
+}
+
 }  // namespace
 
+std::string ModelNameOf(const std::filesystem::path& file) {
+  std::error_code ignored;
+  const std::filesystem::path path = absolute(file).lexically_normal();
+  if (is_directory(path, ignored)) return (path / "").parent_path().filename();
+  const std::string name = path.filename();
+  const bool usual = name == "model.safetensors" || absl::EndsWith(name, ".index.json");
+  return usual ? path.parent_path().filename() : path.stem();
+}
+
 std::string ModelContext(const std::filesystem::path& manifest, const v1::ModelConfig& model) {
-  const bool listed = !manifest.empty() && !IsOnnxPath(manifest);
+  const bool listed = !manifest.empty() && !IsModelPath(manifest);
   return absl::StrCat(listed ? manifest.string() + ": " : "", "model ", Quote(model.name()));
 }
 
@@ -133,22 +164,17 @@ absl::Status AddFiles(const std::vector<std::string>& files, v1::Manifest& manif
   std::set<std::string> names;
   for (const v1::ModelConfig& model : manifest.models()) names.insert(model.name());
   for (const std::filesystem::path file : files) {
-    if (!IsOnnxPath(file)) {
-      return Invalid(file.string(),
-                     ": expected an .onnx file; give a manifest with --models, and "
-                     "write one for a checkpoint with `lanewise init`");
-    }
     v1::ModelConfig& model = *manifest.add_models();
-    model.set_name(file.stem());
+    LANEWISE_RETURN_IF_ERROR(ChooseOp(file, model));
+    model.set_name(ModelNameOf(file));
     model.set_file(absolute(file));
-    model.mutable_graph();
     LANEWISE_RETURN_IF_ERROR(InContext(file.string(), CheckModel(model, names)));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<v1::Manifest> ReadManifestOrModel(const std::filesystem::path& path) {
-  if (!IsOnnxPath(path)) return InContext(path.string(), ReadManifest(path));
+  if (!IsModelPath(path)) return InContext(path.string(), ReadManifest(path));
   v1::Manifest manifest;
   LANEWISE_RETURN_IF_ERROR(AddFiles({path}, manifest));
   return manifest;

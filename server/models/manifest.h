@@ -16,10 +16,13 @@ namespace lanewise {
 absl::StatusOr<v1::Manifest> ReadManifest(const std::filesystem::path& path);
 absl::StatusOr<v1::Manifest> ReadManifest(const File& file);
 
-// Adds a model for each ONNX file, named after it, with an absolute path.
+// The file's name without its extension or, for a checkpoint that has the usual name, its folder's.
+std::string ModelNameOf(const std::filesystem::path& file);
+
+// Adds a model for each ONNX file or known checkpoint, with that name and an absolute path.
 absl::Status AddFiles(const std::vector<std::string>& files, v1::Manifest& manifest);
 
-// For a command that takes a manifest or an ONNX file. Its errors name the file.
+// For a command that takes a manifest or one such file. Its errors name the file.
 absl::StatusOr<v1::Manifest> ReadManifestOrModel(const std::filesystem::path& path);
 
 // `path: model "name"`, to put before an error about that model.

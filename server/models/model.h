@@ -71,6 +71,9 @@ class Model {
     // After its last pass, in the order of the description.
     std::optional<std::vector<NamedTensor>> outputs;
     std::optional<int64_t> seed;  // That decided them, if the reply is to carry it.
+    // For a call in parts: the outputs are only the next piece of the first, so more passes follow.
+    bool more = false;
+    int64_t held_bytes = 0;  // Until then.
   };
 
   virtual ~Model() = default;
@@ -81,6 +84,12 @@ class Model {
   // What its calls hold of the memory for calls.
   const std::shared_ptr<Share>& call_memory() const { return call_memory_; }
 
+  // For a model that has the parameter "sequence_id": the state before a sequence's first chunk,
+  // which is `call`. Its cost is checked.
+  virtual absl::StatusOr<std::unique_ptr<SequenceState>> StartSequence(
+      const Call& /*call*/, const Engine& /*engine*/) const {
+    return absl::UnimplementedError("sequence_id: this model takes no sequences");
+  }
   // Checks the call, and the cost of whatever it holds until its last pass has ended.
   virtual absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call,
                                                       const Engine& engine) const = 0;

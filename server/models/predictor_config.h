@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/ops/predictor/transformer.h"
+#include "kernels/ops/predictor/predictor.h"
 #include "server/weights/json.h"
 
 namespace lanewise {
@@ -41,7 +41,6 @@ absl::StatusOr<SamplingDefaults> ReadSamplingDefaults(const std::optional<Json>&
 Json PublishedGenerationConfig(PredictorFamily family);
 
 // Text that differs only if the model's answers may. Fingerprints hash it, so it never changes.
-std::string MeaningOf(const PredictorSpec& spec);
 std::string MeaningOf(const SamplingDefaults& sampling);
 
 }  // namespace lanewise

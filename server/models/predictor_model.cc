@@ -2,6 +2,7 @@
 
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/slices.h"
+#include "server/models/config_section.h"
 #include "server/models/dense_model.h"
 #include "server/models/picking.h"
 #include "server/models/predictor_weights.h"
@@ -19,11 +20,8 @@ struct Configs {
 absl::StatusOr<Configs> ReadConfigs(const v1::PredictorConfig& config, TensorFinder& finder) {
   const std::string key = "predictor.config";
   const std::string generation_key = "predictor.generation_config";
-  LANEWISE_ASSIGN_OR_RETURN(auto model, finder.ReadJson(key, config.config(), "config.json"));
-  if (!model)
-    return Invalid(
-        key, ": missing, and there is no config.json beside the weights; an upload needs its text");
-  Configs configs = {.model = *std::move(model)};
+  Configs configs;
+  LANEWISE_ASSIGN_OR_RETURN(configs.model, finder.ReadConfig(key, config.config()));
   LANEWISE_ASSIGN_OR_RETURN(configs.spec, InContext(key, ReadPredictorSpec(configs.model)));
   LANEWISE_ASSIGN_OR_RETURN(
       configs.generation,
@@ -36,7 +34,7 @@ absl::StatusOr<Configs> ReadConfigs(const v1::PredictorConfig& config, TensorFin
   LANEWISE_ASSIGN_OR_RETURN(
       configs.sampling,
       InContext(generation_key, ReadSamplingDefaults(configs.generation, configs.spec.family)));
-  finder.NoteMeaning(key, MeaningOf(configs.spec));
+  finder.NoteMeaning(key, MeaningOf(configs.spec.shape));
   finder.NoteMeaning(generation_key, MeaningOf(configs.sampling));
   return configs;
 }
@@ -62,7 +60,7 @@ ModelDescription Describe(const Predictor& predictor, const Configs& configs) {
                          {"first_vocab", absl::StrCat(configs.spec.first_vocab)},
                          {"width", absl::StrCat(width)},
                          {"layers", absl::StrCat(configs.spec.layers)},
-                         {"weight_dtype", DTypeName(predictor.transformer().precision())},
+                         {"weight_dtype", DTypeName(predictor.precision())},
                          {"temperature", absl::StrCat(sampling.samples ? sampling.temperature : 0)},
                          {"top_k", absl::StrCat(sampling.top_k)},
                          {"top_p", absl::StrCat(sampling.top_p)}}};
@@ -109,13 +107,10 @@ class PredictorModel : public Model {
 
   // Of one pass, which is as long as a call keeps its place.
   int64_t Work(const Call& call) const override {
-    const Transformer& transformer = predictor_.transformer();
-    const int64_t rows = call.Input("x").value().elements() / transformer.input_width();
-    return SharedWork() + std::min(transformer.CostOf(rows).multiply_adds, int64_t{1} << 62);
+    const int64_t rows = call.Input("x").value().elements() / predictor_.input_width();
+    return SharedWork() + graph::Bounded({rows, predictor_.position_work()});
   }
-  int64_t SharedWork() const override {
-    return kMultiplyAddsPerByte * predictor_.transformer().bytes();
-  }
+  int64_t SharedWork() const override { return kMultiplyAddsPerByte * predictor_.layer_bytes(); }
   std::optional<int64_t> Rows(const Call& call) const override { return RowsOfX(call); }
   std::optional<HeadStats> screening() const override { return totals_.Get(); }
 
@@ -138,8 +133,9 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::PredictorConfig& conf
                             InContext("predictor.precision", PrecisionNamed(config.precision())));
   LANEWISE_ASSIGN_OR_RETURN(const Configs configs, ReadConfigs(config, finder));
   LANEWISE_ASSIGN_OR_RETURN(const auto tensors, PredictorTensors::Find(configs.spec, finder));
-  LANEWISE_ASSIGN_OR_RETURN(Predictor predictor,
-                            PackPredictor(configs.spec, tensors, precision, engine));
+  LANEWISE_ASSIGN_OR_RETURN(
+      Predictor predictor,
+      InContext("predictor", PackPredictor(configs.spec, tensors, precision, engine)));
   return std::make_unique<PredictorModel>(std::move(predictor), configs);
 }
 
@@ -150,6 +146,11 @@ absl::Status MakeSelfContained(v1::PredictorConfig& config, TensorFinder& finder
       configs.generation.value_or(PublishedGenerationConfig(configs.spec.family)).dump());
   finder.TakeFound();
   return PredictorTensors::Find(configs.spec, finder).status();
+}
+
+bool HoldsPredictor(const Checkpoint& checkpoint) {
+  return checkpoint.Has("talker.code_predictor.model.norm.weight") ||
+         checkpoint.Has("depth_decoder.model.norm.weight");
 }
 
 }  // namespace lanewise

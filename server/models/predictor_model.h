@@ -17,4 +17,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const v1::PredictorConfig& conf
 // tensors.
 absl::Status MakeSelfContained(v1::PredictorConfig& config, TensorFinder& finder);
 
+// Whether its tensors are named as a predictor's are.
+bool HoldsPredictor(const Checkpoint& checkpoint);
+
 }  // namespace lanewise

@@ -101,6 +101,14 @@ absl::StatusOr<std::optional<Json>> TensorFinder::ReadJson(const std::string& ke
   return std::optional<Json>(std::in_place, std::move(json));
 }
 
+absl::StatusOr<Json> TensorFinder::ReadConfig(const std::string& key,
+                                              const std::string& reference) {
+  LANEWISE_ASSIGN_OR_RETURN(auto config, ReadJson(key, reference, "config.json"));
+  if (config) return absl::StatusOr<Json>(absl::in_place, *std::move(config));
+  return Invalid(
+      key, ": missing, and there is no config.json beside the weights; an upload needs its text");
+}
+
 void TensorFinder::NoteMeaning(const std::string& key, std::string meaning) {
   const auto text = File::InMemory(std::move(meaning));
   found_[key] = {

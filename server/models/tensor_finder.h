@@ -58,6 +58,8 @@ class TensorFinder {
   // beside the model's is read, if there is one.
   absl::StatusOr<std::optional<Json>> ReadJson(const std::string& key, const std::string& reference,
                                                const std::string& usual);
+  // The same for the checkpoint's config.json, which must be there.
+  absl::StatusOr<Json> ReadConfig(const std::string& key, const std::string& reference);
   // What such a file means to the model counts as found, as a tensor of text.
   void NoteMeaning(const std::string& key, std::string meaning);
 

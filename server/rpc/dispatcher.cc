@@ -13,6 +13,7 @@ Dispatcher::Dispatcher(Backend& backend, const CallLimits& limits, grpc::ServerB
       limits_(limits),
       calls_(limits.max_calls, "calls in flight", "--max-calls"),
       streams_(limits.max_streams, "open streams", "--max-streams"),
+      sequences_(limits.max_sequences, "open sequences", "--max-sequences"),
       queue_(builder.AddCompletionQueue()) {
   for (const auto& methods : {LanewiseMethods(), OpenInferenceMethods()}) {
     for (const RunMethod& method : methods) methods_.emplace(method.path, method);
@@ -28,7 +29,7 @@ void Dispatcher::Start() {
   for (int i = 0; i < threads; ++i) {
     threads_.emplace_back([this] { HandleEvents(); });
   }
-  watchdog_ = std::thread([this] { CancelStalledCalls(); });
+  watchdog_ = std::thread([this] { EndStalled(); });
 }
 
 void Dispatcher::HandleEvents() {
@@ -62,13 +63,17 @@ std::vector<std::shared_ptr<ServerCall>> Dispatcher::LiveCalls() {
   return calls;
 }
 
-void Dispatcher::CancelStalledCalls() {
-  const auto period =
-      std::min<std::chrono::milliseconds>(limits_.transfer_timeout / 2, std::chrono::seconds(1));
+void Dispatcher::EndStalled() {
+  const auto period = std::min<std::chrono::milliseconds>(
+      {limits_.transfer_timeout / 2, limits_.sequence_timeout / 2, std::chrono::seconds(1)});
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, period, [this] { return stopping_; })) {
     lock.unlock();
     backend_.connections.CancelStalled(Clock::now() - limits_.transfer_timeout);
+    if (sequences_.used() > 0) {
+      for (const auto& call : LiveCalls())
+        call->EndIdleSequences(Clock::now() - limits_.sequence_timeout);
+    }
     lock.lock();
   }
 }

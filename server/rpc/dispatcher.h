@@ -24,6 +24,8 @@ namespace lanewise {
 struct CallLimits {
   int64_t max_calls = 2048;  // Being received, waiting, computing or being sent.
   int64_t max_streams = 1024;
+  int64_t max_sequences = 256;
+  std::chrono::milliseconds sequence_timeout = std::chrono::seconds(60);  // Between two chunks.
   // For a request to arrive, and for any reply to be taken.
   std::chrono::milliseconds transfer_timeout = std::chrono::seconds(60);
 };
@@ -43,6 +45,7 @@ class Dispatcher {
 
   const Budget& calls() const { return calls_; }
   const Budget& streams() const { return streams_; }
+  const Budget& sequences() const { return sequences_; }
 
  private:
   friend class ServerCall;
@@ -51,13 +54,14 @@ class Dispatcher {
   const RunMethod* FindMethod(const std::string& path) const;
   std::vector<std::shared_ptr<ServerCall>> LiveCalls();
   void HandleEvents();
-  void CancelStalledCalls();
+  void EndStalled();
 
   Backend& backend_;
   const CallLimits limits_;
   std::map<std::string, RunMethod> methods_;
   Budget calls_;
   Budget streams_;
+  Budget sequences_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::vector<std::thread> threads_;

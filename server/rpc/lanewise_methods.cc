@@ -189,6 +189,7 @@ void EncodeAny(Reply& reply, Response& response) {
   if constexpr (requires { response.seed(); }) {
     if (reply.seed) response.set_seed(*reply.seed);
   }
+  if constexpr (requires { response.more(); }) response.set_more(reply.more);
   MoveOutputs(reply.outputs, response);
 }
 

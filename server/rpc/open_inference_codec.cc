@@ -211,6 +211,7 @@ absl::Status EncodeReply(const ModelInferRequest& request, Reply& reply,
   for (const ModelInferRequest::InferRequestedOutputTensor& wanted : request.outputs()) {
     const auto output = absl::c_find_if(
         reply.outputs, [&](const NamedTensor& each) { return each.name == wanted.name(); });
+    if (output == reply.outputs.end() && reply.more) continue;  // It comes with the last part.
     if (output == reply.outputs.end())
       return Invalid(wanted.name(), ": this call does not produce it; see the model's parameters");
     AddOutput(*output, response);

@@ -31,14 +31,14 @@ class InferExchange : public Exchange {
 class StreamInferExchange final : public InferExchange {
  public:
   absl::StatusOr<Response> Encode(Reply& reply) override {
-    auto response = FinalResponse();
+    auto response = NewResponse(/*last=*/!reply.more);
     LANEWISE_RETURN_IF_ERROR(
         EncodeReply(infer_request(), reply, *response->mutable_infer_response()));
     return response;
   }
   // The protocol has no place for a code but the text.
   Response EncodeFailure(const absl::Status& status) override {
-    auto response = FinalResponse();
+    auto response = NewResponse(/*last=*/true);
     response->set_error_message(status.ToString());
     response->mutable_infer_response()->set_id(infer_request().id());
     return response;
@@ -46,10 +46,10 @@ class StreamInferExchange final : public InferExchange {
 
  private:
   // Triton's clients learn from this parameter that a request has no more replies to come.
-  static std::unique_ptr<inference::ModelStreamInferResponse> FinalResponse() {
+  static std::unique_ptr<inference::ModelStreamInferResponse> NewResponse(bool last) {
     auto response = std::make_unique<inference::ModelStreamInferResponse>();
     auto& parameters = *response->mutable_infer_response()->mutable_parameters();
-    parameters["triton_final_response"].set_bool_param(true);
+    parameters["triton_final_response"].set_bool_param(last);
     return response;
   }
 };

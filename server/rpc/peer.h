@@ -49,6 +49,7 @@ class Peer {
   Share memory = 0;
   Share calls = 0;
   Share streams = 0;
+  Share sequences = 0;
   Share blocking_rpcs = 0;
 
  private:

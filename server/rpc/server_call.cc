@@ -67,6 +67,11 @@ absl::Status ServerCall::Admit() {
   if (left < std::chrono::years(1)) deadline_ = Clock::now() + left;
   place_ = unary() ? Lease(dispatcher_.calls_, {rpc_->share(&Peer::calls)})
                    : Lease(dispatcher_.streams_, {rpc_->share(&Peer::streams)});
+  if (!unary()) {
+    sequences_ = std::make_shared<Sequences>(
+        Sequences::Budgets{dispatcher_.sequences_, rpc_->share(&Peer::sequences),
+                           dispatcher_.backend_.scheduler.memory(), rpc_->share(&Peer::memory)});
+  }
   return place_.Grow(1);
 }
 
@@ -87,7 +92,7 @@ void ServerCall::Advance() {
     rpc_->BeginWrite();
     writing_ = number;
     finished_ = unary();
-    if (!unary()) return stream_.Write(answer.bytes, TagFor(write_));
+    if (!unary()) return stream_.Write(answer.bytes, TagFor(answer.resume ? write_part_ : write_));
     if (!answer.status.ok()) return stream_.Finish(ToWire(answer.status), TagFor(finish_));
     return stream_.WriteAndFinish(answer.bytes, {}, grpc::Status::OK, TagFor(finish_));
   }
@@ -118,6 +123,7 @@ void ServerCall::OnRead(bool ok) {
   } else {
     Lease& place = places_[number] = Lease(dispatcher_.calls_, {rpc_->share(&Peer::calls)});
     question.refusal = place.Grow(1);
+    question.arrival = sequences_->Arrive();
     question.on_timeout = [this](Clock::duration timeout) {
       const std::lock_guard guard(mutex_);
       window_.SetTimeout(timeout);
@@ -135,17 +141,22 @@ void ServerCall::OnRead(bool ok) {
 void ServerCall::OnAnswer(int64_t number, int64_t request_bytes, Answer answer) {
   const std::lock_guard lock(mutex_);
   if (finished_) return;
-  window_.Answer(request_bytes, answer.memory.size());
+  if (!answer.resume) window_.RemoveRequest(request_bytes);
+  window_.AddReply(answer.memory.size());
   unsent_.emplace(number, std::move(answer));
   Advance();
 }
 
-void ServerCall::OnWritten(bool ok) {
-  const std::lock_guard lock(mutex_);
+Answer ServerCall::EndWrite(bool ok) {
   rpc_->EndWrite();
-  window_.RemoveReply(unsent_.extract(writing_).mapped().memory.size());
-  places_.erase(writing_);
-  ++sent_;
+  Answer answer = std::move(unsent_.extract(writing_).mapped());
+  window_.RemoveReply(answer.memory.size());
+  answer.memory.Set(0);
+  answer.bytes.Clear();
+  if (!answer.resume) {
+    places_.erase(writing_);
+    ++sent_;
+  }
   if (!ok) {
     // The caller has gone.
     finished_ = true;
@@ -155,12 +166,28 @@ void ServerCall::OnWritten(bool ok) {
     Release();
   }
   Advance();
+  return answer;
+}
+
+void ServerCall::OnWritten(bool ok) {
+  const std::lock_guard lock(mutex_);
+  EndWrite(ok);
+}
+
+// The next part is made only now, so a caller that does not read costs nothing but the call's
+// state.
+void ServerCall::OnPartWritten(bool ok) {
+  std::unique_lock lock(mutex_);
+  const Answer answer = EndWrite(ok);
+  lock.unlock();
+  if (ok) answer.resume();
 }
 
 // The thread that read a request may keep this object for a long time yet, as it runs other jobs.
 void ServerCall::Release() {
   unsent_.clear();
   places_.clear();
+  sequences_.reset();
   place_.Set(0);
   rpc_->End();
 }
@@ -175,6 +202,11 @@ void ServerCall::OnDone(bool /*ok*/) {
   cancelled_ = true;
   const std::lock_guard lock(mutex_);
   if (rpc_) rpc_->Abandon(/*part_way=*/!unary() || received_ == 0);
+}
+
+void ServerCall::EndIdleSequences(Clock::time_point long_ago) {
+  const std::lock_guard lock(mutex_);
+  if (sequences_ != nullptr) sequences_->EndIdle(long_ago);
 }
 
 void ServerCall::StopReading() {

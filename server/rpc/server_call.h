@@ -25,7 +25,8 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   static void Handle(void* tag, bool ok);
   // Whether handling it could take long.
   static bool MayCompute(const void* tag) {
-    return static_cast<const Operation*>(tag)->completed == &ServerCall::OnRead;
+    const auto completed = static_cast<const Operation*>(tag)->completed;
+    return completed == &ServerCall::OnRead || completed == &ServerCall::OnPartWritten;
   }
 
   explicit ServerCall(Dispatcher& dispatcher)
@@ -33,6 +34,8 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
 
   // A stream answers what it has read, and then ends with UNAVAILABLE.
   void StopReading();
+  // Those that have had no chunk since then.
+  void EndIdleSequences(Clock::time_point long_ago);
 
  private:
   struct Operation {
@@ -50,11 +53,13 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   void OnAccepted(bool ok);
   void OnRead(bool ok);
   void OnWritten(bool ok);
+  void OnPartWritten(bool ok);
   void OnFinished(bool ok);
   void OnDone(bool ok);
   void OnAnswer(int64_t number, int64_t request_bytes, Answer answer);
 
-  // These four hold the mutex.
+  // These five hold the mutex. The first takes out the answer that has been written.
+  Answer EndWrite(bool ok);
   absl::Status Admit();
   void Close(const absl::Status& status);
   void Release();
@@ -70,6 +75,7 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   Operation accept_{&ServerCall::OnAccepted};
   Operation read_{&ServerCall::OnRead};
   Operation write_{&ServerCall::OnWritten};
+  Operation write_part_{&ServerCall::OnPartWritten};
   Operation finish_{&ServerCall::OnFinished};
   Operation done_{&ServerCall::OnDone};
   std::atomic<bool> cancelled_ = false;
@@ -87,7 +93,8 @@ class ServerCall : public std::enable_shared_from_this<ServerCall> {
   std::map<int64_t, Lease> places_;   // Of a stream's requests that are not yet sent, by number.
   std::map<int64_t, Answer> unsent_;  // By number.
   StreamWindow window_;
-  int64_t writing_ = 0;  // The number of the one being written.
+  std::shared_ptr<Sequences> sequences_;  // Of a stream, until it ends.
+  int64_t writing_ = 0;                   // The number of the one being written.
 };
 
 }  // namespace lanewise

@@ -23,10 +23,8 @@ class StreamWindow {
 
   void AddRequest(int64_t bytes) { requests_.Add(1, bytes); }
   void SetTimeout(Clock::duration timeout) { timeout_ = timeout; }
-  void Answer(int64_t request_bytes, int64_t reply_bytes) {
-    requests_.Add(-1, -request_bytes);
-    replies_.Add(1, reply_bytes);
-  }
+  void RemoveRequest(int64_t bytes) { requests_.Add(-1, -bytes); }
+  void AddReply(int64_t bytes) { replies_.Add(1, bytes); }
   void RemoveReply(int64_t bytes) {
     replies_.Add(-1, -bytes);
     if (all().calls < kCalls / 2 && all().bytes < kBytes / 2) behind_since_.reset();

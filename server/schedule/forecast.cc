@@ -79,7 +79,8 @@ class Forecast {
     };
     last_ = BatchPlan(Start());
     for (const auto& other : jobs) {
-      if (CutsInto(other->work) || job_.arrived >= other->deadline) continue;
+      if (CutsInto(other->work) || job_.arrived >= other->deadline || other->due > job_.arrived)
+        continue;
       make_room_for(*other);
       last_.Add(*other);
       previous = other.get();
@@ -91,7 +92,8 @@ class Forecast {
   // Models take turns, so another gets no more of them first than the job's own model does.
   void PlayOther(const Queues::JobList& jobs, int64_t turns) {
     Clock::duration batches = {};  // They run one at a time, so they take one place in all.
-    for (auto next = jobs.begin(); next != jobs.end() && turns > 0; --turns) {
+    for (auto next = jobs.begin(); next != jobs.end() && (*next)->due <= job_.arrived && turns > 0;
+         --turns) {
       const bool batched = (*next)->rows > 0;
       BatchPlan batch(job_.arrived);
       for (; next != jobs.end() && batch.Admits(**next); ++next) batch.Add(**next);

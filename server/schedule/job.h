@@ -14,6 +14,7 @@
 #include "server/models/budget.h"
 #include "server/models/call.h"
 #include "server/models/model.h"
+#include "server/schedule/sequences.h"
 #include "server/schedule/timings.h"
 
 namespace lanewise {
@@ -26,6 +27,10 @@ struct Reply {
   int64_t compute_us = 0;   // Of the whole batch, without what ran between its slices and passes.
   int64_t batch_calls = 1;  // The most that it ran with, itself included.
   Lease memory = {};        // For the outputs.
+  bool more = false;        // It is a part, and not the last.
+  // With `more`: call it once, to have the next part made. The thread may compute for a while. To
+  // drop it instead is to end the call.
+  std::function<void()> resume = nullptr;
 };
 
 struct Job {
@@ -37,19 +42,25 @@ struct Job {
     return absl::OkStatus();
   }
 
+  // Someone is listening to what it has already made, and its next pass is a short one.
+  bool plays() const { return call.parts ? passes > 0 : turn != nullptr && rows > 0; }
   int64_t passes_left() const { return std::max<int64_t>(timings->passes() - passes, 1); }
 
   std::shared_ptr<const Model> model;
-  Call call;  // What it borrows, and `cancelled`, last until `done`.
-  // Called once, on any thread, perhaps within Submit. It must not block.
+  Call call;  // What it borrows, and `cancelled`, last as long as `done`.
+  // Called once, or once for each part, on any thread, perhaps within Submit. It must not block.
   std::function<void(absl::StatusOr<Reply>)> done;
   Clock::time_point deadline = Clock::time_point::max();
   const std::atomic<bool>* cancelled = nullptr;
   // What its connection holds of the memory for calls. It also tells connections apart.
   std::shared_ptr<Share> connection = nullptr;
+  std::unique_ptr<Sequences::Turn> turn = nullptr;  // For a chunk of a sequence.
 
   // The scheduler fills in the rest.
   Clock::time_point arrived = {};
+  // When its next pass is wanted. That is at once, unless its listener has audio in hand.
+  Clock::time_point due = {};
+  Clock::time_point audio_ends = {};  // If its parts so far are played as they come.
   int64_t work = 0;
   int64_t rows = 0;               // That it adds to a batch. 0 if it runs alone.
   Timings* timings = nullptr;     // Its model's. The scheduler's lock guards them.

@@ -68,11 +68,14 @@ Queues::Queue& Queues::QueueOf(const Model* model) {
 void Queues::Add(std::unique_ptr<Job> job) {
   Queue& queue = QueueOf(job->model.get());
   backlog_ += job->expected;
-  queue.jobs.push_back(std::move(job));
+  auto place = queue.jobs.end();
+  while (place != queue.jobs.begin() && (*std::prev(place))->due > job->due) --place;
+  queue.jobs.insert(place, std::move(job));
   ++length_;
 }
 
-Jobs Queues::TakeFrom(Queue& queue, Lane lane, int64_t most_work, Jobs& dropped) {
+Jobs Queues::TakeFrom(Queue& queue, Clock::time_point due_by, Lane lane, const Room& room,
+                      Jobs& dropped) {
   // A free thread does not wait for a batch between slices, whose thread may not come back for
   // more.
   const bool busy = queue.batch_running[kOwnPlace] || queue.batch_running[lane];
@@ -90,7 +93,9 @@ Jobs Queues::TakeFrom(Queue& queue, Lane lane, int64_t most_work, Jobs& dropped)
       job.result = worth;
       backlog_ -= job.expected;
       move_to(dropped);
-    } else if ((job.rows > 0 && busy) || !batch.Admits(job) || batch.WorkWith(job) > most_work) {
+    } else if (job.due > due_by || (job.turn != nullptr && !job.turn->has_come()) ||
+               (job.rows > 0 && busy) || !batch.Admits(job) ||
+               !room.Admits(job, batch.WorkWith(job))) {
       ++next;
     } else {
       batch.Add(job);
@@ -101,8 +106,9 @@ Jobs Queues::TakeFrom(Queue& queue, Lane lane, int64_t most_work, Jobs& dropped)
   const Job& first = *taken[0];
   queue.batch_running[lane] |= first.rows > 0;
   if (lane == kOwnPlace) {
-    running_.push_back(
-        {&first, first.model.get(), first.rows > 0, batch.work(), now + batch.pass_time()});
+    // Others need not wait for a job that runs ahead of its time.
+    const Clock::duration holds = first.due > now ? Clock::duration() : batch.pass_time();
+    running_.push_back({&first, first.model.get(), first.rows > 0, batch.work(), now + holds});
   }
   return taken;
 }
@@ -115,12 +121,19 @@ void Queues::ForgetIfIdle(const Model* model) {
   queues_.erase(model);
 }
 
-Jobs Queues::Take(Lane lane, int64_t most_work, Jobs& dropped) {
+Jobs Queues::Take(Lane lane, const Room& room, Jobs& dropped) {
+  if (length_ == 0) return {};
+  Jobs taken = TakeDueBy(Clock::now(), lane, room, dropped);
+  if (!taken.empty() || lane == kBetweenSlices) return taken;
+  return TakeDueBy(Clock::time_point::max(), lane, room, dropped);
+}
+
+Jobs Queues::TakeDueBy(Clock::time_point time, Lane lane, const Room& room, Jobs& dropped) {
   std::list<const Model*>& turns = turns_[lane];
   for (auto next = turns.begin(); next != turns.end();) {
     const Model* const model = *next++;
     Queue& queue = queues_.at(model);
-    Jobs taken = TakeFrom(queue, lane, most_work, dropped);
+    Jobs taken = TakeFrom(queue, time, lane, room, dropped);
     if (!taken.empty()) turns.splice(turns.end(), turns, queue.turn[lane]);
     ForgetIfIdle(model);
     if (!taken.empty()) return taken;

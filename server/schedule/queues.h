@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <list>
 #include <memory>
 #include <unordered_map>
@@ -16,7 +17,8 @@ namespace lanewise {
 absl::Status TooLate(const Job& job, Clock::duration wait, Clock::duration run);
 
 // Not thread-safe. Models take turns, so one's backlog does not hold up another. Each model has one
-// batch at a time, and the calls that arrive meanwhile make the next.
+// batch at a time, and the calls that arrive meanwhile make the next. A queue is in the order in
+// which its jobs are due, and one that is not due yet runs only if no other can.
 class Queues {
  public:
   // Where jobs run. Each has turns of its own, or a model's small calls between slices would use up
@@ -24,6 +26,18 @@ class Queues {
   enum Lane : uint8_t { kOwnPlace, kBetweenSlices };
 
   using JobList = std::list<std::unique_ptr<Job>>;
+  // What may run now.
+  struct Room {
+    bool Admits(const Job& job, int64_t batch_work) const {
+      return batch_work <= most_work || job.expected < spare || (for_listeners && job.plays());
+    }
+
+    int64_t most_work = std::numeric_limits<int64_t>::max();  // For a batch.
+    // Whatever their work: jobs that are expected to take less than this, and those that play.
+    Clock::duration spare = {};
+    bool for_listeners = false;
+  };
+
   // A pass that has a place of its own.
   struct Running {
     const Job* first;
@@ -43,10 +57,10 @@ class Queues {
 
   void Add(std::unique_ptr<Job> job);
 
-  // The next jobs to run together, of at most `most_work` in all; none if none can run now. Those
+  // The next jobs to run together; none if none can run now. Those
   // that nobody wants any more, or that can no longer finish in time, get their result and go to
   // `dropped`.
-  Jobs Take(Lane lane, int64_t most_work, Jobs& dropped);
+  Jobs Take(Lane lane, const Room& room, Jobs& dropped);
   // `taken` have run. Those that have no result yet leave it, and go to the front of their queue.
   void Release(Lane lane, Jobs& taken);
 
@@ -59,7 +73,8 @@ class Queues {
   };
 
   Queue& QueueOf(const Model* model);
-  Jobs TakeFrom(Queue& queue, Lane lane, int64_t most_work, Jobs& dropped);
+  Jobs TakeDueBy(Clock::time_point time, Lane lane, const Room& room, Jobs& dropped);
+  Jobs TakeFrom(Queue& queue, Clock::time_point due_by, Lane lane, const Room& room, Jobs& dropped);
   void ForgetIfIdle(const Model* model);
 
   std::unordered_map<const Model*, Queue> queues_;  // Only those with jobs or a running batch.

@@ -1,8 +1,8 @@
 #include "server/schedule/scheduler.h"
 
 #include <algorithm>
-#include <limits>
 
+#include "absl/strings/numbers.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/slices.h"
@@ -17,6 +17,10 @@ namespace {
 constexpr int kMostDepth = 8;
 // How long small calls may hold up a long one at a time: about a slice.
 constexpr std::chrono::milliseconds kInterlude(3);
+// A pass that has taken this long lets listeners in, whatever the size of their calls.
+constexpr std::chrono::milliseconds kLongPass(100);
+// A listener's next part is due when so little audio is left.
+constexpr std::chrono::milliseconds kLeastAudio(500);
 
 absl::Status CheckCall(const Model& model, const Call& call) {
   if (!call.fingerprint.empty() && call.fingerprint != model.fingerprint()) {
@@ -37,12 +41,16 @@ absl::Status CheckAnyWanted(JobSpan jobs) {
   return status;
 }
 
-void Deliver(Jobs& jobs) {
-  for (const auto& job : jobs) {
-    job->task = nullptr;  // It borrows from the request.
-    job->done(std::move(job->result).value());
-  }
-  jobs.clear();
+// A part is taken to be audio, at a usual rate unless the model has its own.
+Clock::duration PlayingTime(const Model& model, const Tensor& part) {
+  constexpr double kUsualRate = 24000;
+  const auto& properties = model.description().properties;
+  const auto own = properties.find("sample_rate");
+  double rate = 0;
+  if (own == properties.end() || !absl::SimpleAtod(own->second, &rate) || rate < 1)
+    rate = kUsualRate;
+  return std::chrono::duration_cast<Clock::duration>(
+      std::chrono::duration<double>(static_cast<double>(part.shape.back()) / rate));
 }
 
 int64_t BytesOf(const std::vector<NamedTensor>& outputs) {
@@ -81,7 +89,8 @@ class Scheduler::Execution final : public Supervisor {
     CountPass(std::ssize(tasks));
     for (const auto& job : jobs_) {
       if (job->result) continue;
-      if (auto& outputs = job->task->outputs) Finish(*job, *std::move(outputs));
+      if (auto outputs = std::exchange(job->task->outputs, std::nullopt))
+        Finish(*job, *std::move(outputs));
     }
     return absl::OkStatus();
   }
@@ -96,9 +105,11 @@ class Scheduler::Execution final : public Supervisor {
     LANEWISE_RETURN_IF_ERROR(CheckAnyWanted(jobs_));
     // Calls that are long themselves may take half of this one's time, and no more.
     const bool behind = 2 * lent_ > paused - started_;
-    const int64_t most_work =
-        std::min(multiply_adds / 4, behind ? kSliceMultiplyAdds : multiply_adds);
-    while (depth_ < kMostDepth && scheduler_.RunNext(most_work, depth_ + 1) &&
+    const Queues::Room room = {
+        .most_work = std::min(multiply_adds / 4, behind ? kSliceMultiplyAdds : multiply_adds),
+        .spare = jobs_[0]->due - paused,
+        .for_listeners = !behind && paused - started_ > kLongPass && !jobs_[0]->plays()};
+    while (depth_ < kMostDepth && scheduler_.RunNext(room, depth_ + 1) &&
            Clock::now() - paused < kInterlude) {
     }
     lent_ += Clock::now() - paused;
@@ -115,6 +126,13 @@ class Scheduler::Execution final : public Supervisor {
     job.task_memory = LeaseFor(job);
     charged_ = &job.task_memory;
     const absl::Status begun = CatchingOutOfMemory([&] {
+      if (job.turn != nullptr) {
+        LANEWISE_ASSIGN_OR_RETURN(job.call.sequence, job.turn->Begin([&] {
+          auto state = model.StartSequence(job.call, engine);
+          job.task_memory.Set(0);  // The sequence is charged instead.
+          return state;
+        }));
+      }
       LANEWISE_ASSIGN_OR_RETURN(job.task, model.Begin(job.call, engine));
       return absl::OkStatus();
     });
@@ -139,13 +157,27 @@ class Scheduler::Execution final : public Supervisor {
         .queue_us = std::chrono::floor<microseconds>(ended_ - job.arrived - job.computed).count(),
         .compute_us = std::chrono::ceil<microseconds>(job.computed).count(),
         .batch_calls = job.batch_calls,
-        .memory = LeaseFor(job)};
-    job.task = nullptr;
+        .memory = LeaseFor(job),
+        .more = job.task->more};
     // The outputs were charged to the task or to this run, and now pass to the reply.
     const int64_t bytes = BytesOf(reply.outputs);
-    job.task_memory.Set(0);
-    memory_.Set(std::max<int64_t>(memory_.size() - bytes, 0));
+    const int64_t held = reply.more ? job.task->held_bytes : 0;
+    const int64_t passed_on = bytes + std::max<int64_t>(held - job.task_memory.size(), 0);
+    memory_.Set(std::max<int64_t>(memory_.size() - passed_on, 0));
+    job.task_memory.Set(held);
     reply.memory.Set(bytes);
+    if (reply.more) {
+      job.audio_ends =
+          std::max(job.audio_ends, ended_) + PlayingTime(*job.model, reply.outputs[0].tensor);
+    } else {
+      job.task = nullptr;
+    }
+    if (job.turn != nullptr) job.turn->Commit();
+    if (job.call.parts) {
+      // To the timings, all its parts together are one pass.
+      job.passes = 1;
+      job.last_pass = reply.more ? Clock::duration() : job.computed;
+    }
     job.result = std::move(reply);
   }
 
@@ -172,7 +204,7 @@ int64_t Scheduler::waiting() const {
 
 absl::Status Scheduler::Enqueue(std::unique_ptr<Job>& job) {
   LANEWISE_RETURN_IF_ERROR(CheckCall(*job->model, job->call));
-  job->arrived = Clock::now();
+  job->arrived = job->due = Clock::now();
   job->work = job->model->Work(job->call);
   if (const int64_t rows = job->model->Rows(job->call).value_or(0); rows <= kMostRowsToJoin)
     job->rows = rows;
@@ -189,7 +221,8 @@ absl::Status Scheduler::Enqueue(std::unique_ptr<Job>& job) {
 // As with any budget, one connection must leave some of a queue to the others.
 absl::Status Scheduler::CheckRoomInQueue(const Job& job) const {
   const Queues::JobList* waiting = queues_.WaitingFor(job.model.get());
-  if (waiting == nullptr) return absl::OkStatus();
+  // A sequence has been let in already, and a refusal would leave a gap in its audio.
+  if (waiting == nullptr || (job.turn != nullptr && !job.turn->starts())) return absl::OkStatus();
   const int64_t free_after = options_.max_queue - std::ssize(*waiting) - 1;
   const auto fits = [&](int64_t own) {
     return free_after >= (own + 1) / Holders::kConnectionHoldsPerFree;
@@ -212,22 +245,57 @@ Timings& Scheduler::TimingsOf(const std::shared_ptr<const Model>& model) {
 
 void Scheduler::Submit(Job job) {
   auto owned = std::make_unique<Job>(std::move(job));
-  if (const absl::Status status = Enqueue(owned); !status.ok()) return owned->done(status);
-  while (RunNext(std::numeric_limits<int64_t>::max(), 0)) {
+  if (const absl::Status status = Enqueue(owned); !status.ok()) {
+    owned->done(status);
+    // The next chunk of its sequence may have been waiting for it.
+    if (std::exchange(owned, nullptr)->turn == nullptr) return;
+  }
+  while (RunNext({}, 0)) {
   }
 }
 
-bool Scheduler::RunNext(int64_t most_work, int depth) {
+void Scheduler::Resume(std::unique_ptr<Job> job) {
+  job->due = std::max(job->audio_ends, Clock::now()) - kLeastAudio;
+  {
+    const Lock lock = LockSoon(mutex_);
+    job->expected = std::max(job->timings->PassTime(job->work) - job->computed, {});
+    queues_.Add(std::move(job));
+  }
+  while (RunNext({}, 0)) {
+  }
+}
+
+void Scheduler::Deliver(Jobs& jobs) {
+  for (std::unique_ptr<Job>& job : jobs) {
+    absl::StatusOr<Reply> reply = std::exchange(job->result, std::nullopt).value();
+    if (!reply.ok() || !reply->more) {
+      job->task = nullptr;  // It borrows from the request.
+      job->done(std::move(reply));
+      continue;
+    }
+    const auto done = job->done;
+    reply->resume = [this, left = Clock::now(),
+                     paused = std::make_shared<std::unique_ptr<Job>>(std::move(job))] {
+      (*paused)->arrived += Clock::now() - left;  // That was no time in a queue.
+      Resume(std::move(*paused));
+    };
+    done(std::move(reply));
+  }
+  jobs.clear();
+}
+
+bool Scheduler::RunNext(const Queues::Room& room, int depth) {
   const int places = depth == 0 ? 1 : 0;
   const Queues::Lane lane = depth == 0 ? Queues::kOwnPlace : Queues::kBetweenSlices;
   Jobs dropped;
   Lock lock = LockSoon(mutex_);
   if (free_places_ < places) return false;
-  Jobs jobs = queues_.Take(lane, most_work, dropped);
+  Jobs jobs = queues_.Take(lane, room, dropped);
   if (!jobs.empty()) free_places_ -= places;
   lock.unlock();
+  const bool any_dropped = !dropped.empty();
   Deliver(dropped);
-  if (jobs.empty()) return false;
+  if (jobs.empty()) return any_dropped;
 
   Run(jobs, depth);
   // Another thread may start the next batch while this one sends its replies.

@@ -25,6 +25,9 @@ struct SchedulerOptions {
 // So no call waits behind a much larger one, and the nesting is shallow.
 //
 // A batch is formed anew for each pass, so calls join and leave between passes.
+//
+// A call in parts leaves after each one, and comes back when that has been sent. Its next part is
+// due shortly before its listener would run out of audio.
 class Scheduler {
  public:
   Scheduler(const Engine& engine, const SchedulerOptions& options);
@@ -42,11 +45,14 @@ class Scheduler {
   using Lock = std::unique_lock<std::mutex>;
 
   absl::Status Enqueue(std::unique_ptr<Job>& job);
+  void Resume(std::unique_ptr<Job> job);
+  void Deliver(Jobs& jobs);
   // These two hold the lock.
   absl::Status CheckRoomInQueue(const Job& job) const;
   Timings& TimingsOf(const std::shared_ptr<const Model>& model);
-  // Runs one batch, if any can run, and finishes its jobs. At depth 0 it needs a free place.
-  bool RunNext(int64_t most_work, int depth);
+  // Runs one batch, if any can run, and finishes its jobs. At depth 0 it needs a free place. False
+  // if there is no point in trying again.
+  bool RunNext(const Queues::Room& room, int depth);
   // Sets each job's result, or takes it one pass on.
   void Run(JobSpan jobs, int depth);
 

@@ -1,11 +1,31 @@
 #include "kernels/ops/predictor/predictor.h"
 
+#include <algorithm>
+#include <limits>
+
 #include "kernels/base/floats.h"
 #include "kernels/base/status_macros.h"
+#include "kernels/graph/nodes/layers.h"
 #include "kernels/runtime/float_mode.h"
 
 namespace lanewise {
 namespace {
+
+// More rows than this would gain nothing from sharing a reading of the weights.
+constexpr int64_t kMostLanes = 256;
+
+// A frame's memory is admitted when it begins, so that it is never refused half-way.
+class AlreadyAdmitted final : public Supervisor {
+ public:
+  explicit AlreadyAdmitted(Supervisor* host) : host_(host) {}
+  absl::Status Admit(const Cost& /*cost*/) override { return absl::OkStatus(); }
+  absl::Status BetweenSlices(int64_t multiply_adds) override {
+    return host_ == nullptr ? absl::OkStatus() : host_->BetweenSlices(multiply_adds);
+  }
+
+ private:
+  Supervisor* host_;
+};
 
 absl::Status CheckStart(const FrameInput& input, int64_t width, int64_t first_vocab) {
   const TensorView& x = input.x;
@@ -26,15 +46,38 @@ absl::Status CheckStart(const FrameInput& input, int64_t width, int64_t first_vo
 
 }  // namespace
 
-absl::StatusOr<Predictor> Predictor::Of(Transformer transformer, Heads heads,
+absl::StatusOr<Predictor> Predictor::Of(PredictorLayers layers, Heads heads,
                                         Embeddings first_table) {
-  const int64_t width = transformer.input_width();
+  LANEWISE_RETURN_IF_ERROR(CheckSupported(layers.isa));
+  const TransformerShape& shape = layers.shape;
+  std::optional<Dense>& projection = layers.projection;
+  const int64_t width = projection ? projection->inputs() : shape.width;
   if (heads.tables() == nullptr || heads.tables()->shape().width != width ||
-      first_table.shape().width != width || heads.shape().width != transformer.shape().width ||
-      heads.shape().heads + 1 != transformer.shape().positions) {
+      first_table.shape().width != width || heads.shape().width != shape.width ||
+      heads.shape().heads + 1 != shape.positions || layers.layers.empty() ||
+      (projection && projection->outputs() != shape.width)) {
     return Invalid("the heads and embeddings do not have the transformer's shape");
   }
-  return Predictor(std::move(transformer), std::move(heads), std::move(first_table));
+  Predictor predictor(std::move(heads), std::move(first_table));
+  predictor.isa_ = layers.isa;
+  predictor.precision_ = layers.layers[0].down.precision();
+  predictor.position_work_ =
+      std::ssize(layers.layers) * 2 * shape.query_heads * shape.head_width * shape.positions;
+
+  graph::Region& region = *(predictor.region_ = std::make_unique<graph::Region>());
+  int x = region.AddInput();
+  if (projection) x = region.Add(graph::DenseNode(*std::move(projection)), {x}, "projection");
+  LANEWISE_ASSIGN_OR_RETURN(
+      x, AddTransformer(region, x, shape, std::move(layers.layers), std::move(layers.final_norm)));
+  region.Plan({x});
+  for (int64_t positions = 2; positions <= shape.positions; ++positions) {
+    LANEWISE_ASSIGN_OR_RETURN(predictor.progress_.emplace_back(),
+                              region.ProgressAfter({{positions, width}}, /*ended=*/false));
+  }
+  for (const graph::WiredNode& wired : region.nodes())
+    predictor.position_work_ += wired.node->weight_work();
+  predictor.layer_bytes_ = region.bytes();
+  return predictor;
 }
 
 absl::StatusOr<FrameOutput> Predictor::Predict(const FrameInput& input, ThreadPool& pool,
@@ -46,13 +89,15 @@ absl::StatusOr<FrameOutput> Predictor::Predict(const FrameInput& input, ThreadPo
 }
 
 absl::StatusOr<Frame> Predictor::Begin(const FrameInput& input, const Limits& limits) const {
-  LANEWISE_RETURN_IF_ERROR(
-      CheckStart(input, transformer_.input_width(), first_table_.shape().vocab));
+  LANEWISE_RETURN_IF_ERROR(CheckStart(input, input_width(), first_table_.shape().vocab));
   const int64_t rows = input.x.shape[0];
-  const int64_t width = transformer_.shape().width;
-  const int64_t bytes =
-      SaturatingProduct({rows, width + transformer_.cache_floats(), sizeof(float)});
-  LANEWISE_RETURN_IF_ERROR(limits.Check({.scratch_bytes = bytes}));
+  const int64_t width = heads_.shape().width;
+  const int64_t bytes = SaturatingProduct({rows, width, sizeof(float)});
+  // A pass holds each row's progress twice over.
+  const auto stream = [&] { return graph::Stream(*region_, 1, progress_.back()); };
+  const int64_t row_bytes = stream().bytes() + std::ssize(progress_[0]) * sizeof(graph::Size);
+  const int64_t held = graph::Bounded({bytes}) + graph::Bounded({rows, row_bytes});
+  LANEWISE_RETURN_IF_ERROR(limits.Check({.scratch_bytes = held}));
   LANEWISE_ASSIGN_OR_RETURN(Scratch memory, Scratch::Borrow(bytes, SaturatingProduct({2, bytes})));
 
   const absl::Span<const float> hidden(reinterpret_cast<float*>(memory.data()), rows * width);
@@ -67,52 +112,85 @@ absl::StatusOr<Frame> Predictor::Begin(const FrameInput& input, const Limits& li
   // The first code may have been drawn by a model of heads, with the same seed and counter.
   picks.first_drawing_head = HeadWeights::kMaxHeads;
   Cost cost = heads_.CostOf(picks);
-  cost.scratch_bytes += bytes + transformer_.CostOf(2 * rows).scratch_bytes;
-  cost.multiply_adds += transformer_.CostOf(rows * transformer_.shape().positions).multiply_adds;
+  // A stage holds its rows and those of its result, for each lane and then for them all together.
+  constexpr int64_t kCopiesOfARow = 4;
+  const int64_t widest = std::ranges::max(progress_[0], {}, &graph::Size::width).width;
+  cost.scratch_bytes +=
+      held + 2 * std::min(rows, kMostLanes) * kCopiesOfARow * widest * sizeof(float);
+  cost.multiply_adds += graph::Bounded({rows, picks.slots() + 1, position_work_});
   LANEWISE_RETURN_IF_ERROR(limits.Check(cost));
   heads_.Allocate(picks);
-  return Frame(input, std::move(memory), std::move(picks));
+  std::vector<graph::Stream> streams;
+  streams.reserve(rows);
+  while (std::ssize(streams) < rows) streams.push_back(stream());
+  return Frame(input, std::move(memory), std::move(picks), std::move(streams));
 }
 
-float* Predictor::WriteInputs(const Frame& frame, float* inputs) const {
-  const int64_t width = transformer_.input_width();
+void Predictor::WriteInputs(const Lane& lane, float* inputs) const {
+  const Frame& frame = *lane.frame;
+  if (const int64_t head = frame.passes_ - 1; head >= 0)
+    return heads_.tables()->Copy(head, frame.picks_.CodeToEmbed(lane.row, head), inputs);
   const TensorView& x = frame.x_;
-  for (int64_t row = 0; row < frame.picks_.batch; ++row, inputs += width) {
-    if (const int64_t head = frame.passes_ - 1; head >= 0) {
-      heads_.tables()->Copy(head, frame.picks_.CodeToEmbed(row, head), inputs);
-    } else {
-      WidenToF32(x.dtype, x.bytes.data() + row * width * DTypeSize(x.dtype), width, inputs);
-      first_table_.Copy(0, IntegerAt(frame.first_code_, row), inputs += width);
-    }
+  const int64_t width = input_width();
+  WidenToF32(x.dtype, x.bytes.data() + lane.row * width * DTypeSize(x.dtype), width, inputs);
+  first_table_.Copy(0, IntegerAt(frame.first_code_, lane.row), inputs + width);
+}
+
+absl::Status Predictor::RunLayers(absl::Span<Lane> lanes, ThreadPool& pool,
+                                  Supervisor* supervisor) const {
+  constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+  AlreadyAdmitted admitted(supervisor);
+  const Limits limits = {kNoLimit, kNoLimit, kNoLimit, &admitted};
+  graph::Workspace workspace(isa_, pool, limits, std::ssize(lanes) * position_work_);
+  // Each lane has room for two rows of input, and two of output.
+  const int64_t width = heads_.shape().width;
+  const int64_t each = 2 * RoundUp(std::max(input_width(), width), kCacheLine / sizeof(float));
+  LANEWISE_ASSIGN_OR_RETURN(const graph::Workspace::Buffer rows,
+                            workspace.Take(std::ssize(lanes) * 2 * each * sizeof(float)));
+  const int output = region_->outputs()[0];
+  std::vector<graph::Chunk> chunks;
+  chunks.reserve(lanes.size());
+  for (Lane& lane : lanes) {
+    float* const inputs = rows.floats() + std::ssize(chunks) * 2 * each;
+    WriteInputs(lane, inputs);
+    LANEWISE_ASSIGN_OR_RETURN(graph::Chunk chunk, lane.frame->streams_[lane.row].Next(
+                                                      progress_[lane.frame->passes_],
+                                                      /*last=*/false, workspace, lane.draft));
+    const auto port = [&](int signal, const float* data) {
+      return graph::Port::Of(DType::kF32, data, chunk.added(signal), /*channels_first=*/false);
+    };
+    chunk.inputs.push_back(port(region_->inputs()[0], inputs));
+    chunk.outputs.push_back({output, port(output, inputs + each)});
+    chunks.push_back(std::move(chunk));
   }
-  return inputs;
+  LANEWISE_RETURN_IF_ERROR(RunTogether(chunks, workspace));
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    const auto* const results = static_cast<const float*>(chunks[i].outputs[0].port.data);
+    std::copy_n(results + (chunks[i].added(output).length - 1) * width, width,
+                reinterpret_cast<float*>(lanes[i].frame->hidden_.data()) + lanes[i].row * width);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<HeadStats> Predictor::Advance(absl::Span<Frame* const> frames, ThreadPool& pool,
                                              Supervisor* supervisor) const {
-  const int64_t width = transformer_.shape().width;
-  std::vector<SequenceStep> steps;
+  const ScopedIeeeMode mode;
+  std::vector<Lane> lanes;
   std::vector<HeadSlot> slots;
   for (Frame* frame : frames) {
-    auto* const hidden = reinterpret_cast<float*>(frame->memory_.data());
-    float* const caches = hidden + frame->picks_.batch * width;
-    const bool first = frame->passes_ == 0;
-    for (int64_t row = 0; row < frame->picks_.batch; ++row) {
-      steps.push_back({.cache = caches + row * transformer_.cache_floats(),
-                       .position = first ? 0 : frame->passes_ + 1,
-                       .count = first ? 2 : 1,
-                       .out = hidden + row * width});
-    }
+    for (int64_t row = 0; row < frame->picks_.batch; ++row) lanes.push_back({frame, row});
     slots.push_back({&frame->picks_, frame->passes_});
   }
-  const auto fill = [&](float* inputs) {
-    for (const Frame* frame : frames) inputs = WriteInputs(*frame, inputs);
-  };
-  LANEWISE_RETURN_IF_ERROR(transformer_.Pass(steps, fill, pool, supervisor));
+  for (size_t first = 0; first < lanes.size(); first += kMostLanes) {
+    LANEWISE_RETURN_IF_ERROR(
+        RunLayers(absl::MakeSpan(lanes).subspan(first, kMostLanes), pool, supervisor));
+  }
   absl::StatusOr<HeadStats> stats = heads_.Search(std::move(slots), pool, supervisor);
   if (absl::IsInvalidArgument(stats.status()))
     return Invalid("x: is too large: the predictor's activations overflow f32");
-  for (Frame* frame : frames) frame->passes_ += stats.ok() ? 1 : 0;
+  LANEWISE_RETURN_IF_ERROR(stats.status());
+  for (Lane& lane : lanes) lane.frame->streams_[lane.row].Keep(std::move(lane.draft));
+  for (Frame* frame : frames) ++frame->passes_;
   return stats;
 }
 
@@ -122,7 +200,7 @@ FrameOutput Predictor::Finish(Frame& frame) const {
   FrameOutput output = {std::move(picks.index), std::move(picks.embedding).value(),
                         std::move(picks.logits), picks.seed};
   float* sum = output.embedding.mutable_values<float>().data();
-  for (int64_t row = 0; row < frame.picks_.batch; ++row, sum += transformer_.input_width())
+  for (int64_t row = 0; row < frame.picks_.batch; ++row, sum += input_width())
     first_table_.AddTo(0, IntegerAt(frame.first_code_, row), sum);
   return output;
 }

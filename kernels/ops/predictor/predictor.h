@@ -6,15 +6,29 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kernels/graph/nodes/transformer.h"
+#include "kernels/graph/stream.h"
 #include "kernels/ops/heads/heads.h"
-#include "kernels/ops/predictor/transformer.h"
 #include "kernels/runtime/scratch.h"
 
 namespace lanewise {
+
+inline constexpr int64_t kMaxPositions = 256;
+
+// What takes a position's input to the heads.
+struct PredictorLayers {
+  TransformerShape shape;           // Its positions are the codes of a frame.
+  std::optional<Dense> projection;  // Inputs first go through it.
+  std::vector<TransformerLayer> layers;
+  std::vector<float> final_norm;
+  Isa isa = BestIsa();
+};
 
 // What is not described here is as in HeadsInput.
 struct FrameInput {
@@ -42,16 +56,19 @@ class Frame {
  private:
   friend class Predictor;
 
-  Frame(const FrameInput& input, Scratch memory, HeadsRequest picks)
+  Frame(const FrameInput& input, Scratch hidden, HeadsRequest picks,
+        std::vector<graph::Stream> streams)
       : x_(input.x),
         first_code_(input.first_code),
-        memory_(std::move(memory)),
-        picks_(std::move(picks)) {}
+        hidden_(std::move(hidden)),
+        picks_(std::move(picks)),
+        streams_(std::move(streams)) {}
 
   TensorView x_;
   TensorView first_code_;
-  Scratch memory_;  // Each row's input to the heads, and then each row's cache.
+  Scratch hidden_;  // Each row's input to the heads.
   HeadsRequest picks_;
+  std::vector<graph::Stream> streams_;  // By row.
   int64_t passes_ = 0;
 };
 
@@ -59,7 +76,7 @@ class Frame {
 class Predictor {
  public:
   // `heads` have embedding tables, and `first_table` is the first code's.
-  static absl::StatusOr<Predictor> Of(Transformer transformer, Heads heads, Embeddings first_table);
+  static absl::StatusOr<Predictor> Of(PredictorLayers layers, Heads heads, Embeddings first_table);
 
   // INVALID_ARGUMENT names the input at fault; RESOURCE_EXHAUSTED names the limit.
   absl::StatusOr<FrameOutput> Predict(const FrameInput& input, ThreadPool& pool,
@@ -72,22 +89,37 @@ class Predictor {
                                     Supervisor* supervisor = nullptr) const;
   FrameOutput Finish(Frame& frame) const;
 
-  const Transformer& transformer() const { return transformer_; }
   const Heads& heads() const { return heads_; }
-  int64_t bytes() const { return transformer_.bytes() + heads_.bytes() + first_table_.bytes(); }
+  int64_t input_width() const { return first_table_.shape().width; }
+  DType precision() const { return precision_; }
+  // Of the layers: their multiply-adds at one position, and their weights.
+  int64_t position_work() const { return position_work_; }
+  int64_t layer_bytes() const { return layer_bytes_; }
+  int64_t bytes() const { return layer_bytes_ + heads_.bytes() + first_table_.bytes(); }
 
  private:
-  Predictor(Transformer transformer, Heads heads, Embeddings first_table)
-      : transformer_(std::move(transformer)),
-        heads_(std::move(heads)),
-        first_table_(std::move(first_table)) {}
+  // One row of a frame, in one pass.
+  struct Lane {
+    Frame* frame;
+    int64_t row;
+    graph::Stream::Draft draft = {};
+  };
 
-  // Writes the frame's inputs to its next pass, and gives their end.
-  float* WriteInputs(const Frame& frame, float* inputs) const;
+  Predictor(Heads heads, Embeddings first_table)
+      : heads_(std::move(heads)), first_table_(std::move(first_table)) {}
 
-  Transformer transformer_;
+  void WriteInputs(const Lane& lane, float* inputs) const;
+  // Takes the lanes through the layers, as far as their frames' inputs to the heads.
+  absl::Status RunLayers(absl::Span<Lane> lanes, ThreadPool& pool, Supervisor* supervisor) const;
+
   Heads heads_;
   Embeddings first_table_;
+  Isa isa_ = {};
+  DType precision_ = {};
+  std::unique_ptr<graph::Region> region_;  // Frames point to it, so it stays in one place.
+  std::vector<graph::Progress> progress_;  // After each pass.
+  int64_t position_work_ = 0;
+  int64_t layer_bytes_ = 0;
 };
 
 }  // namespace lanewise

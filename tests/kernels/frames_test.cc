@@ -37,12 +37,11 @@ Predictor Seeded(Isa isa, DType precision, ThreadPool& pool) {
                       dense(66, 37)});
   }
   Dense projection = dense(66, kInputWidth);
-  Transformer transformer =
-      Transformer::Of(kShape, isa, std::move(projection), std::move(layers), random.Gaussians(66))
-          .value();
+  PredictorLayers all = {kShape, std::move(projection), std::move(layers), random.Gaussians(66),
+                         isa};
   Embeddings tables = Embeddings::Of(table({4, 70, kInputWidth}), isa).value();
   Heads heads = Heads::Pack(table({4, 70, 66}), pool, {.isa = isa}, std::move(tables)).value();
-  return Predictor::Of(std::move(transformer), std::move(heads),
+  return Predictor::Of(std::move(all), std::move(heads),
                        Embeddings::Of(table({1, 90, kInputWidth}), isa).value())
       .value();
 }

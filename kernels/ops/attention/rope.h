@@ -6,6 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "absl/types/span.h"
+
 namespace lanewise {
 
 // Llama 3 slows the long waves by `factor`, keeps the short ones, and blends between the two.
@@ -21,7 +23,10 @@ struct Rope {
   std::optional<Llama3Scaling> llama3 = std::nullopt;
 };
 
-// [positions][cosine, sine][head_width / 2]
-std::vector<float> RopeTurns(const Rope& rope, int64_t positions, int64_t head_width);
+// In radians for each position, for each pair of a head's columns.
+std::vector<double> RopeFrequencies(const Rope& rope, int64_t head_width);
+
+// Writes a position's cosines, and then its sines.
+void RopeTurns(absl::Span<const double> frequencies, int64_t position, float* turns);
 
 }  // namespace lanewise

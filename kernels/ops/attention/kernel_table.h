@@ -1,4 +1,4 @@
-// The kernels of a depth transformer that no other op has.
+// The kernels of causal attention. kernels/graph/nodes/attention.cc runs them.
 #pragma once
 
 #include <cstdint>
@@ -7,20 +7,26 @@ namespace lanewise {
 
 enum class Isa : uint8_t;
 
-inline constexpr int64_t kMaxPositions = 256;
+// The most positions that one query sees, its own included.
+inline constexpr int64_t kMaxWindow = 4096;
 
 // Some query heads at one position, against the key and value head that they share.
 struct AttendArgs {
   const float* queries;  // [heads][head_width]
   int64_t heads;
   int64_t head_width;
-  const float* cache;  // [positions][key, value][head_width]
-  int64_t positions;   // At most kMaxPositions.
+  // Each is a ring of [slots][head_width], whose oldest position is in slot `first`.
+  const float* keys;
+  const float* values;
+  int64_t slots;
+  int64_t first;
+  int64_t positions;  // At most kMaxWindow.
   float scale;
-  float* out;  // [heads][head_width]
+  float* out;         // [heads][head_width]. It may be the queries.
+  bool cold = false;  // The rings are not in the CPU's caches, so they are worth prefetching.
 };
 
-struct PredictorKernels {
+struct AttentionKernels {
   // Turns columns i and i + head_width / 2 of each head by the angle whose cosine and sine are at
   // those two places in `turns`.
   void (*rotate)(float* values, int64_t heads, int64_t head_width, const float* turns);
@@ -28,6 +34,6 @@ struct PredictorKernels {
   void (*attend)(const AttendArgs& args);
 };
 
-const PredictorKernels& PredictorKernelsFor(Isa isa);
+const AttentionKernels& AttentionKernelsFor(Isa isa);
 
 }  // namespace lanewise

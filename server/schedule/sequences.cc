@@ -1,0 +1,123 @@
+#include "server/schedule/sequences.h"
+
+#include <algorithm>
+
+#include "kernels/base/quote.h"
+#include "kernels/base/status_macros.h"
+
+namespace lanewise {
+namespace {
+
+std::string TextOfId(const Parameter& id) {
+  const auto* text = std::get_if<std::string>(&id);
+  return text != nullptr ? Quote(*text) : absl::StrCat(std::get<int64_t>(id));
+}
+
+// Nothing if there is none.
+absl::StatusOr<std::optional<Parameter>> SequenceIdOf(const Call& call) {
+  if (const auto number = call.IntParameter("sequence_id"); number.ok())
+    return number->value_or(0) == 0 ? std::nullopt : std::optional<Parameter>(number->value());
+  const std::optional<std::string> text =
+      call.StringParameter("sequence_id").value_or(std::nullopt);
+  if (!text || text->size() > SequenceChunk::kMaxIdBytes) {
+    return Invalid("sequence_id: expected an integer, or a string of up to ",
+                   SequenceChunk::kMaxIdBytes, " bytes");
+  }
+  return text->empty() ? std::nullopt : std::optional<Parameter>(*text);
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<SequenceChunk>> SequenceChunk::Of(const Call& call) {
+  LANEWISE_ASSIGN_OR_RETURN(std::optional<Parameter> id, SequenceIdOf(call));
+  LANEWISE_ASSIGN_OR_RETURN(const bool starts, call.Flag("sequence_start"));
+  LANEWISE_ASSIGN_OR_RETURN(const bool ends, call.Flag("sequence_end"));
+  if (id) return SequenceChunk{*std::move(id), starts, ends};
+  if (!starts && !ends) return std::nullopt;
+  return Invalid(starts ? "sequence_start" : "sequence_end",
+                 ": needs a sequence_id that is neither 0 nor empty");
+}
+
+std::unique_ptr<Sequences::Arrival> Sequences::Arrive() {
+  const std::lock_guard lock(mutex_);
+  auto arrival = std::make_unique<Arrival>(shared_from_this(), arrivals_);
+  undecided_.insert(undecided_.end(), arrivals_++);
+  return arrival;
+}
+
+void Sequences::EndIdle(Clock::time_point long_ago) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(lines_, [&](const auto& each) {
+    return each.second.turns.empty() && each.second.idle_since < long_ago;
+  });
+}
+
+Sequences::Arrival::~Arrival() {
+  const std::lock_guard lock(owner_->mutex_);
+  owner_->undecided_.erase(number_);
+  owner_->decided_.notify_all();
+}
+
+std::shared_ptr<const Model> Sequences::Arrival::ModelOf(const Call& call,
+                                                         const SequenceChunk& chunk) const {
+  std::unique_lock lock(owner_->mutex_);
+  owner_->decided_.wait(lock, [&] { return *owner_->undecided_.begin() == number_; });
+  const auto line = owner_->lines_.find({std::string(call.model), chunk.id});
+  return line == owner_->lines_.end() ? nullptr : line->second.model;
+}
+
+std::unique_ptr<Sequences::Turn> Sequences::Arrival::Join(
+    const Call& call, const SequenceChunk& chunk, std::shared_ptr<const Model> model) const {
+  std::unique_ptr<Turn> turn;  // If it has to be destroyed, that is after the lock has been.
+  const std::lock_guard lock(owner_->mutex_);
+  const auto line =
+      owner_->lines_.try_emplace({std::string(call.model), chunk.id}, Line{std::move(model)}).first;
+  turn = std::make_unique<Turn>(owner_, line, chunk);
+  turn->has_come_ = line->second.turns.empty();
+  line->second.turns.push_back(turn.get());
+  return turn;
+}
+
+Sequences::Turn::~Turn() {
+  started_.reset();  // Before the model that it belongs to can go.
+  const std::lock_guard lock(owner_->mutex_);
+  Line& line = line_->second;
+  line.turns.remove(this);
+  line.idle_since = Clock::now();
+  if (!line.turns.empty()) {
+    line.turns.front()->has_come_ = true;
+  } else if (!line.open) {
+    owner_->lines_.erase(line_);
+  }
+}
+
+// While a line has turns, only the one at its front touches its state, so that needs no lock.
+absl::StatusOr<SequenceState*> Sequences::Turn::Begin(
+    absl::FunctionRef<absl::StatusOr<std::unique_ptr<SequenceState>>()> start) {
+  Line& line = line_->second;
+  if (line.open && !chunk_.starts) return line.open->state.get();
+  if (line.open) {
+    return Invalid("sequence_start: the sequence ", TextOfId(chunk_.id),
+                   " is already open on this stream");
+  }
+  if (!chunk_.starts) {
+    return Invalid("sequence_id: no sequence ", TextOfId(chunk_.id),
+                   " is open on this stream; it was never started, has ended, or was idle for too "
+                   "long (--sequence-timeout)");
+  }
+  const Budgets& budgets = owner_->budgets_;
+  Open open = {.place = Lease(budgets.places, {budgets.own_places}),
+               .memory = Lease(budgets.memory, {budgets.own_memory, line.model->call_memory()})};
+  LANEWISE_RETURN_IF_ERROR(open.place.Grow(1));
+  LANEWISE_ASSIGN_OR_RETURN(open.state, start());
+  LANEWISE_RETURN_IF_ERROR(open.memory.Grow(open.state->bytes));
+  return started_.emplace(std::move(open)).state.get();
+}
+
+void Sequences::Turn::Commit() {
+  std::optional<Open>& open = line_->second.open;
+  if (chunk_.starts) open = std::exchange(started_, std::nullopt);
+  if (chunk_.ends) open.reset();
+}
+
+}  // namespace lanewise

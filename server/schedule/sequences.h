@@ -1,0 +1,129 @@
+// The sequences of one stream: signals that come a chunk at a time, while the server holds their
+// state.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "server/models/model.h"
+#include "server/schedule/timings.h"
+
+namespace lanewise {
+
+// What a call's parameters say of its place in a sequence.
+struct SequenceChunk {
+  static constexpr size_t kMaxIdBytes = 256;
+
+  // Nothing if the call is in none. As with Triton, an id of 0 or "" means that.
+  static absl::StatusOr<std::optional<SequenceChunk>> Of(const Call& call);
+
+  Parameter id;
+  bool starts;
+  bool ends;
+};
+
+// Thread-safe. A caller need not wait for one chunk's reply before it sends the next, so the chunks
+// with one model and id stand in a line. Each is judged only when it comes to the front, since any
+// before it may yet be refused.
+class Sequences : public std::enable_shared_from_this<Sequences> {
+ public:
+  class Turn;
+  class Arrival;
+
+  // Each open sequence takes one of `places`, and its state counts against `memory`.
+  struct Budgets {
+    Budget& places;
+    std::shared_ptr<Share> own_places;  // The connection's shares of the two.
+    Budget& memory;
+    std::shared_ptr<Share> own_memory;
+  };
+  explicit Sequences(Budgets budgets) : budgets_(std::move(budgets)) {}
+
+  // For each request of the stream, in the order in which they came.
+  std::unique_ptr<Arrival> Arrive();
+
+  // Ends those that have had no chunk since then.
+  void EndIdle(Clock::time_point long_ago);
+
+ private:
+  struct Open {
+    std::unique_ptr<SequenceState> state;
+    Lease place;
+    Lease memory;
+  };
+  struct Line {
+    std::shared_ptr<const Model> model;  // A reload does not change it.
+    std::optional<Open> open = std::nullopt;
+    std::list<Turn*> turns = {};
+    Clock::time_point idle_since = {};
+  };
+  using Lines = std::map<std::pair<std::string, Parameter>, Line>;
+
+  const Budgets budgets_;
+  std::mutex mutex_;
+  Lines lines_;
+  int64_t arrivals_ = 0;
+  std::set<int64_t> undecided_;  // The arrivals that may yet join a line.
+  std::condition_variable decided_;
+};
+
+// A request that has been read, until it is known whether it joins a line. Several threads parse a
+// stream's requests at once, and this keeps one chunk from overtaking another.
+class Sequences::Arrival {
+ public:
+  Arrival(std::shared_ptr<Sequences> owner, int64_t number)
+      : owner_(std::move(owner)), number_(number) {}
+  Arrival(const Arrival&) = delete;
+  Arrival& operator=(const Arrival&) = delete;
+  ~Arrival();
+
+  // The model that the chunk's line has, if there is such a line. It waits for earlier arrivals.
+  std::shared_ptr<const Model> ModelOf(const Call& call, const SequenceChunk& chunk) const;
+  // After that.
+  std::unique_ptr<Turn> Join(const Call& call, const SequenceChunk& chunk,
+                             std::shared_ptr<const Model> model) const;
+
+ private:
+  std::shared_ptr<Sequences> owner_;
+  int64_t number_;
+};
+
+// A chunk's place in its line, which it leaves when this dies.
+class Sequences::Turn {
+ public:
+  Turn(std::shared_ptr<Sequences> owner, Lines::iterator line, SequenceChunk chunk)
+      : owner_(std::move(owner)), line_(line), chunk_(std::move(chunk)) {}
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn();
+
+  bool has_come() const { return has_come_; }
+  bool starts() const { return chunk_.starts; }
+
+  // These two are for when it has come. The first gives the state that the chunk works on.
+  absl::StatusOr<SequenceState*> Begin(
+      absl::FunctionRef<absl::StatusOr<std::unique_ptr<SequenceState>>()> start);
+  // The chunk has been computed, so it takes effect.
+  void Commit();
+
+ private:
+  friend class Arrival;
+
+  std::shared_ptr<Sequences> owner_;
+  Lines::iterator line_;
+  SequenceChunk chunk_;
+  std::atomic<bool> has_come_ = false;
+  std::optional<Open> started_;
+};
+
+}  // namespace lanewise
