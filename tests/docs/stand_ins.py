@@ -7,6 +7,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import chains
+from codecs_made import Mimi
 from graphs import sentence, small_voice
 from harness import gaussian, write_manifest
 from manual import EXAMPLES, ROOT
@@ -43,11 +44,13 @@ def seeded(shapes):
 
 
 PREDICTOR = Predictor("qwen", input_width=WIDTH)
+CODEC = Mimi()
 ARRAYS = {
     **seeded({"x": (1, WIDTH), "hidden": (1, WIDTH), "features": (1, C, 40)}),
     **seeded({"a": (1, C, 9), "b": (1, C, 9), "scores": (7,), "labels": (7,)}),
     "heads": np.array([0, 3]),
     "first": np.array([5]),
+    "frames": CODEC.codes(9),
 }
 
 
@@ -64,6 +67,7 @@ def write_files(folder):
     (folder / "whisper-tiny").mkdir()
     save_file(seeded(WHISPER), folder / "whisper-tiny" / "model.safetensors")
     (folder / "en_US-ljspeech-medium.onnx").write_bytes(small_voice().SerializeToString())
+    CODEC.save(folder / "mimi")
     PREDICTOR.save(folder / QWEN, generation={})
     for name, array in ARRAYS.items():
         np.save(folder / f"{name}.npy", array)

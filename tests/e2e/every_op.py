@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from chains import convolve, convolve_fully, gelu, layer_norm, rms_norm, sigmoid
+from codecs_made import Mimi, Qwen
 from draws import draw
 from graphs import evaluate, sentence, small_voice
 from harness import gaussian, head_scores
@@ -218,6 +219,15 @@ def graph(make):
     yield Sample("graph", "graph", cases, {}, model.SerializeToString(), "onnx")
 
 
+def codec(make):
+    for name, family in {"mimi": Mimi, "qwen-codec": Qwen}.items():
+        model = family(make.seed, coarse=True)
+        codes = model.codes(make.rows + 6)
+        cases = {"whole": Case({"codes": codes}, {}, {"y": model.decode(codes)}, tolerance=1e-4)}
+        options = {"config": json.dumps(model.config)}
+        yield Sample(name, "codec", cases, options, model.tensors, "npz")
+
+
 def built_in(make):
     a, b = make.x, gaussian(7, *make.x.shape)
     wide, long = a.astype(np.float64), gaussian(8, 1, a.size)
@@ -242,5 +252,5 @@ def built_in(make):
 
 def every_op(seed=0, size=1):
     make = Maker(seed, size)
-    ops = [heads, dense, depthwise, sparse, chain, conv_chain, predictor, graph, built_in]
+    ops = [heads, dense, depthwise, sparse, chain, conv_chain, predictor, graph, codec, built_in]
     return [sample for op in ops for sample in op(make)]

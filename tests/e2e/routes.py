@@ -25,7 +25,9 @@ FIELDS = {
     "depthwise": "depthwise_conv",
     "sparse": "sparse_matmul",
     "predictor": "predict_frame",
-    "graph": "run",  # It has no RPC of its own.
+    # These have no RPC of their own.
+    "graph": "run",
+    "codec": "run",
 }
 CODES = {code.value[0]: code.name for code in grpc.StatusCode}
 INFERENCE = "/inference.GRPCInferenceService"

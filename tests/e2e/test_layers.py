@@ -19,7 +19,7 @@ from harness import (
 
 FC, BIAS, GAMMA = gaussian(20, 50, 37), gaussian(21, 50), gaussian(22, 50)
 DW, DW2 = gaussian(23, 50, 1, 4), gaussian(24, 2, 3, 50)
-ACTIVATIONS = ["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]
+ACTIVATIONS = ["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid", "elu"]
 PRECISIONS = ["f32", "f16", "bf16", "int8"]
 MODELS = {
     "fc": {"dense": {"weight": "fc", "bias": "bias", "scale": "gamma", "activation": "relu"}},

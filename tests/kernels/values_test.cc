@@ -51,6 +51,32 @@ TEST_P(ValuesTest, ActivationsAreAccurateAndTheSameEverywhere) {
   }
 }
 
+TEST_P(ValuesTest, SnakeIsAccurateAtLargePhasesAndTheSameEverywhere) {
+  for (int trial = 0; trial < 40; ++trial) {
+    const Guard guard = trial % 2 == 0 ? Guard::kBefore : Guard::kAfter;
+    const int64_t rows = random_.Int(1, 9);
+    const int64_t columns = random_.Int(1, 70);
+    const float size = trial == 0 ? 1e30F : trial % 4 == 1 ? 1e5F : 3;
+    const GuardedArray<float> x(random_.Gaussians(rows * columns), guard);
+    const GuardedArray<float> frequency(random_.Gaussians(columns, size), guard);
+    const GuardedArray<float> gain(random_.Gaussians(columns), guard);
+    const auto snake = [&](Isa isa) {
+      const GuardedArray<float> y(rows * columns, guard);
+      ValueKernelsFor(isa).snake(
+          {x.data(), rows, columns, frequency.data(), gain.data(), y.data()});
+      return y.ToVector();
+    };
+    const std::vector<float> y = snake(GetParam());
+    ASSERT_EQ(BitsOf(y), BitsOf(snake(Isa::kScalar)));
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      const double sine = std::sin(double{x[i] * frequency[i % columns]});
+      // A phase that has lost its fraction gives any square of a sine.
+      const double error = (trial == 0 ? 1.001 : 6e-7) * std::abs(gain[i % columns]);
+      ASSERT_NEAR(y[i], x[i] + gain[i % columns] * sine * sine, error + 1e-7 * std::abs(y[i]));
+    }
+  }
+}
+
 TEST_P(ValuesTest, NarrowsToNearestWithTiesToEven) {
   for (const DType dtype : {DType::kF16, DType::kBF16}) {
     const int infinity = dtype == DType::kF16 ? 0x7C00 : 0x7F80;

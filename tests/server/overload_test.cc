@@ -116,7 +116,7 @@ class ForecastTest : public testing::Test {
 TEST_F(ForecastTest, RefusesWhatCannotFinishBehindWhatWaitsAndRuns) {
   EXPECT_EQ(Accepted(first_, 101s), 8);
   EXPECT_EXHAUSTED(Arrive(first_, 101s), "80000.0 ms to wait for \"\" and 10000.0 ms to run");
-  const Jobs running = queues_.Take(Queues::kOwnPlace, kWork, dropped_);
+  const Jobs running = queues_.Take(Queues::kOwnPlace, {kWork}, dropped_);
   EXPECT_EQ(Accepted(first_, 101s), 0);
   EXPECT_EQ(Accepted(first_, 101s, /*places=*/2), 8);
   EXPECT_TRUE(Arrive(first_, 1h).ok());
@@ -141,7 +141,7 @@ TEST_F(ForecastTest, ACallThatIsFoundToBeHopelessWhileItWaitsIsNeverStarted) {
   ASSERT_TRUE(Arrive(unmeasured, 5s).ok());
   ASSERT_TRUE(Arrive(unmeasured, 50s).ok());
   unmeasured.timings.AddPass(kWork, 10s, now_);
-  EXPECT_EQ(queues_.Take(Queues::kOwnPlace, kWork, dropped_).at(0)->deadline, now_ + 50s);
+  EXPECT_EQ(queues_.Take(Queues::kOwnPlace, {kWork}, dropped_).at(0)->deadline, now_ + 50s);
   EXPECT_EXHAUSTED(dropped_.at(0)->result.value(), "cannot meet its deadline of 5000.0 ms");
 }
 
@@ -163,7 +163,8 @@ TEST(StreamWindowTest, HoldsRequestsBackOnlyWhileTheyHaveTime) {
   EXPECT_FALSE(window.MayRead());
   window.SetTimeout(-1s);
   EXPECT_TRUE(window.MayRead());
-  window.Answer(1, StreamWindow::kBytes);  // A caller that does not read is always held back.
+  window.RemoveRequest(1);
+  window.AddReply(StreamWindow::kBytes);  // A caller that does not read is always held back.
   EXPECT_FALSE(window.MayRead());
 }
 

@@ -1,0 +1,192 @@
+// The order in which calls in parts and chunks of sequences run. Nothing here is timed: a gate
+// holds the one place while calls queue.
+#include <deque>
+#include <thread>
+
+#include "server/schedule/scheduler.h"
+#include "tests/server/scripted_models.h"
+#include "tests/support/testing.h"
+
+namespace lanewise {
+namespace {
+
+// A call is known by the model's name in it. It has three parts, each of which plays for an hour if
+// that name is "far", and otherwise for no time at all. A chunk called "?" is refused.
+class SpeakingModel : public Model {
+ public:
+  static constexpr int64_t kHeldBytes = 1000;
+
+  explicit SpeakingModel(std::function<void(const std::string&)> slice)
+      : Model({.parameters = {"sequence_id"}, .properties = {{"sample_rate", "1"}}}),
+        slice_(std::move(slice)) {}
+
+  absl::StatusOr<std::unique_ptr<SequenceState>> StartSequence(
+      const Call& /*call*/, const Engine& /*engine*/) const override {
+    return std::make_unique<SequenceState>();
+  }
+  absl::StatusOr<std::unique_ptr<Task>> Begin(const Call& call,
+                                              const Engine& /*engine*/) const override {
+    if (call.model == "?") return Invalid("refused");
+    auto task = std::make_unique<Speech>();
+    task->name = call.model;
+    task->left = call.parts ? 3 : 1;
+    task->held_bytes = kHeldBytes;
+    return task;
+  }
+  absl::Status Advance(absl::Span<Task* const> tasks, const Engine& engine) const override {
+    std::string names;
+    for (Task* task : tasks) absl::StrAppend(&names, static_cast<Speech*>(task)->name);
+    slice_(names);
+    LANEWISE_RETURN_IF_ERROR(engine.limits.supervisor->BetweenSlices(Work({})));
+    for (Task* task : tasks) {
+      auto& speech = static_cast<Speech&>(*task);
+      speech.more = --speech.left > 0;
+      speech.outputs = {{{"y", Tensor::Zeros(DType::kU8, {speech.name == "far" ? 3600 : 0})}}};
+    }
+    return absl::OkStatus();
+  }
+  int64_t Work(const Call& /*call*/) const override { return kSliceMultiplyAdds; }
+  std::optional<int64_t> Rows(const Call& call) const override { return call.parts ? 0 : 1; }
+
+ private:
+  struct Speech : Task {
+    absl::string_view name;
+    int left = 0;
+  };
+
+  std::function<void(const std::string&)> slice_;
+};
+
+class ListenersTest : public testing::Test {
+ protected:
+  using Replies = std::deque<absl::StatusOr<Reply>>;
+
+  Replies& Submit(Job job) {
+    Replies& replies = replies_.emplace_back();
+    job.done = [&replies](absl::StatusOr<Reply> reply) { replies.push_back(std::move(reply)); };
+    scheduler_.Submit(std::move(job));
+    return replies;
+  }
+  Job InParts(const char* name) const { return {model_, {.model = name, .parts = true}}; }
+  Job Chunk(const char* name, int64_t id, bool starts) const {
+    Job job = {model_, {.model = name}};
+    job.turn = sequences_->Arrive()->Join({}, {id, starts, false}, model_);
+    return job;
+  }
+  void WhileBusy(const std::function<void()>& submit) {
+    Submit({std::make_shared<ScriptedModel>(1, [&](int64_t) { submit(); })});
+  }
+
+  std::vector<std::string> passes_;
+  std::function<void()> during_next_pass_;
+  const std::shared_ptr<Model> model_ =
+      std::make_shared<SpeakingModel>([this](const std::string& names) {
+        passes_.push_back(names);
+        if (during_next_pass_) std::exchange(during_next_pass_, nullptr)();
+      });
+  ThreadPool pool_{1};
+  Scheduler scheduler_{{BestIsa(), pool_}, {.max_queue = 4}};
+  Budget places_{8, "open sequences", "--max-sequences"};
+  const std::shared_ptr<Sequences> sequences_ = std::make_shared<Sequences>(
+      Sequences::Budgets{places_, nullptr, scheduler_.memory(), nullptr});
+  std::deque<Replies> replies_;
+};
+
+TEST_F(ListenersTest, WhoeverHasLeastAudioGoesFirst) {
+  Replies& far = Submit(InParts("far"));
+  Replies& dry = Submit(InParts("dry"));
+  passes_.clear();
+  WhileBusy([&] {
+    far[0]->resume();
+    Submit(InParts("new"));
+    dry[0]->resume();
+  });
+  // A stall of the machine can change the order of the first two.
+  EXPECT_THAT(passes_, testing::UnorderedElementsAre("dry", "new", "far"));
+  EXPECT_EQ(passes_.back(), "far");
+}
+
+TEST_F(ListenersTest, ANewCallerCutsIntoAPartThatIsNotWantedYet) {
+  Replies& far = Submit(InParts("far"));
+  Replies* fresh = nullptr;
+  bool far_was_unfinished = false;
+  during_next_pass_ = [&] {
+    fresh = &Submit(InParts("new"));
+    during_next_pass_ = [&] { far_was_unfinished = far.size() == 1; };
+  };
+  far[0]->resume();
+  EXPECT_TRUE(far_was_unfinished);
+  EXPECT_EQ(fresh->size(), 1);
+}
+
+TEST_F(ListenersTest, APartWaitsToBeResumedAndACallThatIsDroppedFreesItsMemory) {
+  Replies& whole = Submit(InParts("a"));
+  for (const size_t count : {1, 2}) {
+    ASSERT_EQ(whole.size(), count);
+    EXPECT_EQ(scheduler_.memory().used(), SpeakingModel::kHeldBytes);
+    whole.back()->resume();
+  }
+  EXPECT_FALSE(whole.at(2)->more);
+  EXPECT_EQ(scheduler_.memory().used(), 0);
+
+  Submit(InParts("b")).clear();
+  EXPECT_EQ(scheduler_.memory().used(), 0);
+
+  std::atomic<bool> cancelled = false;
+  Job job = InParts("c");
+  job.cancelled = &cancelled;
+  Replies& hung_up = Submit(std::move(job));
+  during_next_pass_ = [&] { cancelled = true; };
+  hung_up[0]->resume();
+  EXPECT_TRUE(absl::IsCancelled(hung_up.at(1).status()));
+  EXPECT_EQ(scheduler_.memory().used(), 0);
+}
+
+TEST_F(ListenersTest, SequencesSharePassesAndEachKeepsItsOrderEvenPastAFullQueue) {
+  WhileBusy([&] {
+    Job first = Chunk("a", 1, true);
+    Submit(Chunk("x", 2, true));
+    Submit(Chunk("b", 1, false));  // It overtakes the first on its way here.
+    Submit(std::move(first));
+    Submit(Chunk("?", 1, false));
+    Submit(Chunk("c", 1, false));
+    Submit(Chunk("y", 2, false));
+    EXPECT_EXHAUSTED(Submit(Chunk("z", 3, true)).at(0), "--max-queue");
+  });
+  EXPECT_THAT(passes_, testing::ElementsAre("xa", "by", "c"));
+  EXPECT_EQ(places_.used(), 2);
+}
+
+TEST_F(ListenersTest, AChunkRunsOnceTheOneBeforeItIsRefusedOrDropped) {
+  Submit(Chunk("a", 1, true));
+  Job refused = Chunk("b", 1, false);
+  refused.call.parameters.emplace_back("unknown", true);
+  const Replies& next = Submit(Chunk("c", 1, false));
+  EXPECT_TRUE(next.empty());
+  Submit(std::move(refused));
+  EXPECT_TRUE(next.at(0).ok());
+
+  std::atomic<bool> cancelled = false;
+  WhileBusy([&] {
+    Job dropped = Chunk("d", 1, false);
+    dropped.cancelled = &cancelled;
+    Submit(std::move(dropped));
+    Submit(Chunk("e", 1, false));
+    cancelled = true;
+  });
+  EXPECT_THAT(passes_, testing::ElementsAre("a", "c", "e"));
+}
+
+TEST_F(ListenersTest, AChunkWaitsForEarlierRequestsToBeParsed) {
+  auto earlier = sequences_->Arrive();
+  const auto later = sequences_->Arrive();
+  const SequenceChunk chunk = {int64_t{1}, false, false};
+  std::shared_ptr<const Model> found;
+  std::thread parser([&] { found = later->ModelOf({}, chunk); });
+  const auto turn = std::exchange(earlier, nullptr)->Join({}, chunk, model_);
+  parser.join();
+  EXPECT_EQ(found, model_);
+}
+
+}  // namespace
+}  // namespace lanewise
