@@ -18,9 +18,12 @@ enum class ConvScheme : uint8_t {
   // product at either end repair two of the outputs that wrap around.
   kFft16,
   kFft32,
+  // Smaller ones of each kind, for a codec's layers that have only a few rows in a frame.
+  kSmallWinograd,  // 5 rows, at 0, 1, -1, 2 and infinity.
+  kFft8,
 };
 
-inline constexpr int kConvSchemes = 4;
+inline constexpr int kConvSchemes = 6;
 
 // cos(2 pi i / 32), over a quarter turn.
 inline constexpr double kQuarterCosines[] = {1.0,

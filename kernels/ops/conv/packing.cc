@@ -13,12 +13,13 @@ using TapFactors = std::vector<std::vector<double>>;
 
 // A point's plane is the filter's polynomial there, over the product of its distances to the other
 // finite points. The input transform gives the plane of 0 with the opposite sign.
-TapFactors WinogradFactors(int64_t taps) {
+TapFactors WinogradFactors(int64_t rows, int64_t taps) {
   constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+  const absl::Span<const double> points(kPoints, rows - 1);
   TapFactors planes;
-  for (const double point : kPoints) {
+  for (const double point : points) {
     double factor = point == 0 ? -1 : 1;
-    for (const double other : kPoints) factor /= other == point ? 1 : point - other;
+    for (const double other : points) factor /= other == point ? 1 : point - other;
     std::vector<double>& plane = planes.emplace_back();
     for (; std::ssize(plane) < taps; factor *= point) plane.push_back(factor);
   }
@@ -57,8 +58,8 @@ TapFactors FftFactors(int64_t size, int64_t taps) {
 // The direct scheme's taps are already side by side, so it mixes that one long row with nothing.
 TapFactors FactorsOf(const ConvTiling& tiling) {
   if (tiling.scheme == ConvScheme::kDirect) return {{1}};
-  if (tiling.scheme == ConvScheme::kWinograd) return WinogradFactors(tiling.inner.taps);
-  return FftFactors(tiling.scheme == ConvScheme::kFft16 ? 16 : 32, tiling.inner.taps);
+  if (tiling.pairs == 0) return WinogradFactors(tiling.planes, tiling.inner.taps);
+  return FftFactors(tiling.planes - 2, tiling.inner.taps);
 }
 
 // Which of the inner convolution's taps the layer's `tap` is, for one row of a step. -1 if none.

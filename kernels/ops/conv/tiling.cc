@@ -14,12 +14,13 @@ struct SchemeSize {
 };
 
 // In the order of ConvScheme.
-constexpr SchemeSize kSchemeSizes[] = {{1, 0}, {8, 0}, {18, 7}, {34, 15}};
+constexpr SchemeSize kSchemeSizes[] = {{1, 0}, {8, 0}, {18, 7}, {34, 15}, {5, 0}, {10, 3}};
 
 bool Suits(ConvScheme scheme, const Axis& inner) {
-  return scheme == ConvScheme::kDirect ||
-         (inner.stride == 1 && inner.taps > 1 &&
-          inner.taps + 2 <= kSchemeSizes[static_cast<int>(scheme)].rows);
+  // A tile gives at least two outputs, and an FFT's gives those besides one that is repaired.
+  const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
+  return scheme == ConvScheme::kDirect || (inner.stride == 1 && inner.taps > 1 &&
+                                           inner.taps + (size.pairs > 0 ? 2 : 1) <= size.rows);
 }
 
 // Larger tiles need fewer multiplies, but their weights are larger too, and a short signal then
@@ -54,9 +55,10 @@ ConvScheme ChooseForFrames(const Axis& inner, int64_t channels, int64_t columns,
   };
   ConvScheme best = ConvScheme::kDirect;
   double least = cost(steps, 1, 1, RoundUp(inner.taps * channels, kStrip));
-  for (const ConvScheme scheme : {ConvScheme::kWinograd, ConvScheme::kFft16, ConvScheme::kFft32}) {
+  for (int index = 1; index < kConvSchemes; ++index) {
+    const auto scheme = static_cast<ConvScheme>(index);
     if (!Suits(scheme, inner)) continue;
-    const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
+    const SchemeSize& size = kSchemeSizes[index];
     const int64_t period = (size.rows - inner.taps + 1) * inner.dilation;
     const int64_t tiles =
         steps / period * inner.dilation + std::min(steps % period, inner.dilation);

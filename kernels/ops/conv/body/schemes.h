@@ -56,6 +56,33 @@ struct Winograd {
   }
 };
 
+struct SmallWinograd {
+  static constexpr int kRows = 5;
+  static constexpr int kLastOutputPlane = 4;
+
+  template <typename Row, typename Put>
+  static LANEWISE_INLINE void Forward(const Row& row, const Put& put) {
+    F32 x[kRows];
+    Unroll<kRows>([&](auto i) { x[i] = row(i); });
+    const F32 odd = Sub(x[3], x[1]);
+    put(0, Times(2, Sub(x[2], x[0]), Sub(x[1], x[3])));
+    put(1, Times(-2, x[1], Sub(x[3], x[2])));
+    put(2, Times(2, x[1], Times(-3, x[2], x[3])));
+    put(3, odd);
+    put(4, Times(-2, odd, Sub(x[4], x[2])));
+  }
+
+  template <typename Plane, typename Put>
+  static LANEWISE_INLINE void Backward(const Plane& plane, const Put& put) {
+    const F32 sum = Add(plane(1), plane(2));
+    const F32 difference = Sub(plane(1), plane(2));
+    put(0, Add(Add(plane(0), sum), plane(3)));
+    put(1, Times(2, plane(3), difference));
+    put(2, Times(4, plane(3), sum));
+    put(3, Times(8, plane(3), difference));
+  }
+};
+
 // Bin f of real values is the sum of x[i] e^(2 pi j f i / kSize). The first and last bins are real.
 template <int kSize>
 struct Bins {
