@@ -19,11 +19,12 @@ enum class ConvScheme : uint8_t {
   kFft16,
   kFft32,
   // Smaller ones of each kind, for a codec's layers that have only a few rows in a frame.
-  kSmallWinograd,  // 5 rows, at 0, 1, -1, 2 and infinity.
+  kWinograd5,  // 5 rows, at 0, 1, -1, 2 and infinity.
   kFft8,
+  kWinograd4,  // At 0, 1, -1 and infinity. It is almost as accurate as the direct scheme.
 };
 
-inline constexpr int kConvSchemes = 6;
+inline constexpr int kConvSchemes = 7;
 
 // cos(2 pi i / 32), over a quarter turn.
 inline constexpr double kQuarterCosines[] = {1.0,

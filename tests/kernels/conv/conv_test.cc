@@ -136,7 +136,7 @@ class ConvTest : public IsaTest {
 };
 
 TEST_P(ConvTest, EachSchemeIsRightForEachNumberOfTapsAndLength) {
-  constexpr int64_t kMostTaps[] = {5, 7, 16, 32, 4, 8};
+  constexpr int64_t kMostTaps[] = {5, 7, 16, 32, 4, 8, 3};
   for (int index = 0; index < kConvSchemes; ++index) {
     const auto scheme = static_cast<ConvScheme>(index);
     for (int64_t taps = 2; taps <= kMostTaps[index]; ++taps) {

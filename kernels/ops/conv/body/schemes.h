@@ -56,7 +56,7 @@ struct Winograd {
   }
 };
 
-struct SmallWinograd {
+struct Winograd5 {
   static constexpr int kRows = 5;
   static constexpr int kLastOutputPlane = 4;
 
@@ -80,6 +80,29 @@ struct SmallWinograd {
     put(1, Times(2, plane(3), difference));
     put(2, Times(4, plane(3), sum));
     put(3, Times(8, plane(3), difference));
+  }
+};
+
+struct Winograd4 {
+  static constexpr int kRows = 4;
+  static constexpr int kLastOutputPlane = 3;
+
+  template <typename Row, typename Put>
+  static LANEWISE_INLINE void Forward(const Row& row, const Put& put) {
+    F32 x[kRows];
+    Unroll<kRows>([&](auto i) { x[i] = row(i); });
+    put(0, Sub(x[0], x[2]));
+    put(1, Add(x[1], x[2]));
+    put(2, Sub(x[2], x[1]));
+    put(3, Sub(x[3], x[1]));
+  }
+
+  template <typename Plane, typename Put>
+  static LANEWISE_INLINE void Backward(const Plane& plane, const Put& put) {
+    const F32 sum = Add(plane(1), plane(2));
+    put(0, Add(plane(0), sum));
+    put(1, Sub(plane(1), plane(2)));
+    put(2, sum);
   }
 };
 
