@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 
 from reference_code import transformers
 
-_qwen: Any = importlib.import_module(
-    "qwen_tts.core.tokenizer_12hz.modeling_qwen3_tts_tokenizer_v2"
-)
+_qwen: Any = importlib.import_module("qwen_tts.core.tokenizer_12hz.modeling_qwen3_tts_tokenizer_v2")
 
 # Where the published decoder differs from the defaults of its class. The code ignores the last
 # three, and so must whatever else reads the file.
@@ -118,7 +116,9 @@ def seeded_qwen(folder: Path, encoder: dict[str, Any] | None = None, **decoder: 
     unclamped: list[torch.Tensor] = []
     last.register_forward_hook(lambda _, __, y: unclamped.append(y))
     shape = (1, sizes.num_quantizers, 8)
-    model.decoder(torch.from_numpy(np.random.default_rng(0).integers(sizes.codebook_size, size=shape)))
+    model.decoder(
+        torch.from_numpy(np.random.default_rng(0).integers(sizes.codebook_size, size=shape))
+    )
     gain = LOUDNESS / unclamped[0].std()
     last.weight.mul_(gain)
     last.bias.sub_(unclamped[0].mean()).mul_(gain)

@@ -21,6 +21,8 @@ from .errors import (
 )
 from .listing import Listing, ModelInfo, TensorInfo
 from .ops import Result
+from .parts import AsyncParts, Parts
+from .sequences import AsyncCodecSequence, CodecSequence
 from .sessions import AsyncRemoteSession, NodeArg, RemoteSession
 from .signals import Chain, Convolution
 from .streams import AsyncStream, Stream
@@ -28,11 +30,14 @@ from .tls import Tls
 
 __all__ = [
     "AsyncClient",
+    "AsyncCodecSequence",
+    "AsyncParts",
     "AsyncRemoteSession",
     "AsyncStream",
     "CancelledError",
     "Chain",
     "Client",
+    "CodecSequence",
     "Convolution",
     "DeadlineExceededError",
     "FailedPreconditionError",
@@ -43,6 +48,7 @@ __all__ = [
     "ModelInfo",
     "NodeArg",
     "NotFoundError",
+    "Parts",
     "PermissionDeniedError",
     "RemoteSession",
     "ResourceExhaustedError",

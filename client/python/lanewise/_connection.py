@@ -101,16 +101,16 @@ class AsyncConnection:
     """The asyncio channel, for one event loop at a time.
 
     When a write meets an RPC that has ended, grpc.aio replaces the server's status with INTERNAL.
-    So this channel carries only unary calls, and the blocking one carries uploads and streams.
+    So this channel carries only calls with one request, and the blocking one carries the rest.
     """
 
     def __init__(self, blocking: Connection) -> None:
-        self._blocking = blocking
+        self.blocking = blocking
         self._stubs: _Stubs | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def _open(self) -> _Stubs:
-        if self._blocking.closed:
+    def stubs(self) -> _Stubs:
+        if self.blocking.closed:
             raise CancelledError(_CLOSED)
         loop = asyncio.get_running_loop()
         if self._stubs is not None and self._stubs.generation != _fork.generation:
@@ -119,14 +119,14 @@ class AsyncConnection:
             return self._stubs
         elif self._loop is not None and self._loop.is_running():
             raise FailedPreconditionError("this AsyncClient is in use by another event loop")
-        self._stubs, self._loop = _Stubs(self._blocking.settings, grpc.aio), loop
+        self._stubs, self._loop = _Stubs(self.blocking.settings, grpc.aio), loop
         return self._stubs
 
     async def call(self, call: Call[R]) -> R:
         if not isinstance(call.request, bytes):
             return await self._call_in_thread(call)
-        settings = self._blocking.settings
-        stub = self._open()[call.method]
+        settings = self.blocking.settings
+        stub = self.stubs()[call.method]
         try:
             timeout = settings.seconds(call.timeout)
             data = await stub(call.request, timeout=timeout, metadata=settings.metadata)
@@ -134,7 +134,7 @@ class AsyncConnection:
             raise settings.translate(error) from None
         except asyncio.CancelledError:
             # Closing a channel cancels its calls, which must not pass for their tasks' cancelling.
-            if self._blocking.closed:
+            if self.blocking.closed:
                 raise CancelledError(_CLOSED) from None
             raise
         return call.result(data)
@@ -147,12 +147,12 @@ class AsyncConnection:
             loop.call_soon_threadsafe(started.set_result, rpc)
 
         try:
-            return await asyncio.to_thread(self._blocking.call, call, on_start)
+            return await asyncio.to_thread(self.blocking.call, call, on_start)
         except asyncio.CancelledError:
             started.add_done_callback(lambda _: started.result().cancel())
             raise
 
     async def close(self) -> None:
-        self._blocking.close()
+        self.blocking.close()
         if self._stubs is not None and self._stubs.generation == _fork.generation:
             await self._stubs.channel.close()

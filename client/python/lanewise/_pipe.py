@@ -4,7 +4,6 @@ import copy
 import itertools
 import math
 import queue
-import random
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,25 +12,18 @@ from typing import Any
 
 import grpc
 
-from . import _fork, _wire
+from . import _envelope, _fork
 from ._connection import Connection
-from ._method import Call, Method
-from ._settings import BACKOFF_FACTOR, FIRST_BACKOFF, MAX_BACKOFF, RETRIED
+from ._method import Call
+from ._settings import LOST, backoff
 from .errors import (
     CancelledError,
     DeadlineExceededError,
     ForkError,
     LanewiseError,
     UnavailableError,
-    from_status,
 )
 
-_STREAM = Method("Lanewise.Stream", lambda reply, _: reply)
-_Request = _STREAM.request
-_FIELD_OF_REQUEST = {field.message_type: field.number for field in _Request.DESCRIPTOR.fields}
-_CODE_OF_NUMBER = {code.value[0]: code for code in grpc.StatusCode}
-# The server never ends a stream with the last two. A proxy does, when it loses a replica.
-_LOST = (*RETRIED, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
 _CLOSED = "the stream is closed"
 _STREAM_OPEN = "while a stream was open"
 # Further calls wait here rather than at the server, which would refuse a long backlog of them.
@@ -68,7 +60,7 @@ class Pipe:
         self._outbox: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._sent: dict[int, int] = {}  # The size of each pending call that the open RPC has sent.
         self._room = threading.Condition(self._lock)
-        self._accepting = True
+        self._refusal: LanewiseError | None = None  # What new calls get, once none is accepted.
         self._abandoned = False
         self._reader: threading.Thread | None = None
         self._rpc: Any = None
@@ -86,8 +78,8 @@ class Pipe:
         seconds = self._settings.seconds(call.timeout)
         deadline = math.inf if seconds is None else time.monotonic() + seconds
         with self._lock:
-            if not self._accepting:
-                raise CancelledError(_CLOSED)
+            if self._refusal:
+                raise copy.copy(self._refusal)
             number = next(self._ids)
             self._pending[number] = _Pending(call, deliver, deadline)
             self._outbox.put(number)
@@ -98,15 +90,16 @@ class Pipe:
 
     def stop_accepting(self) -> None:
         with self._lock:
-            self._accepting = False
+            self._refusal = self._refusal or CancelledError(_CLOSED)
 
-    def end(self) -> None:
-        """Fails the calls that have no answer yet."""
+    def end(self, error: LanewiseError | None = None) -> None:
+        """Fails the calls that have no answer yet, by default as cancelled."""
+        error = error or CancelledError(_CLOSED)
         with self._lock:
-            self._accepting = False
+            self._refusal = self._refusal or error
             self._ended.set()
             rpc, alarm = self._rpc, self._alarm
-        self._fail(lambda _: True, CancelledError(_CLOSED))
+        self._fail(lambda _: True, error)
         for running in filter(None, [rpc, alarm]):
             running.cancel()
 
@@ -158,6 +151,9 @@ class Pipe:
             later = (each.deadline for each in self._pending.values() if each.deadline > now)
             self._wake_by(min(later, default=math.inf))
         error = DeadlineExceededError(f"{self._settings.target}: no reply within the timeout")
+        self._fail_late(now, error)
+
+    def _fail_late(self, now: float, error: LanewiseError) -> None:
         self._fail(lambda each: each.deadline <= now, error)
 
     def _run(self) -> None:
@@ -184,7 +180,7 @@ class Pipe:
     def _exchange(self, outbox: queue.SimpleQueue[int | None]) -> LanewiseError:
         """Runs one RPC, and gives the reason that it ended."""
         try:
-            stub = self._connection.stubs()[_STREAM]
+            stub = self._connection.stubs()[_envelope.STREAM]
             self._rpc = rpc = stub(self._requests(outbox), metadata=self._settings.metadata)
             if self._ended.is_set():
                 rpc.cancel()
@@ -207,17 +203,14 @@ class Pipe:
 
     def _count_failure(self, error: LanewiseError) -> float:
         """Fails the calls that get no further attempt, and gives the time to wait for the rest."""
-        retried = error.code in _LOST and not self._connection.closed
+        retried = error.code in LOST and not self._connection.closed
         most = self._settings.max_attempts if retried else 1
         with self._lock:
             for each in self._pending.values():
                 each.attempts += 1
             kept = [each.attempts for each in self._pending.values() if each.attempts <= most]
         self._fail(lambda each: each.attempts > most, error)
-        if not kept:
-            return 0
-        backoff = min(FIRST_BACKOFF * math.pow(BACKOFF_FACTOR, max(kept) - 2), MAX_BACKOFF)
-        return backoff * random.uniform(0.8, 1.2)
+        return backoff(max(kept) - 1) if kept else 0
 
     def _may_send(self) -> bool:
         """Needs the lock."""
@@ -230,27 +223,47 @@ class Pipe:
             self._room.wait_for(lambda: outbox is not self._outbox or self._may_send())
             if outbox is not self._outbox or (pending := self._pending.get(number)) is None:
                 return None
-            call, left = pending.call, pending.deadline - time.monotonic()
+            call, left = pending.call, self._time_to_answer(pending)
             if left <= 0:
                 return None
             assert isinstance(call.request, bytes)
             self._sent[number] = len(call.request)
-        start = _Request(id=number, timeout_ms=0 if left == math.inf else math.ceil(left * 1000))
-        field = _FIELD_OF_REQUEST[call.method.request.DESCRIPTOR]
-        return b"".join(
-            [start.SerializeToString(), _wire.field_start(field, len(call.request)), call.request]
-        )
+        return _envelope.wrap(number, call.method, call.request, left)
+
+    def _time_to_answer(self, pending: _Pending) -> float:
+        """The seconds after which the server may drop a call."""
+        return pending.deadline - time.monotonic()
 
     def _answer(self, data: bytes) -> None:
-        response = _wire.parse(_STREAM.response, data)
-        kind = response.WhichOneof("result")
-        reply = getattr(response, kind)
+        number, reply = _envelope.unwrap(data)
         with self._lock:
-            pending = self._take(response.id)
-        if pending is None:
-            return
-        if kind == "error":
-            code = _CODE_OF_NUMBER.get(reply.code, grpc.StatusCode.UNKNOWN)
-            pending.deliver(from_status(code, reply.message))
-        else:
-            pending.deliver((reply, data))
+            pending = self._take(number)
+        if pending is not None:
+            pending.deliver(reply if isinstance(reply, LanewiseError) else (reply, data))
+
+
+class SequencePipe(Pipe):
+    """For calls that build up state on the server, so that none may be skipped or sent twice.
+
+    It has one RPC. When that breaks, or a call is late, every call fails from then on.
+    """
+
+    def _lose(self, cause: LanewiseError) -> None:
+        error = copy.copy(cause)
+        error.args = (f"{cause}; the sequence is lost, so start another",)
+        self.end(error)
+
+    def _count_failure(self, error: LanewiseError) -> float:
+        self._lose(error)
+        return 0
+
+    def _fail_late(self, now: float, error: LanewiseError) -> None:
+        # Nobody can tell whether the server has run a late call.
+        with self._lock:
+            is_late = any(each.deadline <= now for each in self._pending.values())
+        if is_late:
+            self._lose(error)
+
+    def _time_to_answer(self, pending: _Pending) -> float:
+        """No limit, or the server would drop one call and go on with the next."""
+        return math.inf

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from .tls import Tls, read_pems
 
 # A proxy may end a call as CANCELLED when it loses the replica.
 RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+# The server never ends a stream with the last two. A proxy does, when it loses a replica.
+LOST = (*RETRIED, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
 FIRST_BACKOFF, BACKOFF_FACTOR, MAX_BACKOFF = 0.02, 3, 1
 # gRPC silently lowers a larger number to this.
 _MOST_ATTEMPTS = 5
@@ -39,6 +42,12 @@ _CHANNEL_OPTIONS: dict[str, int | str] = {
     # Or clients would share connections, with each other and with those from before a fork.
     "grpc.use_local_subchannel_pool": 1,
 }
+
+
+def backoff(failures: int) -> float:
+    """The seconds to wait before the next attempt, after one or more have failed."""
+    seconds = min(FIRST_BACKOFF * math.pow(BACKOFF_FACTOR, failures - 1), MAX_BACKOFF)
+    return seconds * random.uniform(0.8, 1.2)
 
 
 @dataclass

@@ -32,6 +32,10 @@ _TENSOR_KEYS = {"bias", "embedding", "indices", "indptr", "scale", "weight", "we
 _PREDICTOR_PREFIXES = ("talker.code_predictor.", "talker.model.codec_embedding.", "depth_decoder.")
 _CSM_TABLE = "depth_decoder.model.embed_tokens.weight"
 _CSM_BACKBONE_TABLE = "backbone_model.embed_tokens.embed_audio_tokens.weight"
+# A codec's checkpoint holds its encoder too, under these names. The server only decodes.
+_ENCODER_PREFIXES = ("encoder.", "encoder_transformer.", "downsample.")
+# The options that hold the text of one of a checkpoint's JSON files.
+_JSON_OPTIONS = [("predictor", "config"), ("predictor", "generation_config"), ("codec", "config")]
 
 
 def upload_requests(
@@ -66,6 +70,8 @@ def _weights_file(config: Any, tensors: Weights) -> bytes:
     if config.HasField("predictor"):
         names = _predictor_names(state)
         _require_generation_config(config.predictor.generation_config)
+    elif config.HasField("codec"):
+        names = _codec_names(config.codec, state)
     else:
         names = []
         for options, key in _references(config):
@@ -83,16 +89,16 @@ def _parse_config(name: str, op: Mapping[str, Mapping[str, Any]]) -> Any:
         )
     entry = {key: dict(options) for key, options in op.items()}
     try:
-        for key, value in entry.get("predictor", {}).items():
-            if key != "precision":
-                entry["predictor"][key] = _json_text(f"predictor.{key}", value)
+        for kind, key in _JSON_OPTIONS:
+            if key in entry.get(kind, {}):
+                entry[kind][key] = _json_text(f"{kind}.{key}", entry[kind][key])
         return json_format.Parse(json.dumps({"name": name, **entry}, default=_plain), _Config())
     except (json_format.ParseError, TypeError) as error:
         raise InvalidArgumentError(" ".join(str(error).split())) from None
 
 
 def _json_text(key: str, config: Any) -> Any:
-    """A predictor's config, from a dict, from JSON text or from the path of a file."""
+    """A checkpoint's config, from a dict, from JSON text or from the path of a file."""
     if isinstance(config, Mapping):
         if key == "predictor.generation_config" and _has_lost_its_predictor(config):
             raise InvalidArgumentError(
@@ -165,6 +171,14 @@ def _predictor_names(tensors: Mapping[str, ArrayLike]) -> list[str]:
     ]
     tied = len(tables) == 2 and np.may_share_memory(tables[0], tables[1])
     return names if tied or _CSM_BACKBONE_TABLE not in tensors else [*names, _CSM_BACKBONE_TABLE]
+
+
+def _codec_names(options: Any, tensors: Mapping[str, ArrayLike]) -> list[str]:
+    if not options.config:
+        raise InvalidArgumentError(
+            "codec.config: missing; give the path of the checkpoint's config.json, or its contents"
+        )
+    return [name for name in tensors if not name.startswith(_ENCODER_PREFIXES)]
 
 
 def _matches(key: str, reference: str, state: StateDict) -> list[str]:

@@ -3,15 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from ._caller import Awaited, Blocking, Mode, remote
 from ._connection import AsyncConnection, Connection
 from ._method import Call, Method
+from ._pipe import Pipe
 from ._settings import Settings
 from ._target import parse_target
 from ._upload import Weights, upload_requests
 from .errors import FailedPreconditionError
 from .listing import Listing, ModelInfo, read_listing, read_model, read_models
-from .ops import Ops
+from .ops import Ops, Parameter, RunResult
+from .parts import AsyncParts, Parts, parts_call
+from .sequences import AsyncCodecSequence, CodecSequence
 from .sessions import AsyncRemoteSession, RemoteSession
 from .streams import AsyncStream, Stream
 from .tls import Tls
@@ -85,8 +90,9 @@ class _BaseClient(Ops[Mode]):
         The op and its options are those of a manifest entry, and only the tensors that they name
         are sent: `upload("up", net.state_dict(), dense={"weight": "fc.weight"})`. Weight norm,
         spectral norm and pruning are folded. A predictor needs both `config` and
-        `generation_config`, each a dict, JSON text or a path. For a graph, give its ONNX file's
-        path or bytes in place of the tensors: `upload("voice", "voice.onnx", graph={})`.
+        `generation_config`, each a dict, JSON text or a path, and a codec needs `config`. For a
+        graph, give its ONNX file's path or bytes in place of the tensors:
+        `upload("voice", "voice.onnx", graph={})`.
         """
         self._require_one_replica("upload")
         return Call(_UPLOAD, upload_requests(name, tensors, op, backend), timeout, _UPLOAD.decode)
@@ -124,9 +130,30 @@ class Client(_BaseClient[Blocking]):
         """Takes the place of an onnxruntime.InferenceSession. `seed` is for runs that give none."""
         return RemoteSession(self, self.list_models(), model, seed)
 
+    def run_parts(
+        self,
+        model: str,
+        inputs: Mapping[str, ArrayLike],
+        parameters: Mapping[str, Parameter] | None = None,
+        *,
+        fingerprint: str | None = None,
+        timeout: float | None = None,
+    ) -> Parts[RunResult]:
+        """As `run`, for a graph or a codec, but with a result for each part as it is made.
+
+        Each has the next piece of the first output, along its last axis, and the last has the other
+        outputs too. `timeout` is for the whole call, the time that you take to read it included.
+        """
+        call = parts_call(model, inputs, parameters, fingerprint, timeout)
+        return Parts(self._connection, call, lambda result: result)
+
+    def sequence(self, model: str) -> CodecSequence:
+        """For feeding a codec live. Close it, or use it in a `with` statement."""
+        return CodecSequence(self._connection, model)
+
     def stream(self) -> Stream:
         """For many calls in flight at once. Close it, or use it in a `with` statement."""
-        return Stream(self._connection)
+        return Stream(Pipe(self._connection))
 
     def close(self) -> None:
         """Calls in flight, those of streams too, fail with CancelledError."""
@@ -153,9 +180,26 @@ class AsyncClient(_BaseClient[Awaited]):
         """As `Client.session`, but its `run` returns a coroutine."""
         return AsyncRemoteSession(self, await self.list_models(), model, seed)
 
+    def run_parts(
+        self,
+        model: str,
+        inputs: Mapping[str, ArrayLike],
+        parameters: Mapping[str, Parameter] | None = None,
+        *,
+        fingerprint: str | None = None,
+        timeout: float | None = None,
+    ) -> AsyncParts[RunResult]:
+        """As `Client.run_parts`, for `async for`."""
+        call = parts_call(model, inputs, parameters, fingerprint, timeout)
+        return AsyncParts(self._async, call, lambda result: result)
+
+    def sequence(self, model: str) -> AsyncCodecSequence:
+        """For feeding a codec live. Close it, or use it in an `async with` statement."""
+        return AsyncCodecSequence(self._connection, model)
+
     def stream(self) -> AsyncStream:
         """For many calls in flight at once. Close it, or use it in an `async with` statement."""
-        return AsyncStream(self._connection)
+        return AsyncStream(Pipe(self._connection))
 
     async def close(self) -> None:
         """Calls in flight, those of streams too, fail with CancelledError."""

@@ -1,6 +1,5 @@
 """Every op. A new one is a result class, an `op_method` and a method of `Ops`, all in this file."""
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -8,18 +7,17 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ._arrays import Array, keeping_f64, to_numpy
+from ._arguments import Parameter as Parameter
+from ._arguments import as_stored, history_ids, integers, parameter, signed
+from ._arrays import Array, keeping_f64
 from ._caller import Caller, Mode, remote
 from ._method import Call, op_method
-from ._schema import message_class
 from .errors import InvalidArgumentError
 
-Parameter: TypeAlias = bool | int | float | str | np.generic
 ElementwiseOp: TypeAlias = Literal["square", "multiply", "add", "subtract", "min", "max"]
 ReduceOp: TypeAlias = Literal[
     "sum", "max", "min", "argmax", "sum_squares", "error_count", "error_marks"
 ]
-_Parameter = message_class("Parameter")
 _TAKE_F64 = ("lanewise.elementwise", "lanewise.reduce")
 
 
@@ -149,13 +147,13 @@ class Ops(Caller[Mode]):
             more = {
                 "temperature": temperature,
                 "top_p": top_p,
-                "seed": _signed(seed),
+                "seed": signed(seed),
                 "fresh_seed_in": None
                 if seed is not None or temperature is top_p is None
                 else "seed",
                 "counter": counter,
                 "repetition_penalty": repetition_penalty,
-                "history": None if history is None else _history(history),
+                "history": None if history is None else history_ids(history),
                 "logits": logits,
                 "embed": embed,
                 "forced": forced,
@@ -164,8 +162,8 @@ class Ops(Caller[Mode]):
             timeout,
             model=model,
             x=x,
-            heads=_integers("heads", heads),
-            banned=_integers("banned", banned),
+            heads=integers("heads", heads),
+            banned=integers("banned", banned),
             top_k=top_k,
             fingerprint=fingerprint,
             **more,
@@ -310,11 +308,11 @@ class Ops(Caller[Mode]):
             model=model,
             x=x,
             first_code=first_code,
-            banned=_integers("banned", banned),
+            banned=integers("banned", banned),
             top_k=top_k,
             temperature=temperature,
             top_p=top_p,
-            seed=_signed(seed),
+            seed=signed(seed),
             fresh_seed_in="seed" if seed is None else None,
             counter=counter,
             logits=logits,
@@ -369,8 +367,8 @@ class Ops(Caller[Mode]):
         timeout: float | None = None,
     ) -> Call[TensorResult]:
         """`a @ b` in f32, with leading axes that broadcast. Either may be column-major."""
-        a, transpose_a = _as_stored("a", a, transpose_a)
-        b, transpose_b = _as_stored("b", b, transpose_b)
+        a, transpose_a = as_stored("a", a, transpose_a)
+        b, transpose_b = as_stored("b", b, transpose_b)
         return MATMUL(timeout, a=a, b=b, transpose_a=transpose_a, transpose_b=transpose_b)
 
     @remote
@@ -384,60 +382,31 @@ class Ops(Caller[Mode]):
         timeout: float | None = None,
     ) -> Call[RunResult]:
         """Calls any model, by the names of inputs and parameters that `list_models` gives."""
-        if not isinstance(inputs, Mapping):
-            raise InvalidArgumentError(
-                f"inputs: got a {type(inputs).__name__}, expected a mapping such as {{'x': x}}"
-            )
-        if model in _TAKE_F64:
-            inputs = {name: keeping_f64(name, value) for name, value in inputs.items()}
-        values = {name: _parameter(name, value) for name, value in (parameters or {}).items()}
-        return RUN(
-            timeout,
-            "default_seed",
-            model=model,
-            inputs=inputs,
-            parameters=values,
-            fingerprint=fingerprint,
-        )
+        if parameters and parameters.get("parts"):
+            raise InvalidArgumentError("parts: run gives one result; call run_parts on a client")
+        return run_call(model, inputs, parameters, fingerprint, timeout)
 
 
-def _as_stored(name: str, value: ArrayLike, transposed: bool) -> tuple[Array, bool]:
-    """Column-major matrices travel as their transposes, which needs no reordering."""
-    array = to_numpy(name, value)
-    if array.ndim < 2 or array.flags.c_contiguous or not array.swapaxes(-1, -2).flags.c_contiguous:
-        return array, transposed
-    return array.swapaxes(-1, -2), not transposed
-
-
-def _integers(name: str, values: ArrayLike | None) -> Any:
-    if values is None:
-        return None
-    array = to_numpy(name, values)
-    # A mask of booleans would otherwise pass as rows 0 and 1.
-    if array.ndim != 1 or (array.size > 0 and array.dtype.kind not in "iu"):
+def run_call(
+    model: str,
+    inputs: Mapping[str, ArrayLike],
+    parameters: Mapping[str, Parameter] | None,
+    fingerprint: str | None,
+    timeout: float | None,
+) -> Call[RunResult]:
+    """What `run` sends. Parts and sequences add their own parameters to it."""
+    if not isinstance(inputs, Mapping):
         raise InvalidArgumentError(
-            f"{name}: got {array.dtype} {list(array.shape)}, expected a list of integers"
+            f"inputs: got a {type(inputs).__name__}, expected a mapping such as {{'x': x}}"
         )
-    return tuple(array.tolist())
-
-
-def _signed(seed: int | None) -> int | None:
-    """The same 64 bits, since PyTorch's seeds are unsigned."""
-    return seed - 2**64 if isinstance(seed, int) and 2**63 <= seed < 2**64 else seed
-
-
-def _history(ids: ArrayLike) -> Array:
-    """An utterance starts with an empty list, which NumPy takes for floats."""
-    array = to_numpy("history", ids)
-    return array if array.size > 0 else array.astype(np.int32)
-
-
-def _parameter(name: str, given: Parameter) -> Any:
-    value = given.item() if isinstance(given, np.generic) else given
-    for kind, field in (bool, "bool"), (int, "int"), (float, "float"), (str, "string"):
-        if isinstance(value, kind):
-            with contextlib.suppress(ValueError):
-                return _Parameter(**{f"{field}_value": value})
-    raise InvalidArgumentError(
-        f"{name}: got {value!r:.80}, expected a bool, an int64, a float or a string"
+    if model in _TAKE_F64:
+        inputs = {name: keeping_f64(name, value) for name, value in inputs.items()}
+    values = {name: parameter(name, value) for name, value in (parameters or {}).items()}
+    return RUN(
+        timeout,
+        "default_seed",
+        model=model,
+        inputs=inputs,
+        parameters=values,
+        fingerprint=fingerprint,
     )

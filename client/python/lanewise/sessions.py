@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Array, keeping_f64, to_numpy
-from ._caller import Awaited, Blocking
 from .errors import InvalidArgumentError, NotFoundError
 from .listing import Listing, TensorInfo
-from .ops import Ops, Parameter, RunResult
+from .ops import Parameter, RunResult
+from .parts import AsyncParts, Parts, parts_call
+
+if TYPE_CHECKING:
+    from .clients import AsyncClient, Client
 
 # ONNX's names, where they are not NumPy's.
 _ONNX_TYPES = {"float32": "float", "float64": "double"}
@@ -37,6 +40,10 @@ def _describe(tensors: Mapping[str, TensorInfo]) -> list[NodeArg]:
         kind = _ONNX_TYPES.get(info.dtype.name, info.dtype.name)
         described.append(NodeArg(name, f"tensor({kind})", shape))
     return described
+
+
+def _first_output(result: RunResult) -> Array:
+    return next(iter(result.outputs.values()))
 
 
 class _BaseSession:
@@ -82,7 +89,7 @@ class _BaseSession:
 class RemoteSession(_BaseSession):
     """From `Client.session`. It is thread-safe, and lasts as long as its client."""
 
-    def __init__(self, client: Ops[Blocking], *arguments: Any) -> None:
+    def __init__(self, client: "Client", *arguments: Any) -> None:
         super().__init__(*arguments)
         self._client = client
 
@@ -99,11 +106,25 @@ class RemoteSession(_BaseSession):
         arguments = self._arguments(output_names, input_feed, seed)
         return self._outputs(output_names, self._client.run(*arguments, timeout=timeout))
 
+    def run_parts(
+        self,
+        input_feed: Mapping[str, ArrayLike],
+        *,
+        seed: int | None = None,
+        timeout: float | None = None,
+    ) -> Parts[Array]:
+        """The first output, in pieces as they are made. Joined on the last axis, they are `run`'s.
+
+        `timeout` is for the whole call, the time that you take to read it included.
+        """
+        call = parts_call(*self._arguments(None, input_feed, seed), None, timeout)
+        return Parts(self._client._connection, call, _first_output)
+
 
 class AsyncRemoteSession(_BaseSession):
     """From `AsyncClient.session`."""
 
-    def __init__(self, client: Ops[Awaited], *arguments: Any) -> None:
+    def __init__(self, client: "AsyncClient", *arguments: Any) -> None:
         super().__init__(*arguments)
         self._client = client
 
@@ -119,3 +140,14 @@ class AsyncRemoteSession(_BaseSession):
         """As `RemoteSession.run`."""
         arguments = self._arguments(output_names, input_feed, seed)
         return self._outputs(output_names, await self._client.run(*arguments, timeout=timeout))
+
+    def run_parts(
+        self,
+        input_feed: Mapping[str, ArrayLike],
+        *,
+        seed: int | None = None,
+        timeout: float | None = None,
+    ) -> AsyncParts[Array]:
+        """As `RemoteSession.run_parts`, for `async for`."""
+        call = parts_call(*self._arguments(None, input_feed, seed), None, timeout)
+        return AsyncParts(self._client._async, call, _first_output)

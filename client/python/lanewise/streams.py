@@ -8,7 +8,6 @@ import weakref
 from typing import Any
 
 from ._caller import AsyncPipelined, Mode, Pipelined
-from ._connection import Connection
 from ._method import Call
 from ._pipe import Outcome, Pipe
 from .errors import LanewiseError
@@ -16,8 +15,8 @@ from .ops import Ops
 
 
 class _BaseStream(Ops[Mode]):
-    def __init__(self, connection: Connection) -> None:
-        self._pipe = Pipe(connection)
+    def __init__(self, pipe: Pipe) -> None:
+        self._pipe = pipe
         self._unanswered: set[Any] = set()
         # Each call in flight refers to this stream, so it is collected only after the last answer.
         weakref.finalize(self, self._pipe.abandon).atexit = False
