@@ -26,6 +26,9 @@ SUITES = [
     "frame",
     "conv",
     "voice",
+    "parts",
+    "codec",
+    "listeners",
 ]
 RESULTS = BUILD / "bench.json"
 PEERS = ["onnxruntime", "openvino", "torch", "numpy"]

@@ -14,6 +14,8 @@ import numpy as np
 
 from native import BUILD, Bench, Tensor
 
+CODEC = "codec"
+
 
 @dataclass
 class Server:
@@ -77,3 +79,14 @@ def serve_models(
     manifest = folder / "models.json"
     manifest.write_text(json.dumps({"models": models}))
     return serve_manifest(bench, manifest)
+
+
+@contextlib.contextmanager
+def serve_checkpoint(bench: Bench, checkpoint: Path) -> Iterator[Server]:
+    """Lanewise, with the codec in that folder under the name CODEC."""
+    entry = {"name": CODEC, "file": str(checkpoint.absolute() / "model.safetensors"), "codec": {}}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serve_models(bench, Path(folder), [entry]) as ours,
+    ):
+        yield ours

@@ -5,6 +5,7 @@ import math
 import os
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,6 +77,16 @@ def same_cores(bench: Bench) -> Iterator[None]:
 def reader(bench: Bench, work: Work) -> Callable[[], object]:
     """Reads the working set once, which takes `work.rotation` times a call's least time."""
     return bind("ReadBuffer", bench, Handle("Buffer", round(work.bytes_read * work.rotation)))
+
+
+def least_us(bench: Bench, work: Work) -> float:
+    """The roofline, for a case that measures itself."""
+    multiply = bind("Multiply", bench, int(work.in_bytes), work.multiply_adds)
+    read_seconds, multiply_seconds = (
+        statistics.median(timeit.repeat(probe, number=1, repeat=ROUNDS))
+        for probe in (reader(bench, work), multiply)
+    )
+    return round(1e6 * max(read_seconds / work.rotation, multiply_seconds), 1)
 
 
 class Timer:

@@ -22,7 +22,7 @@ import lanewise  # noqa: E402
 from piper_voices import VOICES, decibels, inputs_for  # noqa: E402
 from voices import download  # noqa: E402
 
-__all__ = ["VOICES", "cases", "comparisons", "decibels", "download", "lanewise"]
+__all__ = ["VOICES", "cases", "comparisons", "decibels", "download", "inputs_for", "lanewise"]
 
 CLAUSE = (
     "the lighthouse keeper climbed the narrow stairs each evening, "
