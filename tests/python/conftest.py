@@ -76,3 +76,10 @@ def way(request):
 @pytest.fixture
 def caller(way, server):
     return way.connect(server.address)
+
+
+@pytest.fixture(params=["blocking", "async"])
+def either(request):
+    """The two clients, for what their streams do not have."""
+    with contextlib.ExitStack() as stack:
+        yield Way(request.param, stack)

@@ -1,4 +1,4 @@
-"""Runs the Qwen3-TTS pipeline with its code predictor on a Lanewise server.
+"""Runs the Qwen3-TTS pipeline with its code predictor and its codec on a Lanewise server.
 
 pip install qwen-tts
 lanewise-server --admin &
@@ -6,6 +6,7 @@ python qwen3_tts.py Qwen3-TTS-12Hz-0.6B-CustomVoice/ "Hello there." hello.wav
 """
 
 import argparse
+import contextlib
 import sys
 import wave
 from types import SimpleNamespace
@@ -69,6 +70,27 @@ def move_predictor(tts: Any, client: lanewise.Client, model: str, seed: int = 0)
     tts.talker.code_predictor = RemotePredictor(client, model, tts.talker, seed)
 
 
+class RemoteCodec(nn.Module):  # type: ignore[misc, unused-ignore]
+    """What the speech tokenizer needs of its decoder. All of that is on the server."""
+
+    def __init__(self, client: lanewise.Client, model: str) -> None:
+        super().__init__()
+        self.client, self.model = client, model
+
+    def chunked_decode(self, codes: torch.Tensor) -> torch.Tensor:
+        # The pipeline waits for all its codes. A loop of your own can play each frame as it comes,
+        # through `client.sequence`.
+        return torch.from_numpy(self.client.run(self.model, {"codes": codes.cpu()}).outputs["y"])
+
+
+def move_codec(tts: Any, client: lanewise.Client, model: str) -> None:
+    """The same for its codec's decoder. The encoder, which voice cloning needs, stays here."""
+    codec = tts.speech_tokenizer.model
+    weights = {name: value.cpu() for name, value in codec.state_dict().items()}
+    client.upload(model, weights, codec={"config": codec.config.to_dict()})
+    codec.decoder = RemoteCodec(client, model)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checkpoint", help="the folder or the name of a CustomVoice model")
@@ -82,12 +104,12 @@ def main() -> None:
     torch.manual_seed(args.seed)
     pipeline = Qwen3TTSModel.from_pretrained(args.checkpoint, dtype=torch.bfloat16)
     speaker = args.speaker or next(iter(pipeline.get_supported_speakers() or []), "")
-    with lanewise.Client(args.target) as client:
+    with lanewise.Client(args.target) as client, contextlib.ExitStack() as uploads:
         move_predictor(pipeline.model, client, "example.frame", args.seed)
-        try:
-            waves, rate = pipeline.generate_custom_voice(args.text, speaker)
-        finally:
-            client.unload("example.frame")
+        uploads.callback(client.unload, "example.frame")
+        move_codec(pipeline.model, client, "example.codec")
+        uploads.callback(client.unload, "example.codec")
+        waves, rate = pipeline.generate_custom_voice(args.text, speaker)
     with wave.open(args.output, "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
         file.writeframes((waves[0].clip(-1, 1) * 32767).astype("<i2").tobytes())

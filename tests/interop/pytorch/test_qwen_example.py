@@ -10,7 +10,9 @@ import pytest
 import torch
 
 import lanewise
+from codec_references import seeded_qwen
 from manual import EXAMPLES
+from piper_voices import decibels
 from predictors import seed_weights
 from reference_code import qwen, transformers
 
@@ -59,8 +61,6 @@ def save_text_tokenizer(folder):
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    from qwen_tts.core import Qwen3TTSTokenizerV2Config, Qwen3TTSTokenizerV2Model
-
     folder = tmp_path_factory.mktemp("qwen")
     torch.manual_seed(0)
     text_ids = {f"tts_{name}_token_id": 290 + n for n, name in enumerate(["pad", "bos", "eos"])}
@@ -73,8 +73,7 @@ def checkpoint(tmp_path_factory):
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "generation_config.json").write_text(json.dumps({"max_new_tokens": FRAMES + 1}))
     save_text_tokenizer(folder)
-    codec = Qwen3TTSTokenizerV2Model(Qwen3TTSTokenizerV2Config(CODEC_ENCODER, CODEC_DECODER))
-    codec.save_pretrained(folder / "speech_tokenizer")
+    seeded_qwen(folder / "speech_tokenizer", CODEC_ENCODER, **CODEC_DECODER)
     transformers.EncodecFeatureExtractor().save_pretrained(folder / "speech_tokenizer")
     return folder
 
@@ -104,6 +103,21 @@ def test_the_same_greedy_codes(example, checkpoint, client):
     assert not any("code_predictor.lm_head" in name for name in pipeline.model.state_dict())
     assert speak(pipeline, subtalker_dosample=False).tolist() == local.tolist()
     assert speak(pipeline).tolist() != local.tolist()
+
+
+def test_the_same_audio(example, checkpoint, client):
+    pipeline = example["Qwen3TTSModel"].from_pretrained(checkpoint)
+    first, second = speak(pipeline, subtalker_dosample=False)
+    # The pipeline pads the shorter one.
+    utterances = [{"audio_codes": first}, {"audio_codes": second[:4]}]
+    local, rate = pipeline.model.speech_tokenizer.decode(utterances)
+
+    example["move_codec"](pipeline.model, client, "codec")
+    assert not list(pipeline.model.speech_tokenizer.model.decoder.parameters())
+    assert client.list_models().models["codec"].properties["sample_rate"] == str(rate)
+    remote, _ = pipeline.model.speech_tokenizer.decode(utterances)
+    for expected, found in zip(local, remote, strict=True):
+        assert decibels(expected, found) >= 70
 
 
 def test_the_manuals_loop_gives_the_models_own_codes(example, checkpoint, client):
@@ -148,16 +162,20 @@ def test_settings_that_have_lost_the_predictors_are_refused(client):
         client.upload("m", {}, predictor={"config": {}, "generation_config": settings})
 
 
+def spying_on(method):
+    real = getattr(lanewise.Client, method)
+    return mock.patch.object(lanewise.Client, method, autospec=True, side_effect=real)
+
+
 def test_it_writes_speech(example, checkpoint, server, tmp_path, monkeypatch):
     output = str(tmp_path / "hello.wav")
     arguments = [str(checkpoint), "Hello there.", output, f"--target={server.address}"]
     monkeypatch.setattr(sys, "argv", ["qwen3_tts.py", *arguments])
-    real = lanewise.Client.predict_frame
-    with mock.patch.object(
-        lanewise.Client, "predict_frame", autospec=True, side_effect=real
-    ) as spy:
+    with spying_on("predict_frame") as predictions, spying_on("run") as runs:
         example["main"]()
-    frames = spy.call_count
+    frames = predictions.call_count
+    [(_, model, inputs)] = [call.args for call in runs.call_args_list]
+    assert (model, inputs["codes"].shape) == ("example.codec", (1, 16, frames))
     assert 0 < frames <= FRAMES  # The talker samples, and may draw its end early.
     with wave.open(output) as file:
         # The pipeline trims the end by as many frames as have a first code of 0.
