@@ -162,7 +162,7 @@ def test_parts_go_on_at_another_replica(either, manifest, end):
         used, spare = busy_first(first, second)
         end(used)
         results += parts
-        wait_for(lambda: 'status="OK"' in spare.scrape())
+        wait_for(lambda: spare.metric("calls_total", status="OK") == 1)
         whole = either.run("long", LONG, {"seed": results[0].seed})
         assert_array_equal(joined(results), whole.outputs["y"])
 

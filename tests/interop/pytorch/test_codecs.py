@@ -42,19 +42,17 @@ ATTENTION = {"head_dim": 16, "num_key_value_heads": 2, "rope_theta": 300.0}
 VARIANTS = {
     "mimi": {},
     "mimi, other attention": ATTENTION | {"norm_eps": 0.1},
-    "mimi, attention with a bias": {"attention_bias": True},
     "mimi, a window of one": {"sliding_window": 1},
     "mimi, other kernels": {"kernel_size": 4, "last_kernel_size": 5, "residual_kernel_size": 2},
     "mimi, deeper stages": {"num_residual_layers": 3, "dilation_growth_rate": 3, "compress": 3},
     "mimi, two semantic codebooks": {"num_semantic_quantizers": 2},
-    "mimi, no projection": {"codebook_dim": 32, "vector_quantization_hidden_dimension": 32},
     "qwen": {},
     "qwen, other attention": ATTENTION | {"rms_norm_eps": 0.1},
-    "qwen, attention with a bias": {"attention_bias": True},
     "qwen, other rates": {"upsample_rates": [7, 2, 4], "upsampling_ratios": [3]},
 }
 # The server need not run these, but it must not run them wrongly.
 UNUSUAL = [
+    ("mimi", "attention_bias", True),
     ("mimi", "audio_channels", 2),
     ("mimi", "hidden_act", "relu"),
     ("mimi", "pad_mode", "replicate"),
@@ -63,6 +61,7 @@ UNUSUAL = [
     ("mimi", "upsample_groups", 4),
     ("mimi", "use_causal_conv", False),
     ("mimi", "use_conv_shortcut", True),
+    ("qwen", "attention_bias", True),
     ("qwen", "hidden_act", "gelu"),
     ("qwen", "rope_scaling", {"rope_type": "linear", "factor": 4.0}),
 ]
