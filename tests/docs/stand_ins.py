@@ -94,7 +94,11 @@ def variables():
         "end_code": 0,
         "frames": list(gaussian(0, 3, 1, C)),
         "chunks": [ARRAYS["a"], ARRAYS["b"]],
+        "code_chunks": np.split(ARRAYS["frames"], 3, 2),
         "play": lambda audio: None,
+        "mimi": SimpleNamespace(
+            state_dict=lambda: CODEC.tensors, config=SimpleNamespace(to_dict=lambda: CODEC.config)
+        ),
         "net": SimpleNamespace(state_dict=lambda: seeded(NET)),
         "tts": SimpleNamespace(
             state_dict=lambda: PREDICTOR.tensors,
