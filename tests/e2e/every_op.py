@@ -78,6 +78,13 @@ def through_int8(rows):
     return np.rint(rows / step) * step
 
 
+def through_int8_but_for_outliers(rows):
+    sizes = np.sort(np.abs(rows))[:, [-math.ceil(rows.shape[-1] / 32) - 2]]
+    fraction, exponent = np.frexp(sizes)
+    outlying = np.abs(rows) >= 1.5 * np.ldexp(np.floor(16 * fraction) / 16, exponent)
+    return np.where(outlying, rows, through_int8(rows * ~outlying))
+
+
 def dense(make):
     tensors = {"weight": make.weight(4, make.height, make.width)}
     tensors |= {"bias": make.weight(5, make.height), "scale": make.weight(6, make.height)}
@@ -86,7 +93,7 @@ def dense(make):
     for precision in [*types, "int8"]:
         x, weight = make.x.astype(np.float64), tensors["weight"]
         if precision == "int8":
-            x, weight = through_int8(x), through_int8(weight)
+            x, weight = through_int8_but_for_outliers(x), through_int8(weight)
         else:
             weight = weight.astype(types[precision]).astype(np.float64)
         y = gelu(x @ weight.T + tensors["bias"]) * tensors["scale"]

@@ -56,7 +56,10 @@ class DenseTest : public IsaTest {
     const auto any_type = [&] { return kFloatTypes[random_.Int(0, 2)]; };
     std::vector<float> w = random_.Gaussians(outputs * inputs, 0.1);
     std::vector<float> x = random_.Gaussians(rows * inputs);
-    for (float& value : x) value = std::ldexp(value, int8 ? 0 : random_.Int(-12, 4));
+    for (float& value : x) {
+      const bool outlier = random_.Int(0, 30) == 0;
+      value = std::ldexp(value, int8 ? (outlier ? 4 : 0) : random_.Int(-12, 4));
+    }
     Tensor weight = RoundTo(int8 ? any_type() : precision, w, {outputs, inputs, 1});
     const bool transposed = random_.Int(0, 2) == 0;
     if (transposed) {
@@ -194,6 +197,55 @@ TEST_P(DenseTest, Int8SumsAreExactOverTheFullRange) {
                 .value()
                 .values<float>()[0],
             65536.0 * 127 * 127);
+}
+
+// Qwen3-TTS's predictor has an activation of about this size, which f16 could not even hold.
+TEST_P(DenseTest, HugeActivationsCostTheRowsOtherOutputsNothing) {
+  constexpr int64_t kInputs = 1000;
+  constexpr int64_t kOutputs = 40;
+  for (const int64_t count : {int64_t{1}, int64_t{4}, MostOutliers(kInputs)}) {
+    std::vector<float> w = random_.Gaussians(kOutputs * kInputs, 0.1);
+    std::vector<float> x = random_.Gaussians(kInputs, 3);
+    for (int64_t i = 0, k = kInputs - 1; i < count; ++i, k -= 13) {
+      x[k] = i % 2 == 0 ? 1.4e5F : -300;
+      for (int64_t n = 0; n < kOutputs; n += 2) w[n * kInputs + k] = 0;
+    }
+    for (const DType precision : {DType::kI8, DType::kF16}) {
+      const Tensor y = Pack(w, {kOutputs, kInputs}, precision)
+                           .Apply({TensorView::Of<float>(x, {kInputs})}, pool_)
+                           .value();
+      // The even outputs do not read the huge values, and the odd ones do.
+      for (const int64_t first : {0, 1}) {
+        double error = 0;
+        double size = 0;
+        for (int64_t n = first; n < kOutputs; n += 2) {
+          const double expected = ReferenceSum(x.data(), &w[n * kInputs], kInputs, 0, false).value;
+          error += std::pow(y.values<float>()[n] - expected, 2);
+          size += expected * expected;
+        }
+        EXPECT_LT(std::sqrt(error / size), 0.025) << count << " " << DTypeName(precision);
+      }
+    }
+  }
+}
+
+TEST_P(DenseTest, ARowOfAnySizesHasFewOutliers) {
+  const GemmKernels& kernels = GemmKernelsFor(GetParam());
+  for (int trial = 0; trial < 200; ++trial) {
+    const int64_t width = kStrip * random_.Int(1, 9);
+    const int least = random_.Int(-150, 127);
+    std::vector<float> row = random_.Gaussians(width);
+    for (float& value : row) value = std::ldexp(value, least + random_.Int(0, trial % 12));
+    if (trial % 7 == 0) row[3] = NAN;
+    const GuardedArray<float> x(row, Guard::kAfter);
+    const GuardedArray<Outlier> outliers(MostOutliers(width), Guard::kAfter);
+    const int64_t count = kernels.take_outliers(x.data(), width, outliers.data());
+    for (int64_t i = 0; i < count; ++i) {
+      ASSERT_TRUE(std::isfinite(outliers[i].value));
+      ASSERT_EQ(std::exchange(x.data()[outliers[i].column], outliers[i].value), 0);
+    }
+    ASSERT_EQ(BitsOf(x.ToVector()), BitsOf(row));
+  }
 }
 
 LANEWISE_TEST_ON_EVERY_ISA(DenseTest);

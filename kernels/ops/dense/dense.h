@@ -24,7 +24,7 @@ struct DenseOptions {
   Isa isa = BestIsa();
   Activation activation = Activation::kNone;
   // How the weights are held: f32, f16, bf16 or int8. By default, as they come. With int8 they are
-  // quantised for each output, and x for each row.
+  // quantised for each output, and x for each row but for its outliers.
   std::optional<DType> precision = std::nullopt;
   Device* device = nullptr;  // If given, it holds float weights, as f32, and multiplies them.
 };

@@ -1,4 +1,5 @@
-// Each row is quantised on its own, multiplied in exact integers, and scaled back.
+// Each row is quantised on its own, multiplied in exact integers, and scaled back. Its few outliers
+// would make the steps too coarse for the rest, so they are multiplied apart, in f32.
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
@@ -21,7 +22,11 @@ struct Quantized {
         row(memory.Take<float>(depth)),
         digits(memory.Take<int8_t>(std::min(rows, kPanelRows) * depth)),
         panels(memory.Take<int8_t>(rows * depth)),
-        scales(memory.Take<RowScale>(rows)) {}
+        scales(memory.Take<RowScale>(rows)),
+        outliers(memory.Take<Outlier>(rows * MostOutliers(depth))),
+        outlier_counts(memory.Take<int64_t>(rows)) {}
+
+  Outlier* OutliersOf(int64_t index) const { return outliers + index * MostOutliers(depth); }
 
   int64_t depth;
   int64_t rows;
@@ -29,6 +34,8 @@ struct Quantized {
   int8_t* digits;
   int8_t* panels;
   RowScale* scales;
+  Outlier* outliers;
+  int64_t* outlier_counts;
 };
 
 struct Sums {
@@ -44,6 +51,8 @@ void Quantize(const GemmProduct& product, int64_t first_row, int64_t rows, const
     for (int i = 0; i < count; ++i) {
       product.values.copy(Skip(product.x, (first_row + first + i) * inputs), 1, inputs,
                           {DType::kF32, out.row, 0});
+      out.outlier_counts[first + i] =
+          product.kernels.take_outliers(out.row, out.depth, out.OutliersOf(first + i));
       out.scales[first + i] =
           product.kernels.quantize_row(out.row, out.depth, out.digits + i * out.depth);
     }
@@ -71,6 +80,11 @@ void RunGroup(const GemmProduct& product, int64_t first_row, int64_t rows, const
       product.kernels.dequantize(sums.dots + i * columns, x.scales[first + i],
                                  &packed.steps[strip * kStrip], &packed.bias[strip * kStrip],
                                  columns, sums.row);
+      if (const int64_t outliers = x.outlier_counts[first + i]; outliers > 0) {
+        product.kernels.add_outliers(
+            {x.OutliersOf(first + i), outliers, packed.values + strip * packed.strip_bytes,
+             packed.strip_bytes, strips, &packed.steps[strip * kStrip], sums.row});
+      }
       product.Finish(sums.row, first_row + first + i, 1, strip, strips);
     }
   }

@@ -74,6 +74,24 @@ struct RowScale {
   int32_t sum;
 };
 
+// An activation that is so much larger than the rest of its row that it is kept as f32.
+struct Outlier {
+  float value;
+  int32_t column;
+};
+constexpr int64_t MostOutliers(int64_t width) { return (width + 31) / 32 + 1; }
+
+// The product of one row's outliers with some int8 strips.
+struct OutlierArgs {
+  const Outlier* outliers;
+  int64_t count;
+  const char* weights;
+  int64_t strip_bytes;
+  int64_t strips;
+  const float* steps;  // [strips * 16]
+  float* sums;         // The same. Each outlier in turn adds (weight * step) * value.
+};
+
 struct GemmKernels {
   int tile_rows;
   int strips_for[kMostTileRows + 1];  // By rows: the most strips that the registers hold.
@@ -88,6 +106,10 @@ struct GemmKernels {
   void (*pack_strips)(const float* b, int64_t stride, int64_t depth, int64_t columns, float* strips,
                       int64_t strip_floats);
 
+  // Moves a row's outliers to a list, and leaves zeros in their places. Gives how many there are.
+  // docs/dense.md defines them. `width` is a multiple of 16.
+  int64_t (*take_outliers)(float* x, int64_t width, Outlier* outliers);
+  void (*add_outliers)(const OutlierArgs& args);
   // digits = round(x / step), where step = max |x| / 127. `width` is a multiple of 16.
   RowScale (*quantize_row)(const float* x, int64_t width, int8_t* digits);
   void (*interleave)(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel);

@@ -2,10 +2,78 @@
 #pragma once
 
 #include "kernels/ops/gemm/kernel_table.h"
-#include "kernels/simd/simd.h"
+#include "kernels/ops/shared/lanes.h"
 
 namespace lanewise::simd {
 namespace {
+
+// The size of the row's `rank`-th largest value, rounded down to four significant bits. Positive
+// floats are in the order of their bits, so those are found one at a time, from the top.
+LANEWISE_HOT_LOOP inline float CoarseSizeAt(const float* x, int64_t width, int64_t rank) {
+  constexpr int32_t kSizeBits = 0x7FFFFFFF;
+  constexpr int32_t kLowestBit = 1 << 20;
+  const auto* const bits = reinterpret_cast<const int32_t*>(x);
+  int32_t found = 0;
+  for (int32_t bit = 1 << 30; bit >= kLowestBit; bit /= 2) {
+    const Vec<int32_t> just_below = Repeat((found | bit) - 1);
+    Vec<int32_t> counts[kParts] = {};
+    for (int64_t k = 0; k < width; k += kStrip) {
+      // A comparison gives -1 where it holds.
+      Unroll<kParts>([&](auto part) {
+        counts[part] -= (LoadLanes(bits + k + part * kLanes) & kSizeBits) > just_below;
+      });
+    }
+    Unroll<kParts - 1>([&](auto part) { counts[0] += counts[part + 1]; });
+    if (ReduceAdd(__builtin_bit_cast(I32, counts[0])) >= rank) found |= bit;
+  }
+  return __builtin_bit_cast(float, found);
+}
+
+inline int64_t TakeOutliers(float* x, int64_t width, Outlier* outliers) {
+  // Values just above the others would cost time and gain little. The floor keeps the count within
+  // its bound where the sizes are subnormal.
+  const float bound = 1.5F * CoarseSizeAt(x, width, MostOutliers(width) + 1);
+  const float limit = bound > 0x1p-126F ? bound : 0x1p-126F;
+  int64_t count = 0;
+  for (int64_t first = 0; first < width; first += kLanes) {
+    for (uint32_t lanes = MaskAtLeast(Abs(Load(x + first)), Splat(limit)); lanes != 0;
+         lanes &= lanes - 1) {
+      const int64_t k = first + __builtin_ctz(lanes);
+      if (__builtin_fabsf(x[k]) == __builtin_inff()) continue;  // It must spoil the whole row.
+      outliers[count++] = {x[k], static_cast<int32_t>(k)};
+      x[k] = 0;
+    }
+  }
+  return count;
+}
+
+LANEWISE_HOT_LOOP inline void AddOutliers(const OutlierArgs& given) {
+  const OutlierArgs args = given;
+  constexpr uint32_t kOffsets = 0x01010101U * kWeightOffset;
+  for (int64_t strip = 0; strip < args.strips; ++strip) {
+    const auto* const quads =
+        reinterpret_cast<const uint32_t*>(args.weights + strip * args.strip_bytes);
+    F32 steps[kParts];
+    F32 sums[kParts];
+    Unroll<kParts>([&](auto part) {
+      steps[part] = Load(args.steps + strip * kStrip + part * kLanes);
+      sums[part] = Load(args.sums + strip * kStrip + part * kLanes);
+    });
+    for (const Outlier* outlier = args.outliers; outlier != args.outliers + args.count; ++outlier) {
+      const auto column = static_cast<uint32_t>(outlier->column);
+      Unroll<kParts>([&](auto part) {
+        // The column's byte goes to the top of each lane, and comes down again with its sign.
+        const Vec<uint32_t> top =
+            (LoadLanes(quads + column / 4 * kStrip + part * kLanes) ^ kOffsets)
+            << (24 - column % 4 * 8);
+        const F32 weight = ToF32(__builtin_bit_cast(I32, Vec<int32_t>(top) >> 24));
+        sums[part] = MulAdd(Mul(weight, steps[part]), Splat(outlier->value), sums[part]);
+      });
+    }
+    Unroll<kParts>(
+        [&](auto part) { Store(sums[part], args.sums + strip * kStrip + part * kLanes); });
+  }
+}
 
 inline RowScale QuantizeRow(const float* x, int64_t width, int8_t* digits) {
   const F32 zero = Splat(0.0F);
