@@ -40,6 +40,7 @@ add_library(lanewise_schedule STATIC
   models/survey.cc
   models/tensor_finder.cc
   schedule/forecast.cc
+  schedule/listening.cc
   schedule/queues.cc
   schedule/scheduler.cc
   schedule/sequences.cc

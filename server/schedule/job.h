@@ -14,6 +14,7 @@
 #include "server/models/budget.h"
 #include "server/models/call.h"
 #include "server/models/model.h"
+#include "server/schedule/listening.h"
 #include "server/schedule/sequences.h"
 #include "server/schedule/timings.h"
 
@@ -44,6 +45,8 @@ struct Job {
 
   // Someone is listening to what it has already made, and its next pass is a short one.
   bool plays() const { return call.parts ? passes > 0 : turn != nullptr && rows > 0; }
+  // It goes on with what was let in earlier, and a refusal would leave a gap in its audio.
+  bool continues() const { return call.parts ? passes > 0 : turn != nullptr && !turn->starts(); }
   int64_t passes_left() const { return std::max<int64_t>(timings->passes() - passes, 1); }
 
   std::shared_ptr<const Model> model;
@@ -60,11 +63,12 @@ struct Job {
   Clock::time_point arrived = {};
   // When its next pass is wanted. That is at once, unless its listener has audio in hand.
   Clock::time_point due = {};
-  Clock::time_point audio_ends = {};  // If its parts so far are played as they come.
+  Listening listening = {};  // For a call in parts.
   int64_t work = 0;
   int64_t rows = 0;               // That it adds to a batch. 0 if it runs alone.
   Timings* timings = nullptr;     // Its model's. The scheduler's lock guards them.
   Clock::duration expected = {};  // For all its passes, by itself.
+  Clock::duration longest_pass = {};  // That its next one may well take.
   bool on_trial = false;          // It runs although it is not expected to meet its deadline.
   int64_t passes = 0;
   Clock::duration last_pass = {};  // How long it took, until that is added to the timings.

@@ -29,11 +29,11 @@ class Queues {
   // What may run now.
   struct Room {
     bool Admits(const Job& job, int64_t batch_work) const {
-      return batch_work <= most_work || job.expected < spare || (for_listeners && job.plays());
+      return batch_work <= most_work || job.longest_pass < spare || (for_listeners && job.plays());
     }
 
     int64_t most_work = std::numeric_limits<int64_t>::max();  // For a batch.
-    // Whatever their work: jobs that are expected to take less than this, and those that play.
+    // Whatever their work: jobs whose pass takes less than this, and those that play.
     Clock::duration spare = {};
     bool for_listeners = false;
   };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/slices.h"
@@ -18,9 +17,7 @@ constexpr int kMostDepth = 8;
 // How long small calls may hold up a long one at a time: about a slice.
 constexpr std::chrono::milliseconds kInterlude(3);
 // A pass that has taken this long lets listeners in, whatever the size of their calls.
-constexpr std::chrono::milliseconds kLongPass(100);
-// A listener's next part is due when so little audio is left.
-constexpr std::chrono::milliseconds kLeastAudio(500);
+constexpr std::chrono::milliseconds kLongPass(40);
 
 absl::Status CheckCall(const Model& model, const Call& call) {
   if (!call.fingerprint.empty() && call.fingerprint != model.fingerprint()) {
@@ -39,18 +36,6 @@ absl::Status CheckAnyWanted(JobSpan jobs) {
     if (status.ok()) break;
   }
   return status;
-}
-
-// A part is taken to be audio, at a usual rate unless the model has its own.
-Clock::duration PlayingTime(const Model& model, const Tensor& part) {
-  constexpr double kUsualRate = 24000;
-  const auto& properties = model.description().properties;
-  const auto own = properties.find("sample_rate");
-  double rate = 0;
-  if (own == properties.end() || !absl::SimpleAtod(own->second, &rate) || rate < 1)
-    rate = kUsualRate;
-  return std::chrono::duration_cast<Clock::duration>(
-      std::chrono::duration<double>(static_cast<double>(part.shape.back()) / rate));
 }
 
 int64_t BytesOf(const std::vector<NamedTensor>& outputs) {
@@ -167,8 +152,7 @@ class Scheduler::Execution final : public Supervisor {
     job.task_memory.Set(held);
     reply.memory.Set(bytes);
     if (reply.more) {
-      job.audio_ends =
-          std::max(job.audio_ends, ended_) + PlayingTime(*job.model, reply.outputs[0].tensor);
+      job.listening.Add(*job.model, reply.outputs[0].tensor, job.last_pass, ended_);
     } else {
       job.task = nullptr;
     }
@@ -211,6 +195,7 @@ absl::Status Scheduler::Enqueue(std::unique_ptr<Job>& job) {
   const Lock lock = LockSoon(mutex_);
   job->timings = &TimingsOf(job->model);
   job->expected = job->timings->PassTime(job->work) * job->passes_left();
+  job->longest_pass = job->timings->LongestPassTime(job->work);
   LANEWISE_RETURN_IF_ERROR(job->CheckWanted(job->arrived));
   LANEWISE_RETURN_IF_ERROR(CheckRoomInQueue(*job));
   LANEWISE_RETURN_IF_ERROR(CheckInTime(*job, queues_, engine_.pool.threads()));
@@ -221,18 +206,20 @@ absl::Status Scheduler::Enqueue(std::unique_ptr<Job>& job) {
 // As with any budget, one connection must leave some of a queue to the others.
 absl::Status Scheduler::CheckRoomInQueue(const Job& job) const {
   const Queues::JobList* waiting = queues_.WaitingFor(job.model.get());
-  // A sequence has been let in already, and a refusal would leave a gap in its audio.
-  if (waiting == nullptr || (job.turn != nullptr && !job.turn->starts())) return absl::OkStatus();
-  const int64_t free_after = options_.max_queue - std::ssize(*waiting) - 1;
-  const auto fits = [&](int64_t own) {
-    return free_after >= (own + 1) / Holders::kConnectionHoldsPerFree;
+  if (waiting == nullptr || job.continues()) return absl::OkStatus();
+  const auto fits = [&](int64_t all, int64_t own) {
+    return options_.max_queue - all - 1 >= (own + 1) / Holders::kConnectionHoldsPerFree;
   };
-  const auto is_own = [&](const auto& other) {
-    return job.connection != nullptr && other->connection == job.connection;
-  };
-  if (fits(std::ssize(*waiting)) || fits(std::count_if(waiting->begin(), waiting->end(), is_own)))
-    return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat("the server is overloaded: ", waiting->size(),
+  if (fits(std::ssize(*waiting), std::ssize(*waiting))) return absl::OkStatus();
+  int64_t all = 0;
+  int64_t own = 0;
+  for (const auto& other : *waiting) {
+    if (other->continues()) continue;  // It was never refused, so it takes nobody's room.
+    ++all;
+    if (job.connection != nullptr && other->connection == job.connection) ++own;
+  }
+  if (fits(all, own)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the server is overloaded: ", all,
                                                    " calls already wait for ",
                                                    Quote(job.call.model), " (--max-queue)"));
 }
@@ -255,10 +242,14 @@ void Scheduler::Submit(Job job) {
 }
 
 void Scheduler::Resume(std::unique_ptr<Job> job) {
-  job->due = std::max(job->audio_ends, Clock::now()) - kLeastAudio;
   {
     const Lock lock = LockSoon(mutex_);
+    const Clock::time_point now = Clock::now();
     job->expected = std::max(job->timings->PassTime(job->work) - job->computed, {});
+    job->longest_pass = job->listening.next_part_time();
+    // Its audio may outlast its deadline, so it keeps enough of its time for all that is left.
+    const Clock::duration kept = std::max((job->deadline - job->arrived) / 2, 4 * job->expected);
+    job->due = std::min(job->listening.NextDue(now), std::max(job->deadline - kept, now));
     queues_.Add(std::move(job));
   }
   while (RunNext({}, 0)) {

@@ -35,6 +35,14 @@ Clock::duration Timings::PassTime(int64_t work) const {
   return std::chrono::duration_cast<Clock::duration>(Seconds(seconds));
 }
 
+Clock::duration Timings::LongestPassTime(int64_t work) const {
+  constexpr std::chrono::hours kForEver(24);
+  if (by_size_.empty()) return kForEver;
+  const double beyond = std::max(AtLeastOne(work) / by_size_.rbegin()->second.work, 1.0);
+  return std::chrono::duration_cast<Clock::duration>(
+      std::min<Seconds>(PassTime(work) * beyond, kForEver));
+}
+
 void Timings::AddPass(int64_t work, Clock::duration took, Clock::time_point now) {
   constexpr double kWeightOfNew = 0.2;
   constexpr double kMostJump = 3;  // One stall of the machine must not count for much.

@@ -14,6 +14,8 @@ using Clock = std::chrono::steady_clock;
 class Timings {
  public:
   Clock::duration PassTime(int64_t work) const;
+  // The same for one who must not guess low. Without any measurement, it is for ever.
+  Clock::duration LongestPassTime(int64_t work) const;
   // That a call takes.
   int64_t passes() const { return passes_; }
 

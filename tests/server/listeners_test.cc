@@ -106,17 +106,49 @@ TEST_F(ListenersTest, WhoeverHasLeastAudioGoesFirst) {
   EXPECT_EQ(passes_.back(), "far");
 }
 
-TEST_F(ListenersTest, ANewCallerCutsIntoAPartThatIsNotWantedYet) {
+TEST_F(ListenersTest, ACallThatIsKnownToBeShortCutsIntoAPartThatIsNotWantedYet) {
   Replies& far = Submit(InParts("far"));
-  Replies* fresh = nullptr;
-  bool far_was_unfinished = false;
-  during_next_pass_ = [&] {
-    fresh = &Submit(InParts("new"));
-    during_next_pass_ = [&] { far_was_unfinished = far.size() == 1; };
+  const auto cuts_in = [&] {
+    const size_t before = far.size();
+    std::optional<bool> far_was_unfinished;
+    during_next_pass_ = [&] {
+      Submit({model_, {.model = "new"}});
+      during_next_pass_ = [&] { far_was_unfinished = far.size() == before; };
+    };
+    far.back()->resume();
+    return far_was_unfinished.value();
   };
-  far[0]->resume();
-  EXPECT_TRUE(far_was_unfinished);
-  EXPECT_EQ(fresh->size(), 1);
+  EXPECT_FALSE(cuts_in());  // No whole call has been timed yet.
+  EXPECT_TRUE(cuts_in());
+}
+
+TEST_F(ListenersTest, ACallWhoseAudioOutlastsItsDeadlineDoesNotWaitForItsListener) {
+  Replies& patient = Submit(InParts("far"));
+  Job job = InParts("far");
+  job.deadline = Clock::now() + std::chrono::minutes(30);
+  Replies& hurried = Submit(std::move(job));
+  bool hurried_went_first = false;
+  WhileBusy([&] {
+    patient[0]->resume();
+    hurried[0]->resume();
+    during_next_pass_ = [&] {
+      during_next_pass_ = [&] { hurried_went_first = hurried.size() == 2; };
+    };
+  });
+  EXPECT_TRUE(hurried_went_first);
+}
+
+TEST_F(ListenersTest, APartThatIsSlowToMakeIsDueEarlier) {
+  using std::chrono::seconds;
+  const Clock::time_point now = Clock::now();
+  const auto due_after = [&](seconds took) {
+    Listening listening;
+    listening.Add(*model_, Tensor::Zeros(DType::kU8, {65536}), took, now);
+    return listening.NextDue(now) - now;
+  };
+  EXPECT_EQ(due_after(seconds(0)), std::chrono::milliseconds(65'535'500));
+  EXPECT_EQ(due_after(seconds(0)) - due_after(seconds(100)), seconds(200));
+  EXPECT_LT(due_after(seconds(40000)), seconds(0));
 }
 
 TEST_F(ListenersTest, APartWaitsToBeResumedAndACallThatIsDroppedFreesItsMemory) {
@@ -150,11 +182,14 @@ TEST_F(ListenersTest, SequencesSharePassesAndEachKeepsItsOrderEvenPastAFullQueue
     Submit(std::move(first));
     Submit(Chunk("?", 1, false));
     Submit(Chunk("c", 1, false));
+    // Only first chunks take room in the queue.
+    Submit(Chunk("p", 3, true));
+    Submit(Chunk("q", 4, true));
     Submit(Chunk("y", 2, false));
-    EXPECT_EXHAUSTED(Submit(Chunk("z", 3, true)).at(0), "--max-queue");
+    EXPECT_EXHAUSTED(Submit(Chunk("z", 5, true)).at(0), "--max-queue");
   });
-  EXPECT_THAT(passes_, testing::ElementsAre("xa", "by", "c"));
-  EXPECT_EQ(places_.used(), 2);
+  EXPECT_THAT(passes_, testing::ElementsAre("xapq", "by", "c"));
+  EXPECT_EQ(places_.used(), 4);
 }
 
 TEST_F(ListenersTest, AChunkRunsOnceTheOneBeforeItIsRefusedOrDropped) {
