@@ -39,6 +39,7 @@ add_library(lanewise_schedule STATIC
   models/store.cc
   models/survey.cc
   models/tensor_finder.cc
+  models/voice_config.cc
   schedule/forecast.cc
   schedule/listening.cc
   schedule/queues.cc

@@ -86,8 +86,11 @@ void PrintModel(const Report& model, std::ostream& out) {
   std::string line = absl::StrFormat("%-20s %-11s %-6s %10s  %s ", text("name"), text("op"),
                                      model.value("backend", ""), Megabytes(model["weight_bytes"]),
                                      text("fingerprint"));
-  for (const auto& [key, value] : model["properties"].items())
-    absl::StrAppend(&line, " ", key, "=", value.get<std::string>());
+  for (const auto& [key, value] : model["properties"].items()) {
+    // A voice's map would fill the screen.
+    absl::StrAppend(&line, " ", key, "=",
+                    key == "phoneme_id_map" ? "(see --json)" : value.get<std::string>());
+  }
   out << Printable(line) << (model.value("uploaded", false) ? "  (uploaded)\n" : "\n");
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/graph/graph.h"
 #include "server/models/onnx/digest.h"
 #include "server/models/onnx/read.h"
+#include "server/models/voice_config.h"
 
 namespace lanewise {
 namespace {
@@ -112,6 +113,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadGraph(const OnnxSource& source, Tenso
   LANEWISE_ASSIGN_OR_RETURN(graph::Graph graph, graph::Graph::Build(std::move(spec), isa));
   LANEWISE_RETURN_IF_ERROR(CheckPublicNames(graph.inputs()));
   LANEWISE_RETURN_IF_ERROR(CheckPublicNames(graph.outputs()));
+  properties.merge(VoicePropertiesOf(source));
   properties["random"] = graph.random() ? "true" : "false";
   return std::make_unique<GraphModel>(std::move(graph), std::move(properties));
 }

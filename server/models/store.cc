@@ -84,7 +84,8 @@ absl::StatusOr<std::shared_ptr<const Model>> ModelStore::LoadOne(const v1::Model
   // Keeping an unchanged model lets a reload get by with little spare memory.
   auto old = catalog()->Find(config.name());
   if (old.ok() && (*old)->fingerprint() == counted->model->fingerprint() &&
-      (*old)->description().backend == counted->model->description().backend) {
+      (*old)->description().backend == counted->model->description().backend &&
+      (*old)->description().properties == counted->model->description().properties) {
     return old;
   }
   return std::shared_ptr<const Model>(counted, counted->model.get());

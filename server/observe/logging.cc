@@ -55,8 +55,10 @@ void SetUpLogging(bool json, const std::string& level) {
 
 void LogModel(const char* verb, const std::string& name, const Model& model) {
   const ModelDescription& description = model.description();
+  auto properties = description.properties;
+  properties.erase("phoneme_id_map");  // A voice's map would fill the screen.
   spdlog::info("{} {} model {}: {}; {:.1f} MB; fingerprint {}; on {}", verb, description.op,
-               Quote(name), absl::StrJoin(description.properties, " ", absl::PairFormatter("=")),
+               Quote(name), absl::StrJoin(properties, " ", absl::PairFormatter("=")),
                static_cast<double>(description.weight_bytes) / 1e6, model.fingerprint(),
                description.backend);
 }

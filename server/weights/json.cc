@@ -88,10 +88,15 @@ absl::StatusOr<Json> ReadJsonFile(const File& file) {
     return Invalid("has ", file.size(), " bytes, expected JSON of at most ", kMaxJsonBytes);
   }
   LANEWISE_ASSIGN_OR_RETURN(std::string text, file.ReadStart(file.size()));
-  if (absl::StartsWith(text, "\xFF\xFE") || absl::StartsWith(text, "\xFE\xFF")) {
-    LANEWISE_ASSIGN_OR_RETURN(text, FromUtf16(std::move(text)));
-  }
+  LANEWISE_ASSIGN_OR_RETURN(text, DecodeText(std::move(text)));
   return ParseJson(text);
+}
+
+absl::StatusOr<std::string> DecodeText(std::string bytes) {
+  if (absl::StartsWith(bytes, "\xFF\xFE") || absl::StartsWith(bytes, "\xFE\xFF"))
+    return FromUtf16(std::move(bytes));
+  if (absl::StartsWith(bytes, "\xEF\xBB\xBF")) bytes.erase(0, 3);
+  return bytes;
 }
 
 bool IsUtf8(const std::string& text) {

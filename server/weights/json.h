@@ -24,6 +24,9 @@ absl::StatusOr<Json> ParseJson(absl::string_view text);
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path);
 absl::StatusOr<Json> ReadJsonFile(const File& file);
 
+// A text file's bytes in one of those encodings, as UTF-8 with no byte order mark.
+absl::StatusOr<std::string> DecodeText(std::string bytes);
+
 // Protocol Buffers' strings must be, or a whole reply cannot be read.
 bool IsUtf8(const std::string& text);
 
