@@ -3,6 +3,8 @@ add_library(lanewise_client STATIC
   client.cc
   codec.cc
   connection.cc
+  parts.cc
+  sequence.cc
   stream_transport.cc
   target.cc
   transport.cc

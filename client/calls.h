@@ -197,4 +197,18 @@ struct RunResult {
   std::optional<int64_t> seed = std::nullopt;
 };
 
+// One reply of a call in parts, or of a sequence. Its first output is the next piece along that
+// output's last axis. The last part of a call has the other outputs too.
+struct Part : RunResult {
+  const Tensor& piece() const { return outputs[0].tensor; }
+
+  bool last = false;
+  std::string peer = {};  // The address of the server that made it.
+};
+
+struct LiveChunk {
+  TensorView codes;   // int32 or int64 [B, Q, frames], with any number of frames, even none.
+  bool last = false;  // It ends the sequence.
+};
+
 }  // namespace lanewise

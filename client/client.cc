@@ -42,6 +42,14 @@ Client Client::WithTimeout(std::chrono::milliseconds timeout) const {
 
 Caller Client::OpenStream() const { return {StreamTransport(connection_), timeout()}; }
 
+Parts Client::RunParts(absl::string_view model, const RunCall& input) const {
+  return {connection_, RunRequestFor(model, input), timeout()};
+}
+
+Sequence Client::OpenSequence(absl::string_view model, absl::string_view fingerprint) const {
+  return {connection_, std::string(model), std::string(fingerprint), timeout()};
+}
+
 absl::StatusOr<v1::ListModelsResponse> Client::ListModels() const {
   return Ask<v1::ListModelsResponse>(*connection_, "/lanewise.v1.Lanewise/ListModels",
                                      v1::ListModelsRequest(), timeout());

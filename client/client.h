@@ -17,6 +17,8 @@
 #include "absl/strings/string_view.h"
 #include "client/caller.h"
 #include "client/options.h"
+#include "client/parts.h"
+#include "client/sequence.h"
 #include "lanewise/v1/manifest.pb.h"
 #include "lanewise/v1/service.pb.h"
 
@@ -43,6 +45,13 @@ class Client : public Caller {
   // Its calls share one gRPC stream, to one replica at a time, and cost less when many are in
   // flight. If the stream breaks, it reopens and sends the unanswered calls again.
   Caller OpenStream() const;
+
+  // Starts a call to a graph or a codec, which replies as its audio is ready. The timeout covers
+  // the whole call, and so the time that its reader takes.
+  Parts RunParts(absl::string_view model, const RunCall& input) const;
+
+  // The first chunk starts it. The timeout is for each chunk, and the fingerprint is as in a call.
+  Sequence OpenSequence(absl::string_view model, absl::string_view fingerprint = "") const;
 
   absl::StatusOr<v1::ListModelsResponse> ListModels() const;
 

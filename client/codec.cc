@@ -128,7 +128,7 @@ absl::Status Decode(v1::StreamResponse& response, SparseMatmulResult& result) {
   return TakeCommon(response.mutable_sparse_matmul(), result);
 }
 
-EncodedRequest Encode(absl::string_view model, const RunCall& input) {
+v1::RunRequest RunRequestFor(absl::string_view model, const RunCall& input) {
   auto request = RequestFor<v1::RunRequest>(model, input);
   request.set_default_seed(input.default_seed ? *input.default_seed : FreshSeed());
   for (const auto& [name, tensor] : input.inputs) {
@@ -139,7 +139,23 @@ EncodedRequest Encode(absl::string_view model, const RunCall& input) {
   for (const auto& [name, value] : input.parameters) {
     (*request.mutable_parameters())[name] = ToWire(value);
   }
-  return EncodedRequest(request);
+  return request;
+}
+
+bool AsksForParts(const RunCall& input) {
+  const auto parts = input.parameters.find("parts");
+  return parts != input.parameters.end() && parts->second == Parameter(true);
+}
+
+// A shared stream takes one reply for each call, and may send a call twice. It would mistake the
+// first part for the whole, and repeat a sequence's chunk.
+EncodedRequest Encode(absl::string_view model, const RunCall& input) {
+  EncodedRequest request(RunRequestFor(model, input));
+  if (AsksForParts(input))
+    request.status = Invalid("parts: need a stream of their own, which RunParts opens");
+  if (input.parameters.contains("sequence_id"))
+    request.status = Invalid("sequence_id: needs a stream of its own, which OpenSequence opens");
+  return request;
 }
 absl::Status Decode(v1::StreamResponse& response, RunResult& result) {
   if (!response.has_run()) return Invalid("it answers another kind of call");
@@ -148,6 +164,11 @@ absl::Status Decode(v1::StreamResponse& response, RunResult& result) {
     LANEWISE_RETURN_IF_ERROR(Take(message.mutable_tensor(), result.outputs.back().tensor));
   }
   return TakeCommon(response.mutable_run(), result);
+}
+absl::Status Decode(v1::StreamResponse& response, Part& result) {
+  result.last = !response.run().more();
+  LANEWISE_RETURN_IF_ERROR(Decode(response, static_cast<RunResult&>(result)));
+  return result.outputs.empty() ? Invalid("it has no output") : absl::OkStatus();
 }
 
 EncodedRequest Encode(const ElementwiseCall& input) {

@@ -20,6 +20,10 @@ EncodedRequest Encode(const ElementwiseCall& input);
 EncodedRequest Encode(const ReduceCall& input);
 EncodedRequest Encode(const MatmulCall& input);
 
+// Encode refuses a RunCall that asks for parts or names a sequence. Those start from this instead.
+v1::RunRequest RunRequestFor(absl::string_view model, const RunCall& input);
+bool AsksForParts(const RunCall& input);
+
 // These move the tensors out of the response.
 absl::Status Decode(v1::StreamResponse& response, HeadArgmaxResult& result);
 absl::Status Decode(v1::StreamResponse& response, DenseResult& result);
@@ -28,6 +32,7 @@ absl::Status Decode(v1::StreamResponse& response, SparseMatmulResult& result);
 absl::Status Decode(v1::StreamResponse& response, ChainResult& result);
 absl::Status Decode(v1::StreamResponse& response, PredictFrameResult& result);
 absl::Status Decode(v1::StreamResponse& response, RunResult& result);
+absl::Status Decode(v1::StreamResponse& response, Part& result);
 absl::Status Decode(v1::StreamResponse& response, TensorResult& result);
 
 template <typename Result>

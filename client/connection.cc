@@ -83,15 +83,30 @@ absl::StatusOr<grpc::ByteBuffer> Connection::Call(const std::string& path,
   return reply;
 }
 
+void Connection::After(std::chrono::milliseconds delay, std::function<void()> action) {
+  const auto alarm = std::make_shared<grpc::Alarm>();
+  alarm->Set(
+      &queue(), std::chrono::system_clock::now() + delay,
+      NewEvent([self = shared_from_this(), alarm, action = std::move(action)](bool) { action(); }));
+}
+
 bool Connection::Refuse(const EncodedRequest& request, Transport::Done& done) {
   const absl::Status& refusal = request.status.ok() ? status() : request.status;
   if (refusal.ok()) return false;
-  const auto alarm = std::make_shared<grpc::Alarm>();
-  alarm->Set(&queue(), std::chrono::system_clock::now(),
-             NewEvent([self = shared_from_this(), alarm, refusal, done = std::move(done)](bool) {
-               done({refusal});
-             }));
+  After({}, [refusal, done = std::move(done)] { done({refusal}); });
   return true;
+}
+
+grpc::Status FailureIn(const v1::StreamError& error) {
+  if (error.code() == grpc::OK) return {grpc::INTERNAL, "malformed reply: an error with no code"};
+  return {static_cast<grpc::StatusCode>(error.code()), error.message()};
+}
+
+bool LostItsReplica(const grpc::Status& status) {
+  // The server never ends a stream with the last two. A proxy does, when it loses a replica.
+  const grpc::StatusCode code = status.error_code();
+  return code == grpc::UNAVAILABLE || code == grpc::CANCELLED || code == grpc::UNKNOWN ||
+         code == grpc::INTERNAL;
 }
 
 grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,6 +18,8 @@
 #include "grpcpp/generic/generic_stub.h"
 
 namespace lanewise {
+
+inline constexpr char kStreamPath[] = "/lanewise.v1.Lanewise/Stream";
 
 // Every tag on a connection's queue is one of these, and is deleted once it has happened.
 class Event {
@@ -62,6 +66,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::StatusOr<grpc::ByteBuffer> Call(const std::string& path, const grpc::ByteBuffer& request,
                                         std::chrono::milliseconds timeout);
 
+  // Runs `action` on the connection's thread, never inside this call.
+  void After(std::chrono::milliseconds delay, std::function<void()> action);
+
   // If the request cannot be sent, takes `done` and fails it from the connection's thread.
   bool Refuse(const EncodedRequest& request, Transport::Done& done);
 
@@ -79,6 +86,24 @@ class Connection : public std::enable_shared_from_this<Connection> {
 inline std::chrono::milliseconds Bounded(std::chrono::milliseconds timeout) {
   return std::clamp<std::chrono::milliseconds>(timeout, {}, std::chrono::years(1));
 }
+
+// Calls `start` with a callback, and waits until the connection's thread has run that.
+template <typename Result, typename Start>
+absl::StatusOr<Result> WaitFor(const Connection& connection, Start start) {
+  if (connection.OnOwnThread()) {
+    return absl::FailedPreconditionError(
+        "a blocking call on a stream would never return to a callback; use the asynchronous form");
+  }
+  const auto promise = std::make_shared<std::promise<absl::StatusOr<Result>>>();
+  auto future = promise->get_future();
+  start([promise](absl::StatusOr<Result> result) { promise->set_value(std::move(result)); });
+  return future.get();
+}
+
+// The failure of one call on a stream. Never OK.
+grpc::Status FailureIn(const v1::StreamError& error);
+// Whether a stream that ended in this way might work at another replica.
+bool LostItsReplica(const grpc::Status& status);
 
 grpc::ByteBuffer Serialize(const google::protobuf::Message& message);
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message);

@@ -1,15 +1,12 @@
 // Many calls on one gRPC stream. gRPC cannot retry a stream that has had a reply, and knows nothing
 // of the calls in it, so their deadlines and further attempts are kept here.
 #include <algorithm>
-#include <array>
-#include <future>
 #include <map>
 #include <mutex>
 #include <set>
 #include <tuple>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "client/connection.h"
 #include "client/transport.h"
 #include "google/protobuf/io/coded_stream.h"
@@ -43,15 +40,17 @@ grpc::ByteBuffer Envelop(uint64_t id, milliseconds left, const EncodedRequest& r
 // Lives until its handle is gone and its last event has happened.
 class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
  public:
-  explicit Multiplexer(std::shared_ptr<Connection> connection)
-      : connection_(std::move(connection)) {}
+  Multiplexer(std::shared_ptr<Connection> connection, bool holds_state)
+      : connection_(std::move(connection)), holds_state_(holds_state) {}
 
   void Add(const EncodedRequest& request, milliseconds timeout, Transport::Done done) {
     const Clock::time_point now = Clock::now();
     const std::lock_guard lock(mutex_);
-    if (link_ && calls_.empty() && now - link_->opened > connection_->options().stream_renewal)
+    if (link_ && calls_.empty() && !holds_state_ &&
+        now - link_->opened > connection_->options().stream_renewal)
       Drop();
-    const Clock::time_point deadline = now + Bounded(timeout);
+    // After the state is lost a call is due at once, so that the alarm's event fails it.
+    const Clock::time_point deadline = state_lost_.ok() ? now + Bounded(timeout) : now;
     calls_.emplace(++last_id_, Waiting{request, timeout, deadline, std::move(done)});
     deadlines_.emplace(deadline, last_id_);
     Advance();
@@ -110,7 +109,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
       alarm_.reset();
       return;
     }
-    if (!link_ && Clock::now() >= reopen_at_) Open();
+    if (!link_ && state_lost_.ok() && Clock::now() >= reopen_at_) Open();
     if (link_ && link_->writable) WriteNext();
     const Clock::time_point first_deadline = deadlines_.begin()->first;
     WakeAt(link_ ? first_deadline : std::min(first_deadline, reopen_at_));
@@ -119,8 +118,8 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   void Open() {
     link_ = std::make_shared<Link>();
     connection_->Prepare(link_->context, std::nullopt);
-    link_->stream = connection_->stub().PrepareCall(&link_->context, "/lanewise.v1.Lanewise/Stream",
-                                                    &connection_->queue());
+    link_->stream =
+        connection_->stub().PrepareCall(&link_->context, kStreamPath, &connection_->queue());
     link_->stream->StartCall(Locked([this, link = link_](bool ok, Ended&) {
       link->writable = ok;
       Read(link);
@@ -166,22 +165,13 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
 
   void Deliver(Ended& ended) {
     v1::StreamResponse response;
-    if (const absl::Status status = Parse(link_->incoming, response); !status.ok()) {
-      Drop();
-      while (!calls_.empty()) End(calls_.begin(), {status}, ended);
-      return;
-    }
+    if (const absl::Status status = Parse(link_->incoming, response); !status.ok())
+      return FailAll(status, ended);
     backoff_ = {};
     const auto call = calls_.find(response.id());
     if (call == calls_.end()) return;  // It has expired.
-    if (response.has_error()) {
-      const grpc::Status error(static_cast<grpc::StatusCode>(response.error().code()),
-                               response.error().message());
-      return End(call,
-                 {error.ok() ? absl::InternalError("malformed reply: an error with no code")
-                             : connection_->Explain(error, call->second.timeout)},
-                 ended);
-    }
+    if (response.has_error()) return Fail(call, FailureIn(response.error()), ended);
+    any_succeeded_ = true;
     if (link_->peer.empty()) link_->peer = link_->context.peer();
     End(call, {std::move(response), link_->peer}, ended);
   }
@@ -199,10 +189,12 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   }
 
   void RetryOrFail(const grpc::Status& status, Ended& ended) {
-    // The server never ends a stream with the last two. A proxy does, when it loses a replica.
-    const bool lost = absl::c_linear_search(
-        std::array{grpc::UNAVAILABLE, grpc::CANCELLED, grpc::UNKNOWN, grpc::INTERNAL},
-        status.error_code());
+    const bool lost = LostItsReplica(status);
+    if (holds_state_ && any_succeeded_) {
+      const grpc::Status cause(lost ? grpc::UNAVAILABLE : status.error_code(),
+                               status.error_message());
+      return FailAll(connection_->Explain(cause, {}), ended);
+    }
     for (auto next = calls_.begin(); next != calls_.end();) {
       const auto call = next++;
       if (lost && ++call->second.attempts <= connection_->options().max_attempts) continue;
@@ -228,11 +220,28 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   }
 
   void Expire(Ended& ended) {
+    if (!state_lost_.ok()) return FailAll(state_lost_, ended);
     const Clock::time_point now = Clock::now();
     while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
       const auto call = calls_.find(deadlines_.begin()->second);
-      End(call, {connection_->Explain({grpc::DEADLINE_EXCEEDED, ""}, call->second.timeout)}, ended);
+      Fail(call, {grpc::DEADLINE_EXCEEDED, ""}, ended);
     }
+  }
+
+  void Fail(Calls::iterator call, const grpc::Status& error, Ended& ended) {
+    const absl::Status status = connection_->Explain(error, call->second.timeout);
+    if (holds_state_ && absl::IsDeadlineExceeded(status)) return FailAll(status, ended);
+    End(call, {status}, ended);
+  }
+
+  // Gives up the link, and with it any state that the server holds.
+  void FailAll(const absl::Status& cause, Ended& ended) {
+    if (holds_state_ && state_lost_.ok()) {
+      state_lost_ = {cause.code(),
+                     absl::StrCat(cause.message(), "; the sequence cannot go on, so open another")};
+    }
+    Drop();
+    while (!calls_.empty()) End(calls_.begin(), {holds_state_ ? state_lost_ : cause}, ended);
   }
 
   void End(Calls::iterator call, Transport::Reply reply, Ended& ended) {
@@ -242,7 +251,10 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   }
 
   const std::shared_ptr<Connection> connection_;
-  std::mutex mutex_;  // Guards all below, and the links.
+  const bool holds_state_;      // As for a SequenceTransport.
+  std::mutex mutex_;            // Guards all below, and the links.
+  bool any_succeeded_ = false;  // Until then, the server has no state to lose.
+  absl::Status state_lost_;
   Calls calls_;
   std::set<std::pair<Clock::time_point, uint64_t>> deadlines_;
   uint64_t last_id_ = 0;
@@ -256,20 +268,16 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
 
 class Stream final : public Transport {
  public:
-  explicit Stream(std::shared_ptr<Connection> connection)
-      : connection_(std::move(connection)), calls_(std::make_shared<Multiplexer>(connection_)) {}
+  Stream(std::shared_ptr<Connection> connection, bool holds_state)
+      : connection_(std::move(connection)),
+        calls_(std::make_shared<Multiplexer>(connection_, holds_state)) {}
   ~Stream() override { calls_->Close(); }
 
   absl::StatusOr<v1::StreamResponse> Call(const EncodedRequest& request,
                                           milliseconds timeout) override {
-    if (connection_->OnOwnThread()) {
-      return absl::FailedPreconditionError(
-          "a blocking call on a stream would never return to a callback; use Async");
-    }
-    const auto promise = std::make_shared<std::promise<Reply>>();
-    std::future<Reply> future = promise->get_future();
-    Start(request, timeout, [promise](Reply reply) { promise->set_value(std::move(reply)); });
-    return future.get().response;
+    return WaitFor<v1::StreamResponse>(*connection_, [&](const auto& done) {
+      Start(request, timeout, [done](Reply reply) { done(std::move(reply.response)); });
+    });
   }
 
   void Start(const EncodedRequest& request, milliseconds timeout, Done done) override {
@@ -284,7 +292,11 @@ class Stream final : public Transport {
 }  // namespace
 
 std::shared_ptr<Transport> StreamTransport(std::shared_ptr<Connection> connection) {
-  return std::make_shared<Stream>(std::move(connection));
+  return std::make_shared<Stream>(std::move(connection), /*holds_state=*/false);
+}
+
+std::shared_ptr<Transport> SequenceTransport(std::shared_ptr<Connection> connection) {
+  return std::make_shared<Stream>(std::move(connection), /*holds_state=*/true);
 }
 
 }  // namespace lanewise

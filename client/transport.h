@@ -49,5 +49,9 @@ class Transport {
 
 std::shared_ptr<Transport> UnaryTransport(std::shared_ptr<Connection> connection);
 std::shared_ptr<Transport> StreamTransport(std::shared_ptr<Connection> connection);
+// For calls that depend on those before them. After the first has succeeded its stream never
+// reopens. Once that is lost, or a call has timed out and may or may not have run, every call
+// fails.
+std::shared_ptr<Transport> SequenceTransport(std::shared_ptr<Connection> connection);
 
 }  // namespace lanewise

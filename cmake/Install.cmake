@@ -16,7 +16,7 @@ if(LANEWISE_SERVICE)
   list(APPEND libraries manifest_proto proto client)
   install(TARGETS lanewise-server lanewise COMPONENT Runtime)
   install(FILES client/caller.h client/calls.h client/client.h client/codec.h client/options.h
-                client/transport.h
+                client/parts.h client/sequence.h client/transport.h
           DESTINATION ${headers}/client COMPONENT Development)
   install(FILES proto/wire.h DESTINATION ${headers}/proto COMPONENT Development)
   install(DIRECTORY ${PROJECT_BINARY_DIR}/proto/lanewise DESTINATION ${headers}

@@ -1,5 +1,6 @@
 #include "client/cli/call_input.h"
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
@@ -40,6 +41,7 @@ absl::StatusOr<CallInput> CallInput::Read(const InputFlags& flags) {
   for (const std::string& argument : flags.inputs) {
     const char* unnamed = !built_in ? "x" : input.files.contains("a") ? "b" : "a";
     const auto [name, path] = SplitAssignment(argument, unnamed);
+    input.x_is_unnamed |= name == "x" && path == argument;
     if (!input.files.emplace(name, path).second)
       return Invalid("--input: ", name, " is given twice");
     LANEWISE_ASSIGN_OR_RETURN(input.tensors[name],
@@ -52,6 +54,18 @@ absl::StatusOr<CallInput> CallInput::Read(const InputFlags& flags) {
       return Invalid("--param: ", name, " is given twice");
   }
   return input;
+}
+
+absl::Status CallInput::NameFor(const v1::ModelInfo& model) {
+  const auto is_x = [](const v1::TensorInfo& spec) { return spec.name() == "x"; };
+  if (!x_is_unnamed || model.inputs().empty() || absl::c_any_of(model.inputs(), is_x))
+    return absl::OkStatus();
+  const std::string& name = model.inputs(0).name();
+  if (files.contains(name)) return Invalid("--input: ", name, " is given twice");
+  tensors[name] = std::move(tensors.extract("x").mapped());
+  files[name] = std::move(files.extract("x").mapped());
+  x_is_unnamed = false;
+  return absl::OkStatus();
 }
 
 RunCall CallInput::view() const {

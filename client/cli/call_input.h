@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/calls.h"
+#include "lanewise/v1/service.pb.h"
 
 namespace lanewise {
 
@@ -29,12 +30,16 @@ Assignment SplitAssignment(const std::string& argument, const std::string& defau
 struct CallInput {
   static absl::StatusOr<CallInput> Read(const InputFlags& flags);
 
+  // Gives a file that came with no name to the model's first input, if the model has no x.
+  absl::Status NameFor(const v1::ModelInfo& model);
+
   RunCall view() const;
 
   std::map<std::string, Tensor> tensors;
   std::map<std::string, std::string> files;  // Where each tensor came from.
   std::map<std::string, Parameter> parameters;
   std::string fingerprint;
+  bool x_is_unnamed = false;
 };
 
 // The position of an output, or an error that lists them. An empty name means the first.

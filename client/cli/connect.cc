@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "proto/wire.h"
 #include "server/weights/file.h"
@@ -51,6 +52,18 @@ absl::StatusOr<Client> Connect(const ConnectFlags& flags, const std::string& tar
   Client client(target, options);
   LANEWISE_RETURN_IF_ERROR(client.status());
   return client;
+}
+
+absl::StatusOr<v1::ModelInfo> LookUpModel(const Client& client, const std::string& name) {
+  LANEWISE_ASSIGN_OR_RETURN(const v1::ListModelsResponse listing, client.ListModels());
+  for (const auto* models : {&listing.models(), &listing.built_in()}) {
+    for (const v1::ModelInfo& model : *models) {
+      if (model.name() == name) return model;
+    }
+  }
+  // A call to it gets the server's own message.
+  LANEWISE_RETURN_IF_ERROR(client.Run(name, {}).status());
+  return absl::NotFoundError("the server does not list model " + Quote(name));
 }
 
 }  // namespace lanewise

@@ -30,4 +30,7 @@ struct ConnectFlags {
 absl::StatusOr<Client> Connect(const ConnectFlags& flags, const std::string& target,
                                const std::string& host = "");
 
+// What the server lists for a model. The error for an unknown one names those that there are.
+absl::StatusOr<v1::ModelInfo> LookUpModel(const Client& client, const std::string& name);
+
 }  // namespace lanewise
