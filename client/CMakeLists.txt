@@ -35,16 +35,23 @@ add_library(lanewise_commands STATIC
   cli/suggest_layers.cc
   cli/uploads.cc
   load/chart.cc
+  load/codec_listeners.cc
   load/command.cc
+  load/driver.cc
   load/findings.cc
   load/generator.cc
   load/histogram.cc
+  load/listening.cc
   load/made_inputs.cc
   load/page.cc
+  load/playback.cc
   load/script.cc
+  load/sentences.cc
+  load/speech_inputs.cc
   load/summary.cc
   load/sweep.cc
-  load/tally.cc)
+  load/tally.cc
+  load/voice_listeners.cc)
 target_link_libraries(lanewise_commands PUBLIC
   lanewise_client lanewise_roofline lanewise_schedule ZLIB::ZLIB)
 target_compile_definitions(lanewise_commands PUBLIC LANEWISE_VERSION="${PROJECT_VERSION}")

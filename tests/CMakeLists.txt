@@ -67,7 +67,8 @@ endif()
 
 if(LANEWISE_SERVICE)
   lanewise_test(client_test
-    client/calls_test.cc client/draws_test.cc client/load_test.cc client/transport_test.cc
+    client/calls_test.cc client/draws_test.cc client/listeners_test.cc client/load_test.cc
+    client/parts_test.cc client/sequence_test.cc client/transport_test.cc
     LINK lanewise_commands lanewise_server)
   target_compile_definitions(client_test PRIVATE STORED_MODELS="${CMAKE_CURRENT_SOURCE_DIR}/compat/stored")
 
@@ -84,7 +85,8 @@ if(LANEWISE_SERVICE)
   set(left_out "")
   if(CMAKE_CROSSCOMPILING)
     # These start a program for each case, which is slow under qemu, and reach no kernel of their own.
-    set(left_out changing_files cli_files cli_layers cli_servers load loading mount security)
+    set(left_out changing_files cli_files cli_layers cli_parts cli_servers load load_codec
+                 load_listeners loading mount security voice_config)
     list(TRANSFORM left_out REPLACE ".+" "--ignore=test_\\0.py")
   endif()
   pytest_suite(end_to_end e2e ${left_out})

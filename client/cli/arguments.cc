@@ -25,7 +25,9 @@ constexpr char kFooter[] = R"(Examples:
 constexpr char kLoadFooter[] = R"(Examples:
   lanewise load codes --rate 500 --duration 30 --verify --max-p99 20 --json load.json
   lanewise load codes --streams 8 --calls-per-frame 15 --one-head --max-late 0.1
-  lanewise load codes --rate 100 --sweep --max-p99 20 --duration 5 --html sweep.html)";
+  lanewise load codes --rate 100 --sweep --max-p99 20 --duration 5 --html sweep.html
+  lanewise load voice --streams 8 --sentences sentences.txt --max-underruns 0
+  lanewise load voice --sweep --duration 60)";
 
 // CLI11's own lets NaN through.
 CLI::Validator Within(double least, double most) {
@@ -94,8 +96,9 @@ void AddInputFlags(CLI::App& command, InputFlags& flags) {
   command.add_option("model", flags.model, "The model's name")->type_name("")->required();
   const Group call = {command, "Call"};
   call.Value("--input", "[NAME=]FILE", flags.inputs,
-             "An npy file, by default for x, or a and then b");
-  call.Value("--param", "NAME=VALUE", flags.parameters, "A parameter, such as top_k=5");
+             "An npy file, by default for x or the first input, or a and then b");
+  call.Value("--param", "NAME=VALUE", flags.parameters,
+             "A parameter, such as top_k=5 or parts=true");
   call.Value("--fingerprint", "HEX", flags.fingerprint, "Fail unless the model has this one");
 }
 
@@ -119,9 +122,11 @@ void AddPlanFlags(CLI::App& command, LoadFlags& flags) {
   };
   auto* callers =
       add_count("--callers", LoadMode::kCallers, "N callers, each with one call in flight");
-  auto* streams = add_count("--streams", LoadMode::kSpeech, "N speech streams, at random phases")
+  auto* streams = add_count("--streams", LoadMode::kSpeech,
+                            "N speech streams; of a voice or a codec, N listeners")
                       ->excludes(callers);
-  load.Value("--frame-rate", "R", plan.frame_rate, "A stream's frames a second")
+  load.Value("--frame-rate", "R", plan.frame_rate,
+             "A stream's frames a second; a codec has its own")
       ->check(Within(0.01, 1e5))
       ->capture_default_str()
       ->needs(streams);
@@ -141,12 +146,31 @@ void AddPlanFlags(CLI::App& command, LoadFlags& flags) {
       ->capture_default_str();
   load.Value("--seed", "N", plan.seed, "For inputs, arrivals and phases")->capture_default_str();
   load.Switch("--sweep", flags.sweep,
-              "Find the highest rate, callers or streams within the thresholds");
-  command.final_callback([&plan, &flags, rate, callers, streams] {
+              "Find the highest rate, callers, streams or listeners within the thresholds");
+  command.final_callback([&command, &plan, &flags, rate, callers, streams] {
+    for (const CLI::Option* option : command.parse_order()) flags.given.insert(option->get_name());
     const bool unsaid = rate->empty() && callers->empty() && streams->empty();
     if (unsaid && flags.sweep) plan.level = 100;
     if (!rate->empty() || (unsaid && flags.sweep)) plan.mode = LoadMode::kRate;
   });
+}
+
+void AddListenerFlags(CLI::App& command, LoadFlags& flags) {
+  const Group audio = {command, "Voices and codecs"};
+  audio.Value("--sentences", "FILE", flags.script.sentences,
+              "A line of phonemes or ids for each; by default they are made up");
+  audio.Value("--voice-config", "FILE", flags.voice_config,
+              "A Piper voice's .onnx.json, if the server has none");
+  audio.Value("--sample-rate", "HZ", flags.plan.sample_rate, "Of a graph that has no config")
+      ->check(Within(1, 1e7));
+  audio
+      .Value("--utterance-frames", "N", flags.script.utterance_frames,
+             "In each sequence to a codec; by default 250")
+      ->check(Within(1, 1e8));
+  audio
+      .Value("--buffer", "MS", flags.plan.buffer_ms,
+             "From the first audio until it plays; by default 0, or a codec's chunk")
+      ->check(Within(0, 1e9));
 }
 
 void AddLoadFlags(CLI::App& command, LoadFlags& flags) {
@@ -160,6 +184,7 @@ void AddLoadFlags(CLI::App& command, LoadFlags& flags) {
   call.Value("--expect", "[NAME=]FILE", flags.script.expected,
              "Compare with this recorded output instead");
   AddPlanFlags(command, flags);
+  AddListenerFlags(command, flags);
 
   const Group limits = {command, "Thresholds, which set the exit code"};
   Thresholds& bounds = flags.thresholds;
@@ -169,9 +194,19 @@ void AddLoadFlags(CLI::App& command, LoadFlags& flags) {
       .Value("--max-errors", "PERCENT", bounds.error_percent,
              "Failed or unsent calls; 0 by default if anything else is checked")
       ->check(Within(0, 100));
-  limits.Value("--max-late", "PERCENT", bounds.late_percent, "Frames not done within their period")
+  limits
+      .Value("--max-late", "PERCENT", bounds.late_percent,
+             "Frames, or listeners' parts, that are late")
       ->check(Within(0, 100))
       ->needs("--streams");
+  limits
+      .Value("--max-underruns", "N", bounds.underruns,
+             "Times that a listener runs out of audio; in a sweep, 0")
+      ->check(Within(0, 1e9));
+  limits
+      .Value("--max-first-audio", "MS", bounds.first_audio_ms,
+             "A listener's wait for it, at p99; in a sweep, 500")
+      ->check(Within(0, 1e9));
   limits.Value("--min-rate", "R", bounds.least_rate, "Successful calls a second")
       ->check(Within(0, 1e9));
 
@@ -273,7 +308,6 @@ class Commands {
     Group{call, "Call"}.Value("--output", "[NAME=]FILE", words_,
                               "Save an output, by default the first; with none, all are printed");
     const auto load = [&](const ConnectFlags& on) {
-      load_.FailOnErrorsIfChecked();
       LANEWISE_ASSIGN_OR_RETURN(const LoadVerdict verdict, LoadCommand(on, load_));
       if (verdict == LoadVerdict::kFailed) exit_code_ = ExitCode::kLoadFailed;
       if (verdict == LoadVerdict::kInterrupted) exit_code_ = ExitCode::kInterrupted;

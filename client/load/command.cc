@@ -10,6 +10,7 @@
 
 #include "client/load/findings.h"
 #include "client/load/generator.h"
+#include "client/load/listening.h"
 #include "client/load/page.h"
 #include "client/load/summary.h"
 #include "client/load/sweep.h"
@@ -41,18 +42,25 @@ void KeepFreedMemory() {
 // Short enough for 80 columns, since a line that wraps cannot be overwritten.
 std::string ProgressLine(const Progress& now, const LoadPlan& plan) {
   if (now.seconds < 0) return absl::StrFormat("warming up, %.1f s to go", -now.seconds);
-  return absl::StrFormat(
-      "%.1f/%g s  %.0f ok/s  p99 %s ms  %d failed  %d in flight", now.seconds, plan.seconds,
-      static_cast<double>(now.ok) / std::max(now.seconds, 0.1),
-      now.p99_us ? absl::StrFormat("%.2f", static_cast<double>(*now.p99_us) / 1e3) : "-",
-      now.errors, now.in_flight);
+  const std::string p99 =
+      now.p99_us ? absl::StrFormat("%.2f", static_cast<double>(*now.p99_us) / 1e3) : "-";
+  if (plan.has_listeners()) {
+    return absl::StrFormat("%.1f/%g s  first audio p99 %s ms  %d underruns  %d failed", now.seconds,
+                           plan.seconds, p99, now.underruns, now.errors);
+  }
+  return absl::StrFormat("%.1f/%g s  %.0f ok/s  p99 %s ms  %d failed  %d in flight", now.seconds,
+                         plan.seconds, static_cast<double>(now.ok) / std::max(now.seconds, 0.1),
+                         p99, now.errors, now.in_flight);
 }
 
 struct Load {
   Report Run(const LoadPlan& plan, const Thresholds& thresholds) const {
     constexpr char kClearLine[] = "\r\x1b[K";
     const bool live = isatty(STDERR_FILENO) != 0;
-    const Tally tally = Generate(clients, script, plan, [&](const Progress& now) {
+    const auto kind = plan.mode == LoadMode::kVoiceListeners   ? VoiceListeners
+                      : plan.mode == LoadMode::kCodecListeners ? CodecListeners
+                                                               : CallGenerator;
+    const Tally tally = kind(clients, script, plan)->Run([&](const Progress& now) {
       if (live) std::cerr << kClearLine + ProgressLine(now, plan);
       return !interrupted;
     });
@@ -77,8 +85,9 @@ Report RunSweep(const Load& load, const LoadFlags& flags, std::ostream& log) {
     plan.level = *level;
     Report found = load.Run(plan, each);
     Report& step = steps.emplace_back();
-    for (const char* key : {"mode", "level", "offered_rate", "achieved_rate", "sent", "errors",
-                            "latency_ms", "frames", "interrupted", "warnings", "failures"}) {
+    for (const char* key :
+         {"mode", "level", "offered_rate", "achieved_rate", "sent", "errors", "latency_ms",
+          "frames", "listeners", "interrupted", "warnings", "failures"}) {
       if (found.contains(key)) step[key] = found[key];
     }
     log << SweepStepText(step, steps.size() == 1) << std::flush;
@@ -100,17 +109,17 @@ Report RunSweep(const Load& load, const LoadFlags& flags, std::ostream& log) {
     return value ? Report(*value) : Report();
   };
   chosen["interrupted"] = interrupted.load();
-  chosen["sweep"] = {
-      {"best", or_null(sweep.best())}, {"max_p99_ms", or_null(each.p99_ms)}, {"steps", steps}};
+  chosen["sweep"] = {{"best", or_null(sweep.best())},
+                     {"max_p99_ms", or_null(each.p99_ms)},
+                     {"max_first_audio_ms", or_null(each.first_audio_ms)},
+                     {"max_underruns", or_null(each.underruns)},
+                     {"steps", steps}};
   if (const auto failure = RateFailure(chosen, flags.thresholds))
     chosen["failures"].push_back(*failure);
   return chosen;
 }
 
-absl::Status CheckFlags(const LoadFlags& flags) {
-  const Thresholds& limits = flags.thresholds;
-  if (flags.sweep && !limits.p99_ms && !limits.p50_ms && !limits.late_percent)
-    return Invalid("--sweep: needs a bound, such as --max-p99 20");
+absl::Status CheckReportFiles(const LoadFlags& flags) {
   if (flags.html_file == "-") return Invalid("--html: got -, expected a file");
   std::error_code ignored;
   const auto real = [&](const std::string& path) {
@@ -122,6 +131,35 @@ absl::Status CheckFlags(const LoadFlags& flags) {
   if (!flags.json_file.empty() && flags.json_file != "-")
     LANEWISE_RETURN_IF_ERROR(CheckReplaceable(flags.json_file));
   return flags.html_file.empty() ? absl::OkStatus() : CheckReplaceable(flags.html_file);
+}
+
+// Connects, and settles whatever in the flags depends on the model.
+absl::StatusOr<Load> PrepareLoad(const ConnectFlags& servers, LoadFlags& flags) {
+  // A busy server may take as long over a sentence as its listener does.
+  constexpr std::chrono::seconds kSentenceTimeout(60);
+  Load load;
+  for (int i = 0; i < flags.plan.connections; ++i) {
+    LANEWISE_ASSIGN_OR_RETURN(Client client, Connect(servers, servers.target()));
+    load.clients.push_back(std::move(client));
+  }
+  LANEWISE_ASSIGN_OR_RETURN(v1::ModelInfo model,
+                            LookUpModel(load.clients[0], flags.script.call.model));
+  LANEWISE_RETURN_IF_ERROR(ChooseListeners(model, flags));
+  flags.FailOnErrorsIfChecked();
+  const Thresholds& limits = flags.thresholds;
+  if (flags.sweep && !limits.p99_ms && !limits.p50_ms && !limits.late_percent && !limits.underruns)
+    return Invalid("--sweep: needs a bound, such as --max-p99 20");
+  for (Client& client : load.clients) {
+    if (flags.plan.mode == LoadMode::kVoiceListeners && !flags.given.contains("--timeout"))
+      client = client.WithTimeout(kSentenceTimeout);
+    // Connecting is no part of any call's latency.
+    LANEWISE_RETURN_IF_ERROR(client.ListModels().status());
+  }
+  LANEWISE_ASSIGN_OR_RETURN(Script script,
+                            Script::Prepare(load.clients[0], model, flags.script, flags.plan));
+  LANEWISE_RETURN_IF_ERROR(TimeListeners(script, flags.plan));
+  load.script = std::make_shared<const Script>(std::move(script));
+  return load;
 }
 
 // A failure to save one file does not cost the other.
@@ -137,18 +175,9 @@ absl::Status Publish(const Report& report, const LoadFlags& flags) {
 
 }  // namespace
 
-absl::StatusOr<LoadVerdict> LoadCommand(const ConnectFlags& servers, const LoadFlags& flags) {
-  LANEWISE_RETURN_IF_ERROR(CheckFlags(flags));
-  Load load;
-  for (int i = 0; i < flags.plan.connections; ++i) {
-    LANEWISE_ASSIGN_OR_RETURN(Client client, Connect(servers, servers.target()));
-    load.clients.push_back(std::move(client));
-  }
-  LANEWISE_ASSIGN_OR_RETURN(Script script,
-                            Script::Prepare(load.clients[0], flags.script, flags.plan));
-  load.script = std::make_shared<const Script>(std::move(script));
-  // Connecting is no part of any call's latency.
-  for (const Client& client : load.clients) LANEWISE_RETURN_IF_ERROR(client.ListModels().status());
+absl::StatusOr<LoadVerdict> LoadCommand(const ConnectFlags& servers, LoadFlags flags) {
+  LANEWISE_RETURN_IF_ERROR(CheckReportFiles(flags));
+  LANEWISE_ASSIGN_OR_RETURN(const Load load, PrepareLoad(servers, flags));
 
   KeepFreedMemory();
   CatchInterrupts();

@@ -10,6 +10,6 @@ namespace lanewise {
 enum class LoadVerdict { kPassed, kFailed, kInterrupted };
 
 // An error means that the load could not be run, or its report not saved.
-absl::StatusOr<LoadVerdict> LoadCommand(const ConnectFlags& servers, const LoadFlags& flags);
+absl::StatusOr<LoadVerdict> LoadCommand(const ConnectFlags& servers, LoadFlags flags);
 
 }  // namespace lanewise

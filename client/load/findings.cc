@@ -14,12 +14,13 @@ double Percent(int64_t part, int64_t whole) {
   return whole == 0 ? 0 : 100 * static_cast<double>(part) / static_cast<double>(whole);
 }
 
-// Null where nothing was measured.
-Report Times(const Histogram& times) {
+// Null where nothing was measured. `unit` is in the histogram's own, so by default it gives ms.
+Report Times(const Histogram& times, double unit = 1e3) {
   const auto at = [&](double percent) {
-    return times.count() == 0 ? Report() : Report(Milliseconds(times.Percentile(percent)));
+    return times.count() == 0 ? Report()
+                              : Report(static_cast<double>(times.Percentile(percent)) / unit);
   };
-  return {{"mean", times.count() == 0 ? Report() : Report(Rounded(times.Mean() / 1e3))},
+  return {{"mean", times.count() == 0 ? Report() : Report(std::round(times.Mean()) / unit)},
           {"p50", at(50)},
           {"p90", at(90)},
           {"p99", at(99)},
@@ -47,11 +48,31 @@ Report Timeline(const Tally& tally) {
     points.push_back({{"start_s", Rounded(static_cast<double>(points.size()) * length)},
                       {"ok_rate", Rounded(static_cast<double>(interval.ok) / length)},
                       {"error_rate", Rounded(static_cast<double>(interval.errors) / length)},
+                      {"underruns", interval.underruns},
                       {"p50", times["p50"]},
                       {"p99", times["p99"]},
                       {"max", times["max"]}});
   }
   return points;
+}
+
+Report ListenersReport(const Tally& tally, const LoadPlan& plan) {
+  const Histogram& underruns = tally.underruns;
+  const double silence_us =
+      underruns.count() == 0 ? 0 : underruns.Mean() * static_cast<double>(underruns.count());
+  Report report = {{"sample_rate", plan.sample_rate},
+                   {"buffer_ms", plan.buffer_ms.value_or(0)},
+                   {"utterances", tally.first_audio.count()},
+                   {"parts", tally.parts},
+                   {"audio_s", Rounded(tally.audio_seconds)},
+                   {"first_audio_ms", Times(tally.first_audio)},
+                   {"real_time_factor", Times(tally.real_time_factor, 1e6)},
+                   {"underruns", underruns.count()},
+                   {"late_percent", Percent(underruns.count(), tally.parts)},
+                   {"silence_s", Rounded(silence_us / 1e6)},
+                   {"underrun_ms", Times(underruns)}};
+  if (plan.mode == LoadMode::kCodecListeners) report["frame_rate"] = plan.frame_rate;
+  return report;
 }
 
 Report Warnings(const Tally& tally, const LoadPlan& plan) {
@@ -75,6 +96,16 @@ Report Warnings(const Tally& tally, const LoadPlan& plan) {
         "the generator is a bottleneck: a thread of it was %.0f%% busy; raise --connections, or "
         "run several",
         100 * std::min(tally.busiest_thread, 1.0)));
+  }
+  // Each sentence can wait for as long as it plays, so a backlog takes a while to be heard.
+  const Histogram& factors = tally.real_time_factor;
+  if (plan.mode == LoadMode::kVoiceListeners && tally.underruns.count() == 0 &&
+      factors.count() > 0 && factors.Percentile(90) > 500'000 &&
+      tally.seconds < 10 * plan.sentence_seconds) {
+    warnings.push_back(absl::StrFormat(
+        "some sentences took over half as long to make as to play, so a backlog may be growing; "
+        "confirm this level with --duration %.0f or more",
+        std::ceil(10 * plan.sentence_seconds)));
   }
   return warnings;
 }
@@ -100,6 +131,13 @@ Report Failures(const Report& report, const Tally& tally, const Thresholds& limi
   if (report.contains("frames"))
     at_most("late frames are", report["frames"]["late_percent"], limits.late_percent, "%",
             "--max-late");
+  if (report.contains("listeners")) {
+    const Report& heard = report["listeners"];
+    at_most("underruns are", heard["underruns"], limits.underruns, "", "--max-underruns");
+    at_most("late parts are", heard["late_percent"], limits.late_percent, "%", "--max-late");
+    at_most("first audio at p99 is", heard["first_audio_ms"]["p99"], limits.first_audio_ms, " ms",
+            "--max-first-audio");
+  }
   if (const auto failure = RateFailure(report, limits)) failures.push_back(*failure);
   return failures;
 }
@@ -115,11 +153,15 @@ std::optional<std::string> RateFailure(const Report& report, const Thresholds& t
 
 Report Findings(const Tally& tally, const LoadPlan& plan, const Thresholds& thresholds) {
   const bool speech = plan.mode == LoadMode::kSpeech;
-  const double offered = plan.level * (speech ? plan.frame_rate * plan.calls_per_frame : 1);
+  Report offered;  // Callers and a voice's listeners have no rate that is known beforehand.
+  if (plan.mode == LoadMode::kRate) offered = plan.level;
+  if (speech) offered = plan.level * (plan.frame_rate * plan.calls_per_frame);
+  if (plan.mode == LoadMode::kCodecListeners) offered = plan.level * plan.chunk_rate();
   // A backlog that is answered after the end was not served within it.
   const double span = std::max({tally.seconds, tally.last_ok_seconds, 1e-9});
   Report report = {
       {"mode", speech                         ? "streams"
+               : plan.has_listeners()         ? "listeners"
                : plan.mode == LoadMode::kRate ? "rate"
                                               : "callers"},
       {"level", plan.level},
@@ -129,7 +171,7 @@ Report Findings(const Tally& tally, const LoadPlan& plan, const Thresholds& thre
       {"warmup_s", plan.warmup_seconds},
       {"duration_s", Rounded(tally.seconds)},
       {"interrupted", tally.interrupted},
-      {"offered_rate", plan.mode == LoadMode::kCallers ? Report() : Report(offered)},
+      {"offered_rate", offered},
       {"achieved_rate", Rounded(static_cast<double>(tally.ok) / span)},
       {"sent", tally.sent},
       {"ok", tally.ok},
@@ -158,6 +200,7 @@ Report Findings(const Tally& tally, const LoadPlan& plan, const Thresholds& thre
                         {"late_percent", Percent(late, tally.frames_due)},
                         {"latency_ms", Times(tally.frame_latency)}};
   }
+  if (plan.has_listeners()) report["listeners"] = ListenersReport(tally, plan);
   Report failures = Failures(report, tally, thresholds);
   report.update({{"warnings", Warnings(tally, plan)},
                  {"failures", std::move(failures)},
@@ -165,6 +208,7 @@ Report Findings(const Tally& tally, const LoadPlan& plan, const Thresholds& thre
                  {"interval_s", tally.interval_seconds},
                  {"timeline", Timeline(tally)},
                  {"latency_histogram_us", tally.latency.Encode()}});
+  if (plan.has_listeners()) report["first_audio_percentiles"] = Percentiles(tally.first_audio);
   return report;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,11 +15,22 @@ enum class LoadMode {
   kRate,     // Calls start on a schedule, whatever comes back.
   kCallers,  // Each caller starts a call when its last one ends.
   kSpeech,   // Each stream owes a frame of dependent calls every period.
+  // What speech streams become when the model makes audio.
+  kVoiceListeners,
+  kCodecListeners,
 };
 
 struct LoadPlan {
+  bool has_listeners() const {
+    return mode == LoadMode::kVoiceListeners || mode == LoadMode::kCodecListeners;
+  }
+  double chunk_rate() const { return frame_rate / static_cast<double>(chunk_frames); }
+  double SecondsOf(const Tensor& audio) const {
+    return audio.shape.empty() ? 0 : static_cast<double>(audio.shape.back()) / sample_rate;
+  }
+
   LoadMode mode = LoadMode::kCallers;
-  double level = 1;  // Calls a second, callers or speech streams. A sweep varies it.
+  double level = 1;  // Calls a second, callers, speech streams or listeners. A sweep varies it.
   bool poisson = false;
   double frame_rate = 12.5;
   int calls_per_frame = 1;
@@ -28,11 +40,19 @@ struct LoadPlan {
   int connections = 1;
   int max_in_flight = 4096;  // At a rate. The server's own limit for a connection.
   uint64_t seed = 0;
+
+  // For listeners. listening.h fills in whatever no flag has set.
+  double sample_rate = 0;
+  std::optional<double> buffer_ms;  // From the first audio until it starts to play.
+  double sentence_seconds = 0;      // A voice's mean, roughly.
+  int64_t chunk_frames = 1;         // In each call to a codec.
 };
 
 struct ScriptFlags {
   InputFlags call;
-  std::vector<std::string> shapes;  // [NAME=]1x1024, for inputs that are made up.
+  std::vector<std::string> shapes;          // [NAME=]1x1024, for inputs that are made up.
+  std::string sentences;                    // A file, for a voice.
+  std::optional<int64_t> utterance_frames;  // For a codec's listeners.
   bool one_head = false;
   bool verify = false;
   std::vector<std::string> expected;  // [NAME=]FILE. Implies `verify`.
@@ -44,6 +64,8 @@ struct Thresholds {
   std::optional<double> error_percent;
   std::optional<double> late_percent;
   std::optional<double> least_rate;
+  std::optional<double> first_audio_ms;  // At p99.
+  std::optional<double> underruns;
 };
 
 struct LoadFlags {
@@ -51,7 +73,8 @@ struct LoadFlags {
   void FailOnErrorsIfChecked() {
     Thresholds& limits = thresholds;
     const bool checked = limits.p50_ms || limits.p99_ms || limits.late_percent ||
-                         limits.least_rate || script.verify || !script.expected.empty();
+                         limits.least_rate || limits.first_audio_ms || limits.underruns ||
+                         script.verify || !script.expected.empty();
     if (checked && !limits.error_percent) limits.error_percent = 0;
   }
 
@@ -61,6 +84,8 @@ struct LoadFlags {
   bool sweep = false;
   std::string json_file;  // "-" prints it in place of the summary.
   std::string html_file;
+  std::string voice_config;     // A file, in place of the server's.
+  std::set<std::string> given;  // The flags on the command line, such as "--rate".
 };
 
 inline constexpr double kMaxRate = 1e7;

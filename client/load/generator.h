@@ -1,28 +1,27 @@
-// Sends a script's calls at one level of load, and measures them.
+// The kinds of load. Each sends a script's calls at one level, and measures them.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
 #include "client/client.h"
-#include "client/load/flags.h"
-#include "client/load/script.h"
-#include "client/load/tally.h"
+#include "client/load/driver.h"
 
 namespace lanewise {
 
-struct Progress {
-  double seconds;  // Since the warm-up ended, so negative within it.
-  int64_t ok;
-  int64_t errors;
-  int64_t in_flight;
-  std::optional<int64_t> p99_us;
-};
+// Calls with one reply each: at a rate, from callers, or in the frames of speech streams.
+std::shared_ptr<LoadDriver> CallGenerator(const std::vector<Client>& clients,
+                                          std::shared_ptr<const Script> script,
+                                          const LoadPlan& plan);
 
-// `watch` runs on this thread about ten times a second. If it returns false the load ends early,
-// and calls in flight get a second to finish.
-Tally Generate(const std::vector<Client>& clients, std::shared_ptr<const Script> script,
-               const LoadPlan& plan, const std::function<bool(const Progress&)>& watch);
+// Listeners who each hear one sentence after another, in parts.
+std::shared_ptr<LoadDriver> VoiceListeners(const std::vector<Client>& clients,
+                                           std::shared_ptr<const Script> script,
+                                           const LoadPlan& plan);
+
+// Listeners who each feed a codec in real time, through one sequence after another.
+std::shared_ptr<LoadDriver> CodecListeners(const std::vector<Client>& clients,
+                                           std::shared_ptr<const Script> script,
+                                           const LoadPlan& plan);
 
 }  // namespace lanewise

@@ -43,8 +43,9 @@ Shape FillShape(absl::Span<const int64_t> open, int64_t batch) {
   return shape;
 }
 
-absl::StatusOr<std::map<std::string, TensorView>> InputsToMake(
-    const v1::ModelInfo& model, const CallInput& given, const std::vector<std::string>& shapes) {
+absl::StatusOr<std::map<std::string, Shape>> AskedShapes(const v1::ModelInfo& model,
+                                                         const CallInput& given,
+                                                         const std::vector<std::string>& shapes) {
   std::map<std::string, Shape> asked;
   for (const std::string& argument : shapes) {
     const Assignment shape =
@@ -56,10 +57,15 @@ absl::StatusOr<std::map<std::string, TensorView>> InputsToMake(
       return Invalid("--shape: the model has no input ", shape.name);
     LANEWISE_ASSIGN_OR_RETURN(asked[shape.name], InContext("--shape", ParseShape(shape.value)));
   }
+  return asked;
+}
+
+absl::StatusOr<std::map<std::string, TensorView>> InputsToMake(
+    const v1::ModelInfo& model, const CallInput& given, const std::map<std::string, Shape>& asked) {
   std::map<std::string, TensorView> wanted;
   Shape of_x;
   if (model.op() == "predictor" || model.op() == "chain") {
-    if (asked.contains("x")) of_x = asked["x"];
+    if (asked.contains("x")) of_x = asked.at("x");
     if (given.tensors.contains("x")) of_x = given.tensors.at("x").shape;
   }
   for (const v1::TensorInfo& spec : model.inputs()) {
@@ -67,8 +73,8 @@ absl::StatusOr<std::map<std::string, TensorView>> InputsToMake(
     if (given.tensors.contains(spec.name()) || (spec.is_optional() && !shaped)) continue;
     TensorView& input = wanted[spec.name()];
     LANEWISE_ASSIGN_OR_RETURN(input.dtype, FromWire(spec.dtype()));
-    input.shape =
-        shaped ? asked[spec.name()] : FillShape(spec.shape(), model.op() == "matmul" ? kSteps : 1);
+    input.shape = shaped ? asked.at(spec.name())
+                         : FillShape(spec.shape(), model.op() == "matmul" ? kSteps : 1);
     if (!shaped && !of_x.empty()) input.shape = ShapeBeside(of_x, spec.shape());
     LANEWISE_ASSIGN_OR_RETURN(const int64_t bytes,
                               InContext("--shape", ByteSize(input.dtype, input.shape)));

@@ -68,10 +68,10 @@ Chart::Line Level(const char* name, double y, double length) {
   return {name, "goal", {{0, y}, {length, y}}};
 }
 
-Chart PercentileChart(const Report& report) {
-  Chart chart = {"percentile", "ms", {{"latency", "main"}}};
+Chart PercentileChart(const Report& percentiles, const char* name) {
+  Chart chart = {"percentile", "ms", {{name, "main"}}};
   double nines = 0;
-  for (const Report& point : report["percentiles"]) {
+  for (const Report& point : percentiles) {
     const double percent = point["percent"];
     nines = -std::log10(1 - percent / 100);
     chart.lines[0].points.push_back(
@@ -117,10 +117,48 @@ Chart ThroughputChart(const Report& report) {
   return chart;
 }
 
+std::string ListenersHtml(const Report& report) {
+  Chart::Line underruns = {"underruns", "bad"};
+  for (const Report& interval : report["timeline"]) {
+    const double start = interval["start_s"];
+    underruns.points.push_back(PointAt(start + report["interval_s"].get<double>() / 2,
+                                       interval["underruns"], "underruns",
+                                       absl::StrFormat("%g s", start)));
+  }
+  return Section("Time to first audio", "Of each utterance, from when it was due.",
+                 PercentileChart(report["first_audio_percentiles"], "first audio").Svg()) +
+         Section("Underruns over time", "By when a listener ran out of audio.",
+                 Chart{"seconds", "underruns", {underruns}}.Svg());
+}
+
+// `steps` is in the order of their levels.
+std::string ListenerSweepHtml(const Report& report, const std::vector<Report>& steps) {
+  Chart first = {"listeners", "ms to first audio", {{"p99", "tail"}, {"p50", "main"}}};
+  Chart factor = {"listeners", "real-time factor", {{"p99", "tail"}, {"p50", "main"}}};
+  Chart underruns = {"listeners", "underruns", {{"underruns", "bad"}}};
+  for (const Report& step : steps) {
+    const double x = step["level"];
+    const std::string where = absl::StrFormat("%g listeners", x);
+    const Report& heard = step["listeners"];
+    for (Chart::Line& line : first.lines)
+      line.points.push_back(PointAt(x, heard["first_audio_ms"][line.name], "ms", where));
+    for (Chart::Line& line : factor.lines)
+      line.points.push_back(
+          PointAt(x, heard["real_time_factor"][line.name], "of real time", where));
+    underruns.lines[0].points.push_back(PointAt(x, heard["underruns"], "underruns", where));
+  }
+  first.lines.push_back(
+      Level("bound", report["sweep"]["max_first_audio_ms"], steps.back()["level"]));
+  return Section(
+      "How many listeners", "Each level of the sweep. The other sections show one of them.",
+      underruns.Svg() + first.Svg() + factor.Svg() + TableHtml(SweepTable(report), "sweep", true));
+}
+
 std::string SweepHtml(const Report& report) {
   std::vector<Report> steps = report["sweep"]["steps"];
   std::sort(steps.begin(), steps.end(),
             [](const Report& a, const Report& b) { return a["level"] < b["level"]; });
+  if (report.contains("listeners")) return ListenerSweepHtml(report, steps);
   const std::string level =
       report["mode"] == "rate" ? "offered calls a second" : report["mode"].get<std::string>();
   Chart throughput = {level, "calls a second", {{"achieved", "main"}}};
@@ -151,12 +189,13 @@ std::string ReportPage(const Report& report) {
 )",
                       Escaped(Headline(report)), kStyle),
       TableHtml(Facts(report), "facts", false), report.contains("sweep") ? SweepHtml(report) : "",
+      report.contains("listeners") ? ListenersHtml(report) : "",
       Section("Where the time went",
               "Latency counts from when a call was due. The server reports queue and compute, and "
               "transport is the rest of the round trip.",
               TableHtml(TimeTable(report), "times", true)),
       Section("Latency percentiles", "Each step to the right is ten times rarer.",
-              PercentileChart(report).Svg()),
+              PercentileChart(report["percentiles"], "latency").Svg()),
       Section("Latency over time", "By when calls were due.", LatencyChart(report).Svg()),
       Section("Throughput over time", "By when calls ended.", ThroughputChart(report).Svg()),
       "</html>\n");

@@ -9,6 +9,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
 #include "client/load/made_inputs.h"
+#include "client/load/speech_inputs.h"
 #include "kernels/base/floats.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
@@ -27,23 +28,26 @@ uint64_t DigestOf(const Tensor& tensor) {
   return XXH3_64bits_withSeed(tensor.bytes.data(), tensor.bytes.size(), form);
 }
 
-// An unknown model is left for the first call, whose error lists those that there are.
-absl::StatusOr<v1::ModelInfo> Look(const Client& client, const std::string& name) {
-  LANEWISE_ASSIGN_OR_RETURN(const v1::ListModelsResponse listing, client.ListModels());
-  for (const auto* models : {&listing.models(), &listing.built_in()}) {
-    for (const v1::ModelInfo& model : *models) {
-      if (model.name() == name) return model;
-    }
-  }
-  LANEWISE_RETURN_IF_ERROR(client.Run(name, {}).status());
-  return absl::NotFoundError("the server does not list model " + Quote(name));
-}
-
 Report InputReport(const TensorView& tensor, const Report& file) {
   return {{"dtype", DTypeName(tensor.dtype)},
           {"shape", tensor.shape},
           {"source", file.is_null() ? "generated" : "file"},
           {"file", file}};
+}
+
+Report SentencesReport(const std::vector<std::map<std::string, Tensor>>& calls,
+                       std::optional<SentenceForm> form) {
+  std::vector<int64_t> lengths;
+  lengths.reserve(calls.size());
+  for (const auto& call : calls) lengths.push_back(call.at("input").shape.back());
+  return {{"form", !form                             ? "made up"
+                   : form == SentenceForm::kIds      ? "ids"
+                   : form == SentenceForm::kPhonemes ? "phonemes"
+                                                     : "text"},
+          {"count", lengths.size()},
+          {"fewest_ids", *absl::c_min_element(lengths)},
+          {"most_ids", *absl::c_max_element(lengths)},
+          {"mean_ids", absl::c_accumulate(lengths, 0.0) / static_cast<double>(lengths.size())}};
 }
 
 // NumPy's defaults are int64 and f64, where the ops give int32 and f32.
@@ -64,15 +68,28 @@ absl::StatusOr<Tensor> ReadLike(const std::string& path, const Tensor& like) {
 
 }  // namespace
 
-absl::StatusOr<Script> Script::Prepare(const Client& client, const ScriptFlags& flags,
-                                       const LoadPlan& plan) {
+absl::StatusOr<Script> Script::Prepare(const Client& client, const v1::ModelInfo& model,
+                                       const ScriptFlags& flags, const LoadPlan& plan) {
   Script script;
   script.model_ = flags.call.model;
   LANEWISE_ASSIGN_OR_RETURN(script.given_, CallInput::Read(flags.call));
-  LANEWISE_ASSIGN_OR_RETURN(const v1::ModelInfo model, Look(client, script.model_));
+  LANEWISE_RETURN_IF_ERROR(script.given_.NameFor(model));
+  if (AsksForParts(script.given_.view())) {
+    if (plan.mode != LoadMode::kVoiceListeners)
+      return Invalid("--param: only a voice's listeners read parts; see --streams");
+    script.given_.parameters.erase("parts");
+  }
   script.description_ = {{"model", model.name()}, {"op", model.op()}};
   LANEWISE_RETURN_IF_ERROR(script.AddInputs(model, flags, plan));
-  LANEWISE_ASSIGN_OR_RETURN(const RunResult first, client.Run(script.model_, script.CallAt(0, "")));
+  LANEWISE_RETURN_IF_ERROR(script.PlanSteps(model, flags, plan));
+  LANEWISE_ASSIGN_OR_RETURN(const RunResult first, script.FirstCall(client));
+  if (!first.outputs.empty() && !first.outputs[0].tensor.shape.empty()) {
+    script.usual_samples_ = static_cast<double>(first.outputs[0].tensor.shape.back());
+    if (script.description_.contains("sentences")) {
+      script.usual_samples_ *= script.description_["sentences"]["mean_ids"].get<double>() /
+                               static_cast<double>(script.made_[0]["input"].shape.back());
+    }
+  }
   Report& verified_against = script.description_["verified_against"];
   if (!flags.expected.empty()) {
     LANEWISE_RETURN_IF_ERROR(InContext("--expect", script.ReadAnswer(first, flags.expected)));
@@ -86,25 +103,50 @@ absl::StatusOr<Script> Script::Prepare(const Client& client, const ScriptFlags& 
 
 absl::Status Script::AddInputs(const v1::ModelInfo& model, const ScriptFlags& flags,
                                const LoadPlan& plan) {
-  LANEWISE_ASSIGN_OR_RETURN(const auto wanted, InputsToMake(model, given_, flags.shapes));
-  Report inputs = Report::object();
-  int64_t bytes = 1;
+  LANEWISE_ASSIGN_OR_RETURN(const auto shapes, AskedShapes(model, given_, flags.shapes));
+  LANEWISE_ASSIGN_OR_RETURN(auto wanted, InputsToMake(model, given_, shapes));
+  std::mt19937_64 random(plan.seed);
+  LANEWISE_ASSIGN_OR_RETURN(SpeechInputs speech,
+                            MakeSpeechInputs(model, flags, plan, shapes, given_, random));
+  made_ = std::move(speech.calls);
+  utterance_chunks_ = speech.utterance_chunks;
+
+  Report& inputs = description_["inputs"] = Report::object();
   for (const auto& [name, tensor] : given_.tensors) {
     inputs[name] = InputReport(tensor.view(), given_.files[name]);
-    bytes += std::ssize(tensor.bytes);
+    call_bytes_ += std::ssize(tensor.bytes);
+  }
+  if (!made_.empty()) {
+    for (const auto& [name, tensor] : made_[0]) {
+      wanted.erase(name);
+      const Report file = given_.files.contains(name)                   ? Report(given_.files[name])
+                          : name == "input" && !flags.sentences.empty() ? Report(flags.sentences)
+                                                                        : Report();
+      inputs[name] = InputReport(tensor.view(), file);
+      if (file.is_null()) inputs[name]["source"] = "config";
+      call_bytes_ += std::ssize(tensor.bytes);
+    }
+    if (made_[0].contains("input"))
+      description_["sentences"] = SentencesReport(made_, speech.sentence_form);
   }
   for (const auto& [name, form] : wanted) {
     inputs[name] = InputReport(form, nullptr);
-    bytes += ByteSize(form.dtype, form.shape).value();
+    call_bytes_ += ByteSize(form.dtype, form.shape).value();
   }
-  made_.resize(wanted.empty() ? 1
-                              : std::clamp<int64_t>(kMostStoredBytes / bytes, 1, kMostVariants));
-  std::mt19937_64 random(plan.seed);
+  if (made_.empty()) {
+    made_.resize(
+        wanted.empty() ? 1 : std::clamp<int64_t>(kMostStoredBytes / call_bytes_, 1, kMostVariants));
+  }
   for (auto& variant : made_) {
     for (const auto& [name, form] : wanted)
       variant[name] = RandomTensor(form.dtype, form.shape, random);
   }
+  return absl::OkStatus();
+}
 
+absl::Status Script::PlanSteps(const v1::ModelInfo& model, const ScriptFlags& flags,
+                               const LoadPlan& plan) {
+  const Report& inputs = description_["inputs"];
   if (flags.one_head) {
     const auto count = model.properties().find("heads");
     uint32_t heads = 0;
@@ -125,18 +167,27 @@ absl::Status Script::AddInputs(const v1::ModelInfo& model, const ScriptFlags& fl
   if (carries_state_) given_.parameters["stream"] = true;
   steps_ = carries_state_ ? kUtteranceSteps
                           : std::ssize(made_) * std::max<int64_t>(std::ssize(heads_), 1);
-  if (!carries_state_ && (steps_ == 1 || steps_ * bytes <= kMostStoredBytes)) {
-    for (int64_t i = 0; i < steps_; ++i) encoded_.push_back(Encode(model_, CallAt(i, "")));
+  if (utterance_chunks_ > 0) steps_ = utterance_chunks_;
+  if (!carries_state_ && !plan.has_listeners() &&
+      (steps_ == 1 || steps_ * call_bytes_ <= kMostStoredBytes)) {
+    for (int64_t i = 0; i < steps_; ++i) encoded_.push_back(Encode(model_, CallAt(i)));
   }
 
   Report parameters = Report::object();
   for (const auto& [name, value] : given_.parameters)
     parameters[name] = std::visit([](const auto& each) { return Report(each); }, value);
-  description_.update({{"inputs", inputs},
-                       {"parameters", parameters},
+  description_.update({{"parameters", parameters},
                        {"one_head", flags.one_head},
                        {"carries_state", carries_state_}});
+  if (utterance_chunks_ > 0) description_["utterance_frames"] = steps_ * CodesAt(0).shape.back();
   return absl::OkStatus();
+}
+
+absl::StatusOr<RunResult> Script::FirstCall(const Client& client) const {
+  if (utterance_chunks_ == 0) return client.Run(model_, CallAt(0));
+  if (!given_.tensors.empty())
+    return Invalid("--input: got ", given_.tensors.begin()->first, ", expected only codes");
+  return OpenSequence(client).Feed({CodesAt(0), /*last=*/true});
 }
 
 absl::Status Script::ReadAnswer(const RunResult& first, const std::vector<std::string>& files) {
@@ -158,8 +209,13 @@ absl::Status Script::ReadAnswer(const RunResult& first, const std::vector<std::s
 
 absl::Status Script::RecordAnswers(const Client& client) {
   std::string state;
+  const Sequence sequence = OpenSequence(client);  // It opens nothing unless it is fed.
+  const auto call = [&](int64_t step) -> absl::StatusOr<RunResult> {
+    if (utterance_chunks_ > 0) return sequence.Feed({CodesAt(step), step + 1 == steps_});
+    return client.Run(model_, CallAt(step, state));
+  };
   for (int64_t step = 0; step < steps_; ++step) {
-    LANEWISE_ASSIGN_OR_RETURN(const RunResult result, client.Run(model_, CallAt(step, state)));
+    LANEWISE_ASSIGN_OR_RETURN(const RunResult result, call(step));
     state = StateIn(result);
     Answer& answer = answers_.emplace_back();
     for (const NamedTensor& output : result.outputs) answer.emplace_back(DigestOf(output.tensor));
@@ -181,6 +237,14 @@ RunCall Script::CallAt(int64_t step, absl::string_view state) const {
 
 EncodedRequest Script::Request(int64_t step, absl::string_view state) const {
   return encoded_.empty() ? Encode(model_, CallAt(step, state)) : encoded_[step];
+}
+
+Sequence Script::OpenSequence(const Client& client) const {
+  return client.OpenSequence(model_, given_.fingerprint);
+}
+
+TensorView Script::CodesAt(int64_t step) const {
+  return made_[step % made_.size()].at("codes").view();
 }
 
 std::string Script::StateIn(const RunResult& result) {

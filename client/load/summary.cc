@@ -17,7 +17,10 @@ std::string Fixed(const Report& value, int decimals) {
 
 std::string LevelText(const Report& report, const Report& level) {
   if (report["mode"] == "rate") return Text(level) + " calls a second";
-  return absl::StrCat(Text(level), report["mode"] == "callers" ? " caller" : " speech stream",
+  return absl::StrCat(Text(level),
+                      report["mode"] == "callers"     ? " caller"
+                      : report["mode"] == "listeners" ? " listener"
+                                                      : " speech stream",
                       level == 1 ? "" : "s");
 }
 
@@ -28,6 +31,10 @@ std::string LoadText(const Report& report) {
     absl::StrAppend(&text, " at ", Text(report["frames"]["rate"]),
                     " frames a second (calls in a frame: ", Text(report["frames"]["calls"]), ")");
   }
+  if (report.contains("utterance_frames")) {
+    absl::StrAppend(&text, " at ", Text(report["listeners"]["frame_rate"]),
+                    " frames a second, in utterances of ", Text(report["utterance_frames"]));
+  }
   absl::StrAppend(&text, report["streaming"] ? ", on gRPC streams" : ", unary", ", for ",
                   Text(report["duration_s"]), " s");
   if (report["warmup_s"] > 0)
@@ -37,11 +44,23 @@ std::string LoadText(const Report& report) {
 
 std::string InputsText(const Report& report) {
   std::vector<std::string> parts;
+  if (report.contains("sentences")) {
+    const Report& sentences = report["sentences"];
+    const Report& file = report["inputs"]["input"]["file"];
+    parts.push_back(absl::StrCat(
+        Text(sentences["count"]), " sentence", sentences["count"] == 1 ? "" : "s", " of ",
+        Text(sentences["fewest_ids"]), " to ", Text(sentences["most_ids"]), " ids",
+        file.is_null() ? ", made up from the voice's config" : " from " + Text(file),
+        sentences["form"] == "text" ? ", with its letters standing in for phonemes" : ""));
+  }
   for (const auto& [name, input] : report["inputs"].items()) {
+    const bool from_config = input["source"] == "config";
+    if (report.contains("sentences") && (from_config || name == "input")) continue;
     parts.push_back(absl::StrCat(name, ": ", Text(input["dtype"]), " ",
                                  ShapeString(input["shape"].get<std::vector<int64_t>>()),
-                                 input["file"].is_null() ? ", generated from the model's shape"
-                                                         : " from " + Text(input["file"])));
+                                 from_config               ? ", generated from the model's config"
+                                 : input["file"].is_null() ? ", generated from the model's shape"
+                                                           : " from " + Text(input["file"])));
   }
   for (const auto& [name, value] : report["parameters"].items())
     parts.push_back(name + "=" + Text(value));
@@ -60,18 +79,50 @@ std::string CallsText(const Report& report) {
   return text;
 }
 
+void AddListenerFacts(const Report& heard, Table& facts) {
+  facts.push_back(
+      {"Audio", absl::StrCat(Fixed(heard["audio_s"], 1), " s, in ", Text(heard["parts"]),
+                             " parts of ", Text(heard["utterances"]), " utterances")});
+  const Report& first = heard["first_audio_ms"];
+  facts.push_back(
+      {"Waiting", absl::StrCat("first audio after ", Fixed(first["p50"], 1), " ms at p50 and ",
+                               Fixed(first["p99"], 1), " ms at p99")});
+  const Report& factor = heard["real_time_factor"];
+  facts.push_back({"Speed", absl::StrCat("real-time factor ", Fixed(factor["p50"], 3),
+                                         " at p50 and ", Fixed(factor["p99"], 3), " at p99")});
+  std::string underruns =
+      absl::StrCat(Text(heard["underruns"]), " with a buffer of ", Text(heard["buffer_ms"]), " ms");
+  if (heard["underruns"] > 0) {
+    absl::StrAppend(&underruns, ": ", Fixed(heard["late_percent"], 2), "% of parts, and ",
+                    Fixed(heard["silence_s"], 3), " s of silence");
+  }
+  facts.push_back({"Underruns", underruns});
+}
+
 std::vector<std::string> SweepRow(const Report& step) {
+  const std::string result = step["interrupted"]        ? "interrupted"
+                             : step["failures"].empty() ? "passed"
+                                                        : Text(step["failures"][0]);
+  if (step.contains("listeners")) {
+    const Report& heard = step["listeners"];
+    return {Text(step["level"]),
+            Fixed(heard["first_audio_ms"]["p99"], 1),
+            Fixed(heard["real_time_factor"]["p99"], 3),
+            Text(heard["underruns"]),
+            Text(step["errors"]),
+            result};
+  }
   return {Text(step["level"]),
           Fixed(step["achieved_rate"], 1),
           Fixed(step["latency_ms"]["p50"], 3),
           Fixed(step["latency_ms"]["p99"], 3),
           Text(step["errors"]),
-          step["interrupted"]        ? "interrupted"
-          : step["failures"].empty() ? "passed"
-                                     : Text(step["failures"][0])};
+          result};
 }
 
 std::vector<std::string> SweepHeadings(const Report& step) {
+  if (step.contains("listeners"))
+    return {"listeners", "first p99 ms", "RTF p99", "underruns", "errors", "result"};
   return {Text(step["mode"]), "achieved/s", "p50 ms", "p99 ms", "errors", "result"};
 }
 
@@ -111,6 +162,7 @@ Table Facts(const Report& report) {
     facts.push_back({"Frames", absl::StrCat(Text(frames["due"]), " due, ", Text(frames["late"]),
                                             " late (", Fixed(frames["late_percent"], 2), "%)")});
   }
+  if (report.contains("listeners")) AddListenerFacts(report["listeners"], facts);
   if (!report["verified_against"].is_null()) {
     facts.push_back({"Answers", absl::StrCat(Text(report["wrong"]), " differ from ",
                                              Text(report["verified_against"]))});
@@ -131,6 +183,10 @@ Table TimeTable(const Report& report) {
     for (const Report& time : times) table.back().push_back(Fixed(time, 3));
   };
   if (report.contains("frames")) add("Frame", report["frames"]["latency_ms"]);
+  if (report.contains("listeners")) {
+    add("First audio", report["listeners"]["first_audio_ms"]);
+    if (report["listeners"]["underruns"] > 0) add("Underrun", report["listeners"]["underrun_ms"]);
+  }
   add("Latency", report["latency_ms"]);
   add("Queue", report["queue_ms"]);
   add("Compute", report["compute_ms"]);
@@ -155,7 +211,7 @@ std::string SummaryText(const Report& report) {
     absl::StrAppendFormat(&text, "%-10s %s\n", fact[0], Printable(fact[1]));
   text += "\n";
   for (const auto& row : TimeTable(report)) {
-    absl::StrAppendFormat(&text, "%-10s", row[0]);
+    absl::StrAppendFormat(&text, "%-11s", row[0]);
     for (size_t i = 1; i < row.size(); ++i) absl::StrAppendFormat(&text, " %10s", row[i]);
     text += "\n";
   }

@@ -10,6 +10,12 @@ constexpr size_t kMostPeers = 1024;
 
 }  // namespace
 
+Outcome OutcomeOf(const absl::StatusOr<Part>& part, LoadClock::time_point due,
+                  LoadClock::time_point sent, LoadClock::time_point ended) {
+  if (!part.ok()) return {due, sent, ended, part.status()};
+  return {due, sent, ended, absl::OkStatus(), part->timing, part->peer};
+}
+
 Tally::Interval& Tally::IntervalAt(LoadClock::time_point time) {
   const double at = Seconds(time - start);
   while (at >= kMostIntervals * interval_seconds) {
@@ -18,6 +24,7 @@ Tally::Interval& Tally::IntervalAt(LoadClock::time_point time) {
       halved[i / 2].latency.Add(timeline[i].latency);
       halved[i / 2].ok += timeline[i].ok;
       halved[i / 2].errors += timeline[i].errors;
+      halved[i / 2].underruns += timeline[i].underruns;
     }
     timeline = std::move(halved);
     interval_seconds *= 2;
@@ -28,13 +35,23 @@ Tally::Interval& Tally::IntervalAt(LoadClock::time_point time) {
 }
 
 void Tally::AddLatency(LoadClock::time_point due, LoadClock::time_point ended) {
-  if (due < start) return;
+  if (!Measures(due)) return;
   latency.Record(ended - due);
   IntervalAt(due).latency.Record(ended - due);
 }
 
+void Tally::AddUnderrun(LoadClock::time_point from, LoadClock::time_point until) {
+  underruns.Record(until - from);
+  ++IntervalAt(std::max(from, start)).underruns;
+}
+
+void Tally::AddRealTimeFactor(LoadClock::time_point due, LoadClock::time_point ended,
+                              double audio) {
+  if (Measures(due) && audio > 0) real_time_factor.Record(Duration(Seconds(ended - due) / audio));
+}
+
 void Tally::Add(const Outcome& outcome) {
-  if (outcome.due < start) return;
+  if (!Measures(outcome.due)) return;
   const absl::Status& status = outcome.status;
   if (status.ok() || absl::IsDeadlineExceeded(status)) AddLatency(outcome.due, outcome.ended);
   if (!status.ok()) {

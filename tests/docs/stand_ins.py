@@ -8,10 +8,11 @@ from safetensors.numpy import save_file
 
 import chains
 from codecs_made import Mimi
-from graphs import sentence, small_voice
+from graphs import sentence
 from harness import gaussian, write_manifest
 from manual import EXAMPLES, ROOT
 from predictors import Predictor
+from voice_files import write_voice
 
 WIDTH = 1024
 C = chains.C
@@ -66,8 +67,9 @@ def write_files(folder):
     save_file(seeded({"weight": (8, C), "bias": (8,)}), folder / "pruned.safetensors")
     (folder / "whisper-tiny").mkdir()
     save_file(seeded(WHISPER), folder / "whisper-tiny" / "model.safetensors")
-    (folder / "en_US-ljspeech-medium.onnx").write_bytes(small_voice().SerializeToString())
     CODEC.save(folder / "mimi")
+    write_voice(folder / "en_US-ljspeech-medium.onnx")
+    (folder / "sentences.txt").write_text("The rain stopped, and we all walked down to the sea.\n")
     PREDICTOR.save(folder / QWEN, generation={})
     for name, array in ARRAYS.items():
         np.save(folder / f"{name}.npy", array)

@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import tempfile
+from html.parser import HTMLParser
 from pathlib import Path
 
 from harness import BIN, EMULATOR, run
@@ -44,3 +45,19 @@ def background_load(words, *more, **options):
         finally:
             process.kill()
             process.wait()
+
+
+class Page(HTMLParser):
+    """The tags and the text of a load's HTML report, which may link to nothing."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        assert not {"src", "href"} & dict(attributes).keys()
+
+    def handle_data(self, data):
+        self.text += data

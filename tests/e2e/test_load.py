@@ -8,13 +8,12 @@ import signal
 import socket
 import subprocess
 import time
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from hdrh.histogram import HdrHistogram
 
-from command_line import CLI, background_load, failure_of, lanewise
+from command_line import CLI, Page, background_load, failure_of, lanewise
 from harness import METRICS, gaussian, head_scores, serve, wait_for, write_manifest
 
 ODD = "<script>&amp;"
@@ -210,20 +209,6 @@ def test_thresholds_set_the_exit_code(load):
     for flag in ["--max-p50 0", "--max-p99 0", "--min-rate 1e6"]:
         assert flag.split()[0] in load(words + flag, code=3)["failures"][0]
     assert "--max-late" in load(words + "--frame-rate 1e5 --max-late 1", code=3)["failures"][-1]
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        assert not {"src", "href"} & dict(attributes).keys()
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_a_sweep_brackets_its_answer_on_one_page(load, tmp_path):
