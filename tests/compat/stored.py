@@ -1,6 +1,6 @@
 """What stored/ holds: the schemas' lines, a manifest with its weights, and requests with replies.
 
-It is only ever added to. See record.py.
+It is only added to, unless the changelog says that some replies were corrected. See record.py.
 """
 
 import base64

@@ -53,5 +53,7 @@ def test_int8_stays_as_near_to_f32_as_q8_0_does(tmp_path):
         ours = divergence(
             "int8", lambda name, x: torch.tensor(server.infer(name, x=x.numpy()).as_numpy("y"))
         )
-    theirs = divergence("Q8_0", lambda name, x: through_q8_0(x) @ through_q8_0(layers[name].weight).T)
+    theirs = divergence(
+        "Q8_0", lambda name, x: through_q8_0(x) @ through_q8_0(layers[name].weight).T
+    )
     assert ours <= 1.5 * theirs
