@@ -97,6 +97,10 @@ target_link_libraries(lanewise_kernels_common PUBLIC
 lanewise_compile_together(lanewise_base lanewise_kernels_common)
 
 file(GLOB bodies CONFIGURE_DEPENDS ops/*/body/*.cc)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # Without this, g++ does not interleave the vectors that go through an activation side by side.
+  set_source_files_properties(ops/values/body/table.cc PROPERTIES COMPILE_OPTIONS -fschedule-insns)
+endif()
 set(LANEWISE_KERNEL_BODIES ${bodies} CACHE INTERNAL "")
 
 add_library(lanewise_kernels STATIC isa/detect.cc)

@@ -73,15 +73,15 @@ LANEWISE_INLINE F32 Tanh(F32 x) {
 // Below zero it is e^x - 1, taken as 2^n (e^r - 1) + (2^n - 1) so that small values keep their
 // bits.
 LANEWISE_INLINE F32 Elu(F32 x) {
-  const F32 lowest = Splat(-20.0F);
-  const F32 below = IfLess(Abs(x), Splat(20.0F), x, lowest);
-  const I32 n = RoundToI32(Mul(below, Splat(1.44269502F)));
-  const F32 r =
-      MulAdd(ToF32(n), Splat(2.12194440e-4F), MulAdd(ToF32(n), Splat(-0.693359375F), below));
+  // Adding this rounds to a whole number, and leaves the exponent field of 2^n in the low bits.
+  const F32 rounder = Splat(0x1.8p23F + 127);
+  const F32 below = Max(x, Splat(-20.0F));  // For NaN and above zero, what follows is not used.
+  const F32 rounded = MulAdd(below, Splat(1.44269502F), rounder);
+  const F32 r = MulAdd(Sub(rounded, rounder), Splat(-0.693147182F), below);
   const F32 rest = MulAdd(
       Mul(r, r),
       Polynomial(r, 0.00138146116F, 0.00836871844F, 0.041668389F, 0.166665211F, 0.49999994F), r);
-  const F32 power = Pow2(n);
+  const auto power = __builtin_bit_cast(F32, ShiftLeft<23>(__builtin_bit_cast(I32, rounded)));
   return IfLess(x, Splat(0.0F), MulAdd(power, rest, Sub(power, Splat(1.0F))), x);
 }
 

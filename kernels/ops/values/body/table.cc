@@ -38,10 +38,36 @@ void TransposeValues(const ValuesIn& from, int64_t rows, int64_t columns, const 
   });
 }
 
+// An activation is a long chain of steps that each wait for the last, so several vectors go through
+// it side by side. Writes y = function(x, its column) for as many of a row's columns as fill such
+// groups, and gives how many those are.
+template <typename Function>
+LANEWISE_INLINE int64_t MapInGroups(const float* x, int64_t columns, float* y,
+                                    const Function& function) {
+  constexpr int kVectors = 4;
+  int64_t at = 0;
+  for (; at + kVectors * kLanes <= columns; at += kVectors * kLanes) {
+    F32 values[kVectors];
+    Unroll<kVectors>(
+        [&](auto i) { values[i] = function(Load(x + at + i * kLanes), at + i * kLanes); });
+    Unroll<kVectors>([&](auto i) { Store(values[i], y + at + i * kLanes); });
+  }
+  return at;
+}
+
 template <Activation kActivation>
 LANEWISE_HOT_LOOP void FinishWith(const FinishArgs args) {
+  const bool only_activates = kActivation != Activation::kNone && args.scale == nullptr &&
+                              args.residual.data == nullptr && args.out.dtype == DType::kF32;
   for (int64_t row = 0; row < args.rows; ++row) {
-    AcrossRow(args.columns, [&](int64_t at, auto count) {
+    const int64_t done =
+        only_activates
+            ? MapInGroups(args.sums + row * args.sums_stride, args.columns,
+                          static_cast<float*>(args.out.data) + row * args.out.stride,
+                          [](F32 x, int64_t /*column*/) { return Activate<kActivation>(x); })
+            : 0;
+    AcrossRow(args.columns - done, [&](int64_t at, auto count) {
+      at += done;
       F32 y = Activate<kActivation>(LoadSome(args.sums + row * args.sums_stride + at, count));
       if (args.scale != nullptr)
         y = Mul(y, LoadSome(args.scale + row * args.scale_stride + at, count));
@@ -58,11 +84,17 @@ LANEWISE_HOT_LOOP void FinishWith(const FinishArgs args) {
 
 LANEWISE_HOT_LOOP void Snake(const SnakeArgs& given) {
   const SnakeArgs args = given;
+  const auto snake = [&](F32 x, int64_t at, auto count) {
+    const F32 wave = SquareOfSine(Mul(x, LoadSome(args.frequency + at, count)));
+    return MulAdd(wave, LoadSome(args.gain + at, count), x);
+  };
   for (int64_t first = 0; first < args.rows * args.columns; first += args.columns) {
-    AcrossRow(args.columns, [&](int64_t at, auto count) {
-      const F32 x = LoadSome(args.x + first + at, count);
-      const F32 wave = SquareOfSine(Mul(x, LoadSome(args.frequency + at, count)));
-      StoreSome(MulAdd(wave, LoadSome(args.gain + at, count), x), args.y + first + at, count);
+    const int64_t done =
+        MapInGroups(args.x + first, args.columns, args.y + first,
+                    [&](F32 x, int64_t at) { return snake(x, at, Constant<kLanes>()); });
+    AcrossRow(args.columns - done, [&](int64_t at, auto count) {
+      at += done;
+      StoreSome(snake(LoadSome(args.x + first + at, count), at, count), args.y + first + at, count);
     });
   }
 }
