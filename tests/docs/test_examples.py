@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from harness import BIN
 from manual import EXAMPLES, ROOT, Example
 from not_run import NOT_RUN, entry_for
 from reader import Reader
@@ -23,6 +24,7 @@ def reader(manifest, tmp_path, monkeypatch):
     shutil.copytree(manifest.parent, tmp_path, dirs_exist_ok=True)
     shutil.copytree(ROOT / "docs" / "manifests", tmp_path / "docs" / "manifests")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(BIN), prepend=":")  # For the server of a lanewise.Session.
     with contextlib.ExitStack() as stack:
         yield Reader(stack, manifest)
 

@@ -20,6 +20,7 @@ from .errors import (
     UnavailableError,
 )
 from .listing import Listing, ModelInfo, TensorInfo
+from .local import Session
 from .ops import Result
 from .parts import AsyncParts, Parts
 from .sequences import AsyncCodecSequence, CodecSequence
@@ -53,6 +54,7 @@ __all__ = [
     "RemoteSession",
     "ResourceExhaustedError",
     "Result",
+    "Session",
     "Stream",
     "TensorInfo",
     "Tls",

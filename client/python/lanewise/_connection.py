@@ -47,6 +47,7 @@ class Connection:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.closed = False
+        self.keeps_alive: object = None  # A private server, which ends when it is collected.
         # Both are by fork generation, since the parent's lock may have been held.
         self._locks: dict[int, threading.Lock] = {}
         self._stubs: dict[int, _Stubs] = {}
