@@ -1,0 +1,90 @@
+"""A Piper voice. Its phonemes and ids come from piper-tts itself."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from piper import PhonemeType, PiperConfig
+from piper import PiperVoice as FrontEnd
+
+from .problems import SpeechError, not_one_of, unexpected
+from .voice import Feed, Manner, Voice
+
+_REQUIRED = {
+    "audio.sample_rate": int,
+    "espeak.voice": str,
+    "num_speakers": int,
+    "num_symbols": int,
+    "phoneme_id_map._": list,
+    "phoneme_id_map.^": list,
+    "phoneme_id_map.$": list,
+}
+
+
+def _at(settings: Any, key: str) -> Any:
+    for part in key.split("."):
+        settings = settings.get(part) if isinstance(settings, dict) else None
+    return settings
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        settings: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise SpeechError(str(path), f"is not JSON: {error}") from None
+    for key, kind in _REQUIRED.items():
+        value = _at(settings, key)
+        if not isinstance(value, kind) or not value or (isinstance(value, int) and value < 0):
+            wanted = {int: "a positive whole number", str: "a name", list: "a list of ids"}[kind]
+            raise unexpected(f"{path}: {key}", value, wanted)
+    kinds = [kind.value for kind in PhonemeType]
+    if settings.get("phoneme_type", "espeak") not in kinds:
+        raise not_one_of(f"{path}: phoneme_type", settings["phoneme_type"], kinds)
+    return settings
+
+
+class PiperVoice(Voice):
+    # A sentence of the greatest length has fewer, unless it is mostly numbers.
+    most_phonemes = 600
+
+    def __init__(self, name: str, settings_file: Path) -> None:
+        super().__init__(name)
+        settings = _read_settings(settings_file)
+        config = self._config = PiperConfig.from_dict(settings)
+        self._front_end = FrontEnd(None, config, download_dir=settings_file.parent)
+        self.sample_rate = config.sample_rate
+        self.language = _at(settings, "language.code") or config.espeak_voice
+        names = {number: name for name, number in config.speaker_id_map.items()}
+        self.speakers = {names.get(n, str(n)): n for n in range(config.num_speakers)}
+        self.default_speaker = config.default_speaker_id
+        self.input_names = frozenset(self._feed([], Manner()))
+        self._try_front_end(settings_file)
+
+    def _try_front_end(self, path: Path) -> None:
+        """Piper would find out only at the first text that it cannot read for this voice."""
+        kind = self._config.phoneme_type.value
+        try:
+            self._front_end.phonemize("a")
+        except ImportError as error:
+            problem = f"{kind!r} needs one of piper-tts's own extras: {error}"
+            raise SpeechError(f"{path}: phoneme_type", problem) from None
+        except RuntimeError:
+            wanted = "a voice that espeak-ng has, such as en-us"
+            raise unexpected(f"{path}: espeak.voice", self._config.espeak_voice, wanted) from None
+
+    def _phonemes(self, text: str, speaker: int) -> list[list[str]]:
+        table = self._config.phoneme_id_map
+        return [self._known(phonemes, table) for phonemes in self._front_end.phonemize(text)]
+
+    def _feed(self, phonemes: list[str], manner: Manner) -> Feed:
+        config, ids = self._config, self._front_end.phonemes_to_ids(phonemes)
+        scales = [config.noise_scale, config.length_scale / manner.speed, config.noise_w_scale]
+        feed: Feed = {
+            "input": np.array([ids], np.int64),
+            "input_lengths": np.array([len(ids)], np.int64),
+            "scales": np.array(scales, np.float32),
+        }
+        if config.num_speakers > 1:
+            feed["sid"] = np.array([manner.speaker], np.int64)
+        return feed

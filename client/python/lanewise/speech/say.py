@@ -1,0 +1,122 @@
+"""`lanewise-speech say`: one text to one file, or to standard output."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from tqdm import tqdm
+
+from .encoding import Encoder, Outbox
+from .formats import FORMATS, Format
+from .loading import load
+from .problems import SpeechError, check_length, not_one_of, nothing_to_say
+from .sentences import split
+from .utterance import Utterance
+from .voice import Manner, checked_seed, checked_speed
+
+# Some 16 hours of speech, which a WAV file's 4 GiB can hold.
+MOST_CHARACTERS = 1_000_000
+_MOST_BYTES = 4 * MOST_CHARACTERS + 3
+
+
+def _read_text(args: argparse.Namespace) -> str:
+    if args.file:
+        name = args.file
+        with open(name, "rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    elif args.text in (None, "-"):
+        name, data = "standard input", sys.stdin.buffer.read(_MOST_BYTES + 1)
+    else:
+        name, data = "TEXT", os.fsencode(args.text)
+    if len(data) > _MOST_BYTES:
+        raise SpeechError(name, f"is too long; the limit is {MOST_CHARACTERS:,} characters")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SpeechError(name, f"is not UTF-8 text, from byte {error.start} on") from None
+    if "\0" in text:
+        raise SpeechError(name, "is not UTF-8 text, since it has zero bytes, as UTF-16 does")
+    check_length(name, len(text), MOST_CHARACTERS)
+    return text
+
+
+def _format_of(args: argparse.Namespace) -> Format:
+    if args.output == "-" and sys.stdout.isatty():
+        raise SpeechError("--output", "missing; name a file, or pipe the audio to a player")
+    if args.format or args.output == "-":
+        return FORMATS[args.format or "wav"]
+    endings = {f".{name}": kind for name, kind in FORMATS.items()} | {".ogg": FORMATS["opus"]}
+    if (ending := Path(args.output).suffix.lower()) not in endings:
+        raise not_one_of("--output's ending", ending, endings)
+    return endings[ending]
+
+
+@contextlib.contextmanager
+def _open_output(name: str) -> Iterator[BinaryIO]:
+    """A regular file is replaced only when the block has ended well."""
+    if name == "-" or (Path(name).exists() and not Path(name).is_file()):
+        with open(os.dup(sys.stdout.fileno()) if name == "-" else name, "wb") as stream:
+            yield stream
+        return
+    path = Path(name).resolve()
+    draft = path.with_name(f".lanewise-{secrets.token_hex(6)}.part")
+    try:
+        draft.touch(exist_ok=False)
+    except OSError as error:
+        raise SpeechError("--output", f"cannot write {name!r}: {error.strerror}") from None
+    try:
+        if path.exists():
+            shutil.copymode(path, draft)
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _with_progress(text: str) -> Iterator[str]:
+    """The bar shows only on a terminal, and only once the work has taken a second."""
+    with tqdm(total=len(text), unit="char", unit_scale=True, delay=1, disable=None) as bar:
+        for sentence in split(text):
+            yield sentence
+            bar.update(len(sentence))
+
+
+async def _write(utterance: Utterance, text: str, kind: Format, file: BinaryIO) -> None:
+    # A pipe goes through the outbox, so that the encoder never tries to seek in it.
+    outbox = Outbox()
+    encoder = Encoder(file if file.seekable() else outbox, kind, utterance.sample_rate)
+
+    def flush() -> None:
+        file.write(outbox.take())
+        file.flush()
+
+    async with contextlib.aclosing(utterance.speak(_with_progress(text))) as speech:
+        async for samples in speech:
+            encoder.write(samples)
+            # A player takes its time, and the rest of the sentence must be read meanwhile.
+            if not file.seekable():
+                await asyncio.to_thread(flush)
+    if not utterance.has_spoken:
+        raise nothing_to_say("the text")
+    encoder.finish()
+    flush()
+
+
+async def run(args: argparse.Namespace) -> None:
+    kind, speed, seed = _format_of(args), checked_speed(args.speed), checked_seed(args.seed)
+    text = _read_text(args)
+    with _open_output(args.output) as file:
+        async with load([args.voice], args) as backend:
+            [loaded] = backend.voices
+            manner = Manner(
+                loaded.voice.speaker(args.speaker), speed, seed, args.volume, args.pause
+            )
+            await _write(Utterance(loaded, manner, is_live=not file.seekable()), text, kind, file)
