@@ -43,6 +43,8 @@ jobs:
         run: ./dev demo && ./dev test
       - run: ./dev test pytorch
       - run: ./dev package
+      - if: matrix.arch == 'amd64'
+        run: ./dev test wheels
       - name: Benchmark alone
         run: build/bin/lanewise bench > build/bench.txt && cat build/bench.txt
       - name: Benchmark beside the peers
@@ -55,6 +57,7 @@ jobs:
             build/bench.json
             build/bench.txt
             build/packages/*.deb
+            build/wheels/*.whl
 
   with-conda-forge:
     runs-on: ubuntu-24.04
