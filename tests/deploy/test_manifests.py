@@ -56,6 +56,19 @@ def test_compose(tool):
         assert server["environment"]["LANEWISE" + flag[1:].upper().replace("-", "_")] == value
 
 
+def test_compose_with_speech(tool):
+    file = DEPLOY / "compose" / "speech.yaml"
+    command = [tool("docker-compose"), "--file", file, "config", "--format=json"]
+    settings = {"MODELS": str(DEPLOY), "VOICES": "a.onnx b.onnx"}
+    services = json.loads(output(*command, env=settings))["services"]
+    speech = services["speech"]
+    assert {"lanewise", "proxy"} <= services.keys()
+    assert speech["command"][:5] == ["serve", "a.onnx", "b.onnx", "--target", "proxy:50051"]
+    assert [port["host_ip"] for port in speech["ports"]] == ["127.0.0.1"] * 2
+    assert os.path.isfile(os.path.join(speech["build"]["context"], speech["build"]["dockerfile"]))
+    assert speech["environment"] == {"LANEWISE_SPEECH_API_KEY": None}
+
+
 @pytest.mark.parametrize(("overlay", "arch"), [("base", None), ("arm64", "arm64")])
 def test_kubernetes(tool, manifest, overlay, arch):
     built = output(tool("kubectl"), "kustomize", DEPLOY / "kubernetes" / overlay)
