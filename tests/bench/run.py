@@ -29,6 +29,7 @@ SUITES = [
     "parts",
     "codec",
     "listeners",
+    "speech",
 ]
 RESULTS = BUILD / "bench.json"
 PEERS = ["onnxruntime", "openvino", "torch", "numpy"]

@@ -7,9 +7,9 @@ from typing import Any
 Row = dict[str, Any]
 
 # In these, the server and its callers share the cores, so each thread count has its own remarks.
-REMOTE_SUITES = {"rpc", "chain", "frame", "voice", "parts", "codec", "listeners"}
+REMOTE_SUITES = {"rpc", "chain", "frame", "voice", "parts", "codec", "listeners", "speech"}
 # In these, the peer is of a different kind from case to case, so a mean would say nothing.
-MIXED_SUITES = {"rpc", "frame", "voice", "parts", "codec", "listeners"}
+MIXED_SUITES = {"rpc", "frame", "voice", "parts", "codec", "listeners", "speech"}
 SETTING = {"cpu": "CPU", "isa": "Instruction set", "versions": "Peers"}
 
 
