@@ -4,10 +4,14 @@ IMAGES = "needs a container engine; tests/images runs the same steps"
 DEPLOY = "needs Docker or a cluster; tests/deploy validates the files"
 PIP = "downloads packages; tests/interop/test_install.py installs the package"
 CPP = "needs a compiler; tests/interop/test_docs_cpp.py installs, builds and runs it"
+SPEECH = "needs the extra [speech] and a voice; tests/speech runs the same commands and clients"
 HUB = "needs PyTorch and a checkpoint from the Hugging Face hub, so no test runs it"
 
 NOT_RUN = {
-    "README.md": {"./dev demo": ".ci/run runs both commands"},
+    "README.md": {
+        "./dev demo": ".ci/run runs both commands",
+        "./dev wheels": "builds and downloads; tests/wheels takes the same steps",
+    },
     "clients.md": {
         "./dev build && cmake --install": CPP,
         "cmake_minimum_required": CPP,
@@ -33,6 +37,12 @@ NOT_RUN = {
         "pip install './client/python[onnx]'": "needs ONNX and PyTorch; see `./dev test pytorch`",
     },
     "sparse.md": {"import torch": HUB},
+    "speech.md": {
+        "pip install": "downloads packages; tests/wheels takes the same steps",
+        "lanewise-speech": SPEECH,
+        "import openai": SPEECH,
+        "export MODELS=": DEPLOY,
+    },
 }
 
 
