@@ -59,6 +59,21 @@ jobs:
             build/packages/*.deb
             build/wheels/*.whl
 
+  # It stands alone, so that the figures for real ARM64 cores come soon and whatever else fails.
+  voices-on-arm64:
+    if: github.event_name == 'push'
+    runs-on: ubuntu-24.04-arm
+    container: debian:12
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v7
+      - run: ./dev bench voice
+      - uses: actions/upload-artifact@v7
+        if: always()
+        with:
+          name: voice-benchmark-arm64
+          path: build/bench.json
+
   with-conda-forge:
     runs-on: ubuntu-24.04
     container: debian:12
