@@ -198,3 +198,12 @@ def test_audio_streams_to_a_pipe_and_stops_quietly_when_that_closes():
         assert process.poll() is None
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (141, b"")
+
+
+@pytest.mark.parametrize(("mode", "earlier"), [("ab", b""), ("ab", b"x" * 99), ("wb", b"x" * 99)])
+def test_standard_output_may_be_the_end_of_a_file(echoes, tmp_path, mode, earlier):
+    with (path := tmp_path / "out").open(mode, buffering=0) as file:
+        file.write(earlier)
+        command = [*COMMAND, "say", echoes[0], TEXT]
+        subprocess.run(command, env=ENVIRONMENT, stdout=file, check=True)
+    assert path.read_bytes() == earlier + say(echoes[0], TEXT)

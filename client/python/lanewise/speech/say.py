@@ -89,10 +89,21 @@ def _with_progress(text: str) -> Iterator[str]:
             bar.update(len(sentence))
 
 
+def _can_rewind(file: BinaryIO) -> bool:
+    """Whether the header can be written again. Standard output may be the end of a longer file."""
+    if not file.seekable() or file.tell():
+        return False
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    return not fcntl.fcntl(file, fcntl.F_GETFL) & os.O_APPEND
+
+
 async def _write(utterance: Utterance, text: str, kind: Format, file: BinaryIO) -> None:
     # A pipe goes through the outbox, so that the encoder never tries to seek in it.
     outbox = Outbox()
-    encoder = Encoder(file if file.seekable() else outbox, kind, utterance.sample_rate)
+    encoder = Encoder(file if _can_rewind(file) else outbox, kind, utterance.sample_rate)
 
     def flush() -> None:
         file.write(outbox.take())
@@ -102,8 +113,7 @@ async def _write(utterance: Utterance, text: str, kind: Format, file: BinaryIO) 
         async for samples in speech:
             encoder.write(samples)
             # A player takes its time, and the rest of the sentence must be read meanwhile.
-            if not file.seekable():
-                await asyncio.to_thread(flush)
+            await asyncio.to_thread(flush)
     if not utterance.has_spoken:
         raise nothing_to_say("the text")
     encoder.finish()
