@@ -1,10 +1,14 @@
 """`lanewise-speech say`."""
 
 import contextlib
+import fcntl
 import os
 import pty
+import select
+import signal
 import subprocess
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,6 +159,12 @@ def test_an_unknown_voice_is_refused(tmp_path):
         assert message in refusal("say", voice, "Hi.", env=offline)
 
 
+def heed_signals():
+    """The tests may have been started with these ignored."""
+    for each in signal.SIGINT, signal.SIGHUP:
+        signal.signal(each, signal.SIG_DFL)
+
+
 @contextlib.contextmanager
 def speaking(*arguments, **options):
     command = [*COMMAND, "say", MEDIUM, LONG, *arguments]
@@ -165,14 +175,15 @@ def speaking(*arguments, **options):
             process.kill()
 
 
-def test_a_terminal_shows_progress_and_an_interruption_leaves_the_file(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_terminal_shows_progress_and_an_interruption_leaves_the_file(tmp_path, stop):
     (path := tmp_path / "out.wav").write_bytes(b"earlier")
     screen, terminal = pty.openpty()
     subprocess.run(["stty", "cols", "80", "rows", "24"], stdin=terminal, check=True)
-    with speaking("-o", path, stderr=terminal) as process:
+    with speaking("-o", path, stderr=terminal, preexec_fn=heed_signals) as process:
         os.close(terminal)
         wait_for(lambda: b"%|" in os.read(screen, 4096))
-        process.terminate()
+        process.send_signal(stop)
         assert process.wait() == 130
     os.close(screen)
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == {path: b"earlier"}
@@ -207,3 +218,29 @@ def test_standard_output_may_be_the_end_of_a_file(echoes, tmp_path, mode, earlie
         command = [*COMMAND, "say", echoes[0], TEXT]
         subprocess.run(command, env=ENVIRONMENT, stdout=file, check=True)
     assert path.read_bytes() == earlier + say(echoes[0], TEXT)
+
+
+def test_ctrl_c_ends_the_wait_for_text(echoes):
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": heed_signals}
+    command = [*COMMAND, "say", echoes[0], "--output", os.devnull, "--format=wav"]
+    with subprocess.Popen(command, env=ENVIRONMENT, **pipes) as process:
+        # It is more than a pipe holds, so the program is reading by the time that this returns.
+        process.stdin.write(b" " * 200_000)
+        process.stdin.flush()
+        state = Path(f"/proc/{process.pid}/status")
+        wait_for(lambda: "(sleeping)" in state.read_text())
+        process.send_signal(signal.SIGINT)
+        wait_for(lambda: process.poll() is not None)
+        assert (process.returncode, process.stderr.read()) == (130, b"")
+
+
+def test_a_player_that_has_stalled_holds_up_no_exit():
+    player, pipe = os.pipe()
+    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+    with speaking(stdout=pipe, stderr=subprocess.PIPE) as process:
+        wait_for(lambda: not select.select([], [pipe], [], 0)[1])
+        process.terminate()
+        wait_for(lambda: process.poll() is not None)
+        assert (process.returncode, process.stderr.read()) == (130, b"")
+    os.close(player)
+    os.close(pipe)

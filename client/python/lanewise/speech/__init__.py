@@ -9,6 +9,7 @@ It needs the extra `lanewise[speech]`. The modules here are that program's parts
       kokoro_voice.py
     utterance.py, encoding.py   from those to samples, and to an audio format
     say.py, serve.py            the two commands
+    stopping.py                 the signals that end them
     openai_api.py, access.py,   what `serve` speaks, to whom, and with which voices
       wyoming_api.py, catalog.py
 """

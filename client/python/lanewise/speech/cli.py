@@ -7,7 +7,6 @@ import importlib
 import logging
 import os
 import re
-import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from ..errors import LanewiseError
 from .formats import FORMATS
 from .problems import SpeechError
+from .stopping import interrupt_on_signal
 
 _PROGRAM = "lanewise-speech"
 _VOICE = "an .onnx file, kokoro, or a Piper voice such as en_US-ljspeech-medium"
@@ -115,11 +115,10 @@ def main() -> int:
     prefix = "%(asctime)s %(levelname)s" if serves else f"{_PROGRAM}:"
     logging.basicConfig(format=f"{prefix} %(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
-    # So that the draft of the output is removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_signal()
     try:
         asyncio.run(importlib.import_module(f"{__package__}.{command}").run(args))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         return 0 if serves else 130
     except BrokenPipeError:
         return 141  # The player has gone, and this is the status that SIGPIPE would give.

@@ -7,7 +7,9 @@ import os
 import secrets
 import shutil
 import sys
+import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +20,7 @@ from .formats import FORMATS, Format
 from .loading import load
 from .problems import SpeechError, check_length, not_one_of, nothing_to_say
 from .sentences import split
+from .stopping import call_on_signal
 from .utterance import Utterance
 from .voice import Manner, checked_seed, checked_speed
 
@@ -100,24 +103,41 @@ def _can_rewind(file: BinaryIO) -> bool:
     return not fcntl.fcntl(file, fcntl.F_GETFL) & os.O_APPEND
 
 
+async def _send(data: bytes, file: BinaryIO) -> None:
+    """A player takes its time, and the rest of the sentence must be read meanwhile.
+
+    The thread is a daemon with its own descriptor, so a player that has stalled holds up no exit.
+    """
+    if not data:
+        return
+    descriptor, sent = os.dup(file.fileno()), Future[None]()
+    sent.set_running_or_notify_cancel()
+
+    def send() -> None:
+        try:
+            with open(descriptor, "wb") as stream:
+                stream.write(data)
+        except OSError as error:
+            sent.set_exception(error)
+        else:
+            sent.set_result(None)
+
+    threading.Thread(target=send, daemon=True).start()
+    await asyncio.wrap_future(sent)
+
+
 async def _write(utterance: Utterance, text: str, kind: Format, file: BinaryIO) -> None:
     # A pipe goes through the outbox, so that the encoder never tries to seek in it.
     outbox = Outbox()
     encoder = Encoder(file if _can_rewind(file) else outbox, kind, utterance.sample_rate)
-
-    def flush() -> None:
-        file.write(outbox.take())
-        file.flush()
-
     async with contextlib.aclosing(utterance.speak(_with_progress(text))) as speech:
         async for samples in speech:
             encoder.write(samples)
-            # A player takes its time, and the rest of the sentence must be read meanwhile.
-            await asyncio.to_thread(flush)
+            await _send(outbox.take(), file)
     if not utterance.has_spoken:
         raise nothing_to_say("the text")
     encoder.finish()
-    flush()
+    await _send(outbox.take(), file)
 
 
 async def run(args: argparse.Namespace) -> None:
@@ -125,6 +145,8 @@ async def run(args: argparse.Namespace) -> None:
     text = _read_text(args)
     with _open_output(args.output) as file:
         async with load([args.voice], args) as backend:
+            if task := asyncio.current_task():
+                call_on_signal(task.cancel)
             [loaded] = backend.voices
             manner = Manner(
                 loaded.voice.speaker(args.speaker), speed, seed, args.volume, args.pause

@@ -5,7 +5,6 @@ import asyncio
 import contextlib
 import ipaddress
 import logging
-import signal
 from typing import Any
 
 from aiohttp import web
@@ -15,6 +14,7 @@ from .catalog import Catalog
 from .loading import Backend, load
 from .openai_api import application
 from .problems import SpeechError
+from .stopping import call_on_signal
 from .wyoming_api import Connection
 
 _LOG = logging.getLogger(__name__)
@@ -69,13 +69,12 @@ async def _serve_http(
 
 
 async def run(args: argparse.Namespace) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Until a signal stops it."""
     async with contextlib.AsyncExitStack() as stack:
         backend = await stack.enter_async_context(load(args.voices, args))
         catalog = Catalog(backend.voices, args)
         stopping = asyncio.Event()
-        for each in signal.SIGINT, signal.SIGTERM:
-            asyncio.get_running_loop().add_signal_handler(each, stopping.set)
+        call_on_signal(stopping.set)
         if args.wyoming:
             await _serve_wyoming(stack, catalog, args.wyoming)
         await _serve_http(stack, catalog, backend, args)
