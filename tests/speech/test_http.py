@@ -145,6 +145,15 @@ def test_a_callers_text_reaches_no_header_or_log(service):
     assert "Secret" not in service.read_log()
 
 
+def test_a_malformed_request_is_not_quoted_in_the_log(echoes):
+    with serving(echoes[0]) as service:
+        with service.request("/", headers={"Authorization": f"Bearer {KEY}\x01"}) as reply:
+            assert reply.status == 400
+        assert error_of(service, b"Hi.", headers={"Content-Encoding": "gzip"})[:2] == (400, "body")
+        assert KEY not in service.read_log()
+        assert "not valid HTTP" in service.read_log()
+
+
 def test_the_key_guards_all_but_the_page_and_health(service):
     for wrong in "", "Bearer", "Bearer café", f"Basic {KEY}", f"Bearer {KEY}x":
         for path, body in (SPEECH, {"input": "Hi."}), ("/v1/audio/voices", None):

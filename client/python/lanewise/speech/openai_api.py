@@ -139,6 +139,8 @@ class _Routes:
             body = await asyncio.wait_for(request.read(), _BODY_SECONDS)
         except asyncio.TimeoutError:
             raise web.HTTPRequestTimeout from None
+        except web.RequestPayloadError:
+            raise SpeechError("body", "is not encoded as its headers say") from None
         order = _read_order(body, self._catalog)
         utterance = self._catalog.utterance(order.choice, order.speed, order.seed)
         with self._catalog.one_request():

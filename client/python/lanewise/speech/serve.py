@@ -8,6 +8,7 @@ import logging
 from typing import Any
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from .access import Access
 from .catalog import Catalog
@@ -20,6 +21,15 @@ from .wyoming_api import Connection
 _LOG = logging.getLogger(__name__)
 # After a signal to stop, how long HTTP replies in flight may take.
 _DRAIN_SECONDS = 5
+
+
+def _without_the_request(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback that quotes it, key and text included."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, HttpProcessingError | web.RequestPayloadError):
+        record.msg, record.args = "refused a request that is not valid HTTP", ()
+        record.exc_info = None
+    return True
 
 
 def _announce(scheme: str, address: Any, warning: str | None) -> None:
@@ -53,6 +63,7 @@ async def _serve_http(
     stack: contextlib.AsyncExitStack, catalog: Catalog, backend: Backend, args: argparse.Namespace
 ) -> None:
     access = Access(args.api_key, [args.listen[0], *args.allow_host])
+    logging.getLogger("aiohttp.server").addFilter(_without_the_request)
     runner = web.AppRunner(
         application(catalog, backend.client, access),
         # A caller who hangs up then stops the work at once, rather than at the next write.
