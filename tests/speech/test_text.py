@@ -163,11 +163,23 @@ def test_control_characters_are_spaces(medium):
         ({"espeak": {"voice": "xx-nowhere"}}, "espeak.voice: got 'xx-nowhere'"),
         ({"audio": {}}, "audio.sample_rate: got None"),
         ({"phoneme_id_map": {"a": [1]}}, "phoneme_id_map._: got None"),
+        ({"phoneme_id_map": DEFAULT_PHONEME_ID_MAP | {"a": 5}}, "phoneme_id_map.a: got 5"),
+        ({"audio": {"sample_rate": 2**40}}, "audio.sample_rate: got 1099511627776"),
+        ({"inference": None}, "inference: got None"),
+        ({"inference": {"length_scale": "1"}}, "inference.length_scale: got '1'"),
+        ({"speaker_id_map": None}, "speaker_id_map: got None"),
+        ({"default_speaker_id": 1}, "default_speaker_id: got 1"),
     ],
 )
 def test_a_voice_that_cannot_be_spoken_is_refused_at_load(tmp_path, settings, message):
     with pytest.raises(SpeechError, match=message):
         piper_voice(write_piper(tmp_path / "voice.onnx", **settings))
+
+
+def test_whole_numbers_may_be_written_as_floats(tmp_path):
+    settings = {"audio": {"sample_rate": 16_000.0}, "num_speakers": 2.0}
+    voice = piper_voice(write_piper(tmp_path / "voice.onnx", **settings))
+    assert (repr(voice.sample_rate), voice.speakers) == ("16000", {"0": 0, "1": 1})
 
 
 def test_kokoros_files_are_checked(tmp_path):

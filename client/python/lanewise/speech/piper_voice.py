@@ -11,15 +11,7 @@ from piper import PiperVoice as FrontEnd
 from .problems import SpeechError, not_one_of, unexpected
 from .voice import Feed, Manner, Voice
 
-_REQUIRED = {
-    "audio.sample_rate": int,
-    "espeak.voice": str,
-    "num_speakers": int,
-    "num_symbols": int,
-    "phoneme_id_map._": list,
-    "phoneme_id_map.^": list,
-    "phoneme_id_map.$": list,
-}
+_MOST_SAMPLE_RATE, _MOST_COUNT = 384_000, 1_000_000
 
 
 def _at(settings: Any, key: str) -> Any:
@@ -28,19 +20,55 @@ def _at(settings: Any, key: str) -> Any:
     return settings
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
-    try:
-        settings: dict[str, Any] = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise SpeechError(str(path), f"is not JSON: {error}") from None
-    for key, kind in _REQUIRED.items():
-        value = _at(settings, key)
-        if not isinstance(value, kind) or not value or (isinstance(value, int) and value < 0):
-            wanted = {int: "a positive whole number", str: "a name", list: "a list of ids"}[kind]
+def _number(text: str) -> float:
+    """Some tools write 22050 as 22050.0."""
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+def _check(path: Path, settings: Any) -> None:
+    """Piper takes its settings on trust."""
+
+    def expect(key: str, value: object, holds: object, wanted: str) -> None:
+        if not holds:
             raise unexpected(f"{path}: {key}", value, wanted)
+
+    def whole(key: str, value: Any, least: int, most: int) -> None:
+        holds = type(value) is int and least <= value <= most
+        expect(key, value, holds, f"a whole number from {least} to {most:,}")
+
+    def table(key: str) -> dict[str, Any]:
+        value: dict[str, Any] = settings.get(key, {})
+        expect(key, value, isinstance(value, dict), "an object")
+        return value
+
+    whole("audio.sample_rate", _at(settings, "audio.sample_rate"), 1, _MOST_SAMPLE_RATE)
+    for key in "num_speakers", "num_symbols":
+        whole(key, settings.get(key), 1, _MOST_COUNT)
+    voice = _at(settings, "espeak.voice")
+    expect("espeak.voice", voice, voice and isinstance(voice, str), "a name")
+    for phoneme, ids in (dict.fromkeys("_^$") | table("phoneme_id_map")).items():
+        holds = ids and isinstance(ids, list) and all(type(each) is int for each in ids)
+        expect(f"phoneme_id_map.{phoneme}", ids, holds, "a list of ids")
+    inference = table("inference")
+    for key in "noise_scale", "length_scale", "noise_w":
+        scale = inference.get(key, 0)
+        holds = type(scale) in (int, float) and 0 <= scale <= _MOST_COUNT
+        expect(f"inference.{key}", scale, holds, "a number that is not negative")
+    for name, number in table("speaker_id_map").items():
+        whole(f"speaker_id_map.{name}", number, 0, _MOST_COUNT)
+    default = settings.get("default_speaker_id", 0)
+    whole("default_speaker_id", default, 0, settings["num_speakers"] - 1)
     kinds = [kind.value for kind in PhonemeType]
     if settings.get("phoneme_type", "espeak") not in kinds:
         raise not_one_of(f"{path}: phoneme_type", settings["phoneme_type"], kinds)
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        settings: dict[str, Any] = json.loads(path.read_bytes(), parse_float=_number)
+    except (ValueError, RecursionError) as error:
+        raise SpeechError(str(path), f"is not JSON: {error}") from None
+    _check(path, settings)
     return settings
 
 
@@ -54,7 +82,7 @@ class PiperVoice(Voice):
         config = self._config = PiperConfig.from_dict(settings)
         self._front_end = FrontEnd(None, config, download_dir=settings_file.parent)
         self.sample_rate = config.sample_rate
-        self.language = _at(settings, "language.code") or config.espeak_voice
+        self.language = str(_at(settings, "language.code") or config.espeak_voice)
         names = {number: name for name, number in config.speaker_id_map.items()}
         self.speakers = {names.get(n, str(n)): n for n in range(config.num_speakers)}
         self.default_speaker = config.default_speaker_id
