@@ -25,6 +25,7 @@ TEXTS = [
     '"Go home," he said. "Now!" She went (slowly); nobody followed.',
     "Chapter One\n\nIt rained on\nthe 3rd of May, 1,204 times. The U.S. Navy said so.",
     "Say [[ hɛˈloʊ ]] to Zoë… Then stop",  # noqa: RUF001
+    "Say [[ ʌ. ʔoʊ ]] now. Then stop.",  # noqa: RUF001
 ]
 
 

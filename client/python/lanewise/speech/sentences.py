@@ -11,6 +11,8 @@ MOST_CHARACTERS = 400
 _UNSPEAKABLE = re.compile("[\x00-\x09\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\ufeff]")
 # The voices' own front ends read on after an ellipsis.
 _ELLIPSIS = re.compile(r"(\.\.\.|…)\W*$")
+# Piper takes what is between double brackets as phonemes, and must be given both pairs.
+_OPEN_PHONEMES = re.compile(r"\[\[(?!.*\]\])", re.DOTALL)
 _CLAUSE_ENDS = frozenset(".!?…,;:—、，；：")  # noqa: RUF001
 
 
@@ -56,7 +58,7 @@ class Splitter:
         self._held += text
         for sentence in self._detector.add_chunk(_without_asterisks(text)):
             end = _without_asterisks(self._held).index(sentence, self._passed) + len(sentence)
-            if _ELLIPSIS.search(sentence):
+            if _ELLIPSIS.search(sentence) or _OPEN_PHONEMES.search(self._held, 0, end):
                 self._passed = end
                 continue
             piece, self._held, self._passed = self._held[:end], self._held[end:], 0
