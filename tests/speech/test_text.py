@@ -150,6 +150,11 @@ def test_a_phoneme_that_the_voice_lacks_is_skipped_and_reported_once(tmp_path, c
     assert caplog.messages == [r"lacking lacks the phoneme '\u0329', which is skipped"]
 
 
+def test_made_up_phonemes_do_not_fill_the_log(medium, caplog):
+    feeds(piper_voice(medium), f"[[ {''.join(map(chr, range(0x4E00, 0x4F00)))} ]]")
+    assert len(caplog.messages) == 20
+
+
 def test_control_characters_are_spaces(medium):
     found = feeds(piper_voice(medium), "\ufeffOne\0two\x01three\ud800four")
     assert [feed["input"][0].tolist() for feed in found] == [

@@ -11,6 +11,8 @@ from .sentences import cut_point
 
 _LOG = logging.getLogger(__name__)
 SLOWEST, FASTEST = 0.25, 4
+# A caller can give any character as a phoneme, and must not be able to fill the log with them.
+_MOST_REPORTED = 20
 
 Feed = dict[str, Array]
 
@@ -86,7 +88,7 @@ class Voice(abc.ABC):
         for phoneme in phonemes:
             if phoneme in table:
                 known.append(phoneme)
-            elif phoneme not in self._reported:
+            elif phoneme not in self._reported and len(self._reported) < _MOST_REPORTED:
                 self._reported.add(phoneme)
                 _LOG.warning("%s lacks the phoneme %a, which is skipped", self.name, phoneme)
         return known
