@@ -130,6 +130,7 @@ def test_a_failed_stream_has_one_error_and_still_stops(service):
         (b"POST / HTTP/1.1\r\n", b""),
         (b"[]\n", b"is not one of the Wyoming protocol"),
         (b'{"type": "synthesize", "payload_length": 99999999999}\n', b"bytes of them are waiting"),
+        pytest.param(b" " * (2**16 + 1), b"too long a header", id="long"),
     ],
 )
 def test_what_is_not_wyoming_ends_its_connection(service, data, reply):
@@ -137,6 +138,12 @@ def test_what_is_not_wyoming_ends_its_connection(service, data, reply):
         connection.sendall(data)
         assert reply in connection.makefile("rb").read()
     assert outline(converse(service, (Describe(), "info"))) == ["info"]
+
+
+def test_a_ping_with_half_a_character_gets_an_error(service):
+    with socket.create_connection(("127.0.0.1", service.wyoming_port)) as connection:
+        connection.sendall(b'{"type": "ping", "data": {"text": "\\ud800"}}\n')
+        assert b'"error"' in connection.makefile("rb").readline()
 
 
 def test_a_hang_up_stops_the_work(medium):

@@ -68,7 +68,10 @@ class _MeteredReader:
             raise SpeechError("events", f"over {_MOST_WAITING_BYTES:,} bytes of them are waiting")
 
     async def readline(self) -> bytes:
-        line = await self._reader.readline()
+        try:
+            line = await self._reader.readline()
+        except ValueError:
+            raise SpeechError("event", "has too long a header; use data_length") from None
         self._count(len(line) + _BYTES_FOR_AN_EVENT)
         return line
 
@@ -136,7 +139,10 @@ class Connection:
         if kind == "describe":
             await self._write(_info(self._catalog))
         elif kind == "ping":
-            await self._write(Pong(data.get("text")))
+            try:
+                await self._write(Pong(data.get("text")))
+            except UnicodeEncodeError:
+                raise unexpected("text", data["text"], "valid Unicode") from None
         elif kind == "synthesize" and stream is None:
             # Inside a stream it repeats the chunks, for servers that cannot stream.
             text = _text_of(data)
