@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 from echo_voices import ids_in, pipers_ids
 from harness import METRICS, serve, wait_for
-from program import KEY, MEDIUM, decoded, likeness, refusal, serving, wav_samples
+from program import KEY, MEDIUM, decoded, likeness, refusal, run, serving, wav_samples
 
 SPEECH = "/v1/audio/speech"
 TEXT = "Good morning. The harbour is quiet."
@@ -223,3 +223,8 @@ def test_it_ends_if_its_private_server_does(echoes):
 def test_a_failed_start_is_one_line(service, echoes):
     assert "already in use" in refusal("serve", echoes[0], f"--listen={service.port}")
     assert "got 'x', expected one of english" in refusal("serve", echoes[0], "--alias=nova=x")
+
+
+def test_a_host_that_is_no_name_is_a_bad_argument(echoes):
+    result = run("serve", echoes[0], "--listen=127.0..1:8000")
+    assert (result.returncode, b"got '127.0..1'" in result.stderr) == (2, True)

@@ -34,7 +34,12 @@ def _address(text: str) -> tuple[str, int]:
     parsed = re.fullmatch(r"(?:\[(.+)\]:|([^:]+):)?([0-9]{1,5})", text)
     if not parsed or int(parsed[3]) > 65535:
         raise argparse.ArgumentTypeError(f"got {text!r}, expected HOST:PORT, or PORT for loopback")
-    return parsed[1] or parsed[2] or "127.0.0.1", int(parsed[3])
+    host = parsed[1] or parsed[2] or "127.0.0.1"
+    try:
+        host.encode("idna")
+    except UnicodeError:
+        raise argparse.ArgumentTypeError(f"got {host!r}, expected an address or a name") from None
+    return host, int(parsed[3])
 
 
 def _key(text: str) -> str:
