@@ -102,6 +102,12 @@ def test_text_comes_from_a_file_or_standard_input_without_its_mark(echoes, tmp_p
         assert ids_in(wav_samples(data)) == pipers_ids(echoes[0], text)
 
 
+def test_any_line_ending_can_end_a_paragraph(echoes):
+    text = "Chapter One\n\nIt rained."
+    found = wav_samples(say(echoes[0], input=text.replace("\n", "\r").encode()))
+    assert ids_in(found) == pipers_ids(echoes[0], text)
+
+
 def test_speed_speaker_and_volume(echoes):
     found = wav_samples(say(echoes[0], TEXT, "--speaker=bob", "--speed=0.5", "--volume=2"))
     assert ids_in(found[::2] / 2, speaker=1) == pipers_ids(echoes[0], TEXT)

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import io
 import os
 import secrets
 import shutil
@@ -41,7 +42,7 @@ def _read_text(args: argparse.Namespace) -> str:
     if len(data) > _MOST_BYTES:
         raise SpeechError(name, f"is too long; the limit is {MOST_CHARACTERS:,} characters")
     try:
-        text = data.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise SpeechError(name, f"is not UTF-8 text, from byte {error.start} on") from None
     if "\0" in text:
