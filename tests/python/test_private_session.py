@@ -80,6 +80,14 @@ def test_a_seed_holds_in_parts_and_in_a_pickled_copy(file):
     assert_array_equal(np.concatenate(list(parts), -1), whole)
 
 
+def test_a_copy_finds_its_file_from_another_folder(file, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    with lanewise.Session(file.name) as session:
+        monkeypatch.chdir("/")
+        with pickle.loads(pickle.dumps(session)) as copy:
+            assert copy.get_inputs() == session.get_inputs()
+
+
 def test_it_runs_a_codecs_folder(tmp_path):
     codec = Mimi()
     with lanewise.Session(codec.save(tmp_path / "mimi")) as session:

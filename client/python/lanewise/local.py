@@ -44,9 +44,11 @@ class Session(RemoteSession):
         if threads := threads or getattr(sess_options, "intra_op_num_threads", 0):
             flags.append(f"--threads={threads}")
         model = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)
+        if isinstance(model, Path):
+            model = model.absolute()  # A copy may be made in another working folder.
         self._reopen = functools.partial(Session, model, seed=seed, server_flags=flags)
         if isinstance(model, Path) and (model.is_dir() or model.suffix == ".safetensors"):
-            self._server = PrivateServer({}, [*flags, str(model.absolute())])
+            self._server = PrivateServer({}, [*flags, str(model)])
         else:
             self._server = PrivateServer({"model": model}, flags)
         self._server.wait()
