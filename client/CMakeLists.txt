@@ -18,6 +18,7 @@ add_library(lanewise_commands STATIC
   bench/cases.cc
   bench/command.cc
   bench/frame_case.cc
+  bench/graph_profile.cc
   bench/kernels.cc
   bench/models.cc
   bench/timing.cc

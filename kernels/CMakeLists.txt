@@ -24,12 +24,14 @@ add_library(lanewise_kernels_common OBJECT
   graph/fuse.cc
   graph/graph.cc
   graph/held_rows.cc
+  graph/lacks.cc
   graph/node.cc
   graph/operator.cc
   graph/order.cc
   graph/parts.cc
   graph/patterns.cc
   graph/port.cc
+  graph/prune.cc
   graph/region.cc
   graph/row_stage.cc
   graph/run.cc
@@ -57,6 +59,7 @@ add_library(lanewise_kernels_common OBJECT
   ops/depthwise/planes.cc
   ops/depthwise/state.cc
   ops/elementwise/elementwise.cc
+  ops/fourier/fourier.cc
   ops/gemm/float_product.cc
   ops/gemm/int8_product.cc
   ops/gemm/packing.cc
@@ -73,6 +76,7 @@ add_library(lanewise_kernels_common OBJECT
   ops/matmul/device_product.cc
   ops/matmul/matmul.cc
   ops/matmul/product.cc
+  ops/moments/moments.cc
   ops/predictor/predictor.cc
   ops/reduce/partition.cc
   ops/reduce/reduce.cc

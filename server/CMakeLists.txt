@@ -26,6 +26,7 @@ add_library(lanewise_schedule STATIC
   models/manifest.cc
   models/model.cc
   models/onnx/digest.cc
+  models/onnx/flatten.cc
   models/onnx/parse.cc
   models/onnx/read.cc
   models/onnx/source.cc

@@ -38,6 +38,7 @@ add_library(kernel_tests OBJECT
   kernels/isa_test.cc
   kernels/math_test.cc
   kernels/matmul_test.cc
+  kernels/moments_test.cc
   kernels/reduce_test.cc
   kernels/sparse/input_test.cc
   kernels/sparse/product_test.cc

@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "kernels/base/status_macros.h"
+#include "server/models/onnx/source.h"
 
 namespace lanewise {
 namespace {
@@ -27,8 +28,11 @@ absl::Status BenchCommand(const BenchFlags& flags, bool json) {
   LANEWISE_ASSIGN_OR_RETURN(const Isa isa, InContext("--isa", ChooseIsa(flags.isa)));
   Report report = {{"version", LANEWISE_VERSION}, {"cpu", CpuName()}, {"isa", IsaName(isa)}};
   if (!json) absl::PrintF("Lanewise %s on %s, isa %s\n", LANEWISE_VERSION, CpuName(), IsaName(isa));
-  LANEWISE_RETURN_IF_ERROR(flags.manifest.empty() ? BenchKernels(flags, isa, json, report)
-                                                  : BenchModels(flags, isa, json, report));
+  const auto form = flags.manifest.empty()       ? BenchKernels
+                    : IsOnnxPath(flags.manifest) ? BenchGraph
+                                                 : BenchModels;
+  if (form != BenchGraph && !flags.inputs.empty()) return Invalid("--input: needs an ONNX file");
+  LANEWISE_RETURN_IF_ERROR(form(flags, isa, json, report));
   if (json) std::cout << JsonText(report);
   return absl::OkStatus();
 }

@@ -1,7 +1,9 @@
 // `lanewise bench`: this machine's speed, with no server and no peers.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "client/cli/report.h"
@@ -16,12 +18,16 @@ struct BenchFlags {
   std::string isa = "auto";
   std::string only;      // Text that a name must hold.
   double seconds = 0.3;  // For each figure.
+  // Only for an ONNX file.
+  std::vector<std::string> inputs;  // NAME=FILE
+  int64_t length = 100;             // Of a made-up input's free axes.
 };
 
 absl::Status BenchCommand(const BenchFlags& flags, bool json);
 
-// Its two forms. Each adds to the report and, unless it is for JSON, prints as it goes.
+// Its three forms. Each adds to the report and, unless it is for JSON, prints as it goes.
 absl::Status BenchKernels(const BenchFlags& flags, Isa isa, bool json, Report& report);
+absl::Status BenchGraph(const BenchFlags& flags, Isa isa, bool json, Report& report);
 absl::Status BenchModels(const BenchFlags& flags, Isa isa, bool json, Report& report);
 
 }  // namespace lanewise

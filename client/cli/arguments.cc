@@ -320,10 +320,12 @@ class Commands {
 
   void AddMachineCommands() {
     Add("devices", "List this machine's OpenCL devices", [&] { return DevicesCommand(json_); });
-    const Group bench = {Add("bench", "Measure the kernels, or a manifest's models, with no server",
+    const Group bench = {Add("bench", "Measure the kernels or some models, with no server",
                              [&] { return BenchCommand(bench_, json_); })};
     bench.command
-        .add_option("manifest", bench_.manifest, "Sweep its models, and recommend a thread count")
+        .add_option(
+            "manifest", bench_.manifest,
+            "Sweep its models, and recommend a thread count. An ONNX file's time is split by node")
         ->type_name("");
     bench.Value("--threads", "N", bench_.threads, "The most to try")
         ->check(Within(1, 1024))
@@ -332,6 +334,10 @@ class Commands {
     bench.Value("--only", "TEXT", bench_.only, "Only what has this in its name");
     bench.Value("--seconds", "SECONDS", bench_.seconds, "For each figure")
         ->check(Within(0.001, 60))
+        ->capture_default_str();
+    bench.Value("--input", "[NAME=]FILE", bench_.inputs, "An ONNX file's input, as .npy");
+    bench.Value("--length", "N", bench_.length, "Of the free axes of an input that has no file")
+        ->check(Within(1, 1 << 20))
         ->capture_default_str();
   }
 

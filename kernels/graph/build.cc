@@ -11,9 +11,12 @@
 #include "kernels/base/memory_meter.h"
 #include "kernels/base/quote.h"
 #include "kernels/graph/graph.h"
+#include "kernels/graph/lacks.h"
+#include "kernels/graph/nodes/branch.h"
 #include "kernels/graph/nodes/table.h"
 #include "kernels/graph/order.h"
 #include "kernels/graph/patterns.h"
+#include "kernels/graph/prune.h"
 #include "kernels/runtime/float_mode.h"
 
 namespace lanewise::graph {
@@ -50,6 +53,18 @@ std::string KeyOf(const Wiring& wiring) {
   return key;
 }
 
+// What the builder knows of a value, besides its type and any constant elements.
+struct Facts {
+  static constexpr int kNoInput = -1;
+  static constexpr int kManyInputs = -2;
+
+  bool typed;                // If not, it follows from something lacking, and its type is a guess.
+  int source = kNoInput;     // The graph's input that it depends on.
+  int condition = kLeftOut;  // Inside a branch: the value that says whether it is made.
+  bool folded = false;
+  bool read_in_calls = false;
+};
+
 }  // namespace
 
 class Builder {
@@ -66,18 +81,18 @@ class Builder {
     LANEWISE_RETURN_IF_ERROR(AddGivenValues());
     for (OperatorSpec& op : spec_.operators) LANEWISE_RETURN_IF_ERROR(AddOperator(std::move(op)));
     LANEWISE_RETURN_IF_ERROR(AddOutputs());
-    if (!lacks_.empty()) return Refusal();
-    DropUnused();
-    Renumber();
+    if (!lacks_.empty()) return lacks_.Refusal();
+    Prune(static_cast<int>(graph_.inputs_.size()), graph_.instructions_, graph_.values_,
+          graph_.output_values_);
     return std::move(graph_);
   }
 
  private:
   int NewId(std::optional<DType> dtype) {
     graph_.values_.push_back({dtype.value_or(DType::kF32)});
-    typed_.push_back(dtype.has_value());
+    facts_.push_back({dtype.has_value()});
     makers_.push_back(nullptr);
-    return static_cast<int>(typed_.size()) - 1;
+    return static_cast<int>(facts_.size()) - 1;
   }
 
   int ConstantId(Tensor tensor) {
@@ -105,11 +120,13 @@ class Builder {
         return Invalid("the input ", Quote(input.name), " has no type");
       if (input.shape)
         LANEWISE_RETURN_IF_ERROR(InContext(Quote(input.name), CheckRank(std::ssize(*input.shape))));
-      ids_[input.name] = NewId(input.dtype);
+      const int id = ids_[input.name] = NewId(input.dtype);
+      facts_[id].source = id;
     }
+    unreached_ = NewId(std::nullopt);
     for (const auto& [name, type] : spec_.lacking_types) {
       const bool is_input = !ids_.emplace(name, NewId(std::nullopt)).second;
-      if (is_input || readers_left_.contains(name)) ++lacks_["the type " + type];
+      if (is_input || readers_left_.contains(name)) lacks_.AddType(type);
     }
     for (NamedTensor& constant : spec_.constants) {
       LANEWISE_RETURN_IF_ERROR(InContext(Quote(constant.name), constant.tensor.view().Validate()));
@@ -122,95 +139,198 @@ class Builder {
     return absl::OkStatus();
   }
 
-  absl::Status AddOperator(OperatorSpec spec) {
-    Wiring& wiring = wirings_.emplace_back(Wiring{std::move(spec)});
-    for (const std::string& name : wiring.spec.inputs)
-      wiring.inputs.push_back(name.empty() ? kLeftOut : ids_.at(name));
-    const std::string label = LabelOf(wiring.spec);
-    if (lacks_.empty()) ApplyPatterns({graph_.values_, makers_, graph_.inputs_}, wiring);
-    const std::string key = KeyOf(wiring);
-    const auto twin = results_.find(key);
-    std::vector<int> outputs;
-    if (twin != results_.end()) {
-      outputs = twin->second;
-    } else {
-      LANEWISE_ASSIGN_OR_RETURN(outputs, Make(wiring, label, key));
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) ids_[wiring.spec.outputs[i]] = outputs[i];
+  // Of a condition, if that is known at load.
+  std::optional<bool> TruthOf(int id) const {
+    if (id == kLeftOut || id == unreached_) return id == kLeftOut;
+    const Value& value = graph_.values_[id];
+    if (value.data == nullptr || value.dtype != DType::kBool || value.elements() != 1)
+      return std::nullopt;
+    return *value.as<uint8_t>() != 0;
+  }
 
-    // Weights that have been packed or folded go at once, so that a load needs little spare memory.
-    for (const std::string& name : wiring.spec.inputs) {
-      if (name.empty() || --readers_left_[name] > 0) continue;
-      const int id = ids_.at(name);
-      Value& value = graph_.values_[id];
-      if (!read_in_calls_.contains(id) && value.data != nullptr &&
-          value.view().bytes.size() > kSmallConstantBytes) {
-        freed_bytes_ += std::ssize(value.view().bytes);
-        value.data = nullptr;
-      }
+  int IdOf(const std::string& name) const { return name.empty() ? kLeftOut : ids_.at(name); }
+
+  absl::Status AddOperator(OperatorSpec spec) {
+    const std::vector<std::string> read = spec.inputs;
+    int condition = kLeftOut;
+    if (spec.conditional && !read.empty()) {
+      condition = IdOf(read.back());
+      spec.inputs.pop_back();
     }
+    const std::optional<bool> runs = TruthOf(condition);
+    if (runs.has_value()) condition = kLeftOut;
+    const size_t count = spec.outputs.size();
+    const bool picks = spec.op == "If" && spec.inputs.size() == 1 + 2 * count;
+    if (!runs.value_or(true)) {
+      for (const std::string& name : spec.outputs) ids_[name] = unreached_;
+    } else if (const auto truth = picks ? TruthOf(IdOf(read[0])) : std::nullopt) {
+      for (size_t i = 0; i < count; ++i) {
+        const std::string& picked = read[1 + (*truth ? 0 : count) + i];
+        LANEWISE_RETURN_IF_ERROR(
+            AddInF32({"Identity", spec.name, {picked}, {spec.outputs[i]}}, condition));
+      }
+    } else {
+      LANEWISE_RETURN_IF_ERROR(AddInF32(std::move(spec), condition));
+    }
+    for (const std::string& name : read) {
+      if (!name.empty() && --readers_left_[name] == 0) Release(ids_.at(name));
+    }
+    return absl::OkStatus();
+  }
+
+  // Weights that have been packed or folded go at once, so that a load needs little spare memory.
+  void Release(int id) {
+    Value& value = graph_.values_[id];
+    if (facts_[id].read_in_calls || value.data == nullptr ||
+        value.view().bytes.size() <= kSmallConstantBytes)
+      return;
+    freed_bytes_ += std::ssize(value.view().bytes);
+    if (facts_[id].folded) folded_bytes_ -= std::ssize(value.view().bytes);
+    value.data = nullptr;
     // Packed weights have mappings of their own, and so never reuse what malloc holds.
     if (freed_bytes_ > kMostFreedBytes) {
       malloc_trim(0);
       freed_bytes_ = 0;
     }
+  }
+
+  // Arithmetic on 16-bit floats is done in f32. Its inputs are widened, and whatever follows from
+  // them stays wide until it is an output or the file casts it.
+  absl::Status AddInF32(OperatorSpec spec, int condition) {
+    const TableRow* row = FindOperator(spec.op, /*from_pattern=*/false);
+    const auto type_of = [&](const std::string& name) {
+      return name.empty() ? DType::kF32 : graph_.values_[ids_.at(name)].dtype;
+    };
+    const auto is_half = [](DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; };
+    std::optional<DType> half;
+    for (size_t i = 0; row != nullptr && spec.op != "Cast" && i < spec.inputs.size(); ++i) {
+      const DType dtype = type_of(spec.inputs[i]);
+      if (is_half(dtype) && !Takes(*row, i, dtype) && Takes(*row, i, DType::kF32)) half = dtype;
+      const auto wide = widened_.find(spec.inputs[i]);
+      if (wide != widened_.end() && (spec.op != "CastLike" || i == 1)) half = wide->second;
+    }
+    for (const std::string& name : spec.inputs) {
+      if (!half || !is_half(type_of(name))) continue;
+      widened_[name] = type_of(name);
+      LANEWISE_RETURN_IF_ERROR(Convert(name, DType::kF32));
+    }
+    const std::vector<std::string> results = spec.outputs;
+    LANEWISE_RETURN_IF_ERROR(AddStep(std::move(spec), condition));
+    for (const std::string& name : results) {
+      if (half && !name.empty() && type_of(name) == DType::kF32) widened_[name] = *half;
+    }
+    return absl::OkStatus();
+  }
+
+  // From here on, the name stands for its value in another type.
+  absl::Status Convert(const std::string& name, DType dtype) {
+    int64_t code = 0;
+    while (TypeOfCode(code) != dtype) ++code;
+    const int old = ids_.at(name);
+    LANEWISE_RETURN_IF_ERROR(
+        AddStep({"Cast", name, {name}, {name}, {{"to", code}}}, facts_[old].condition));
+    Release(old);
+    return absl::OkStatus();
+  }
+
+  absl::Status AddStep(OperatorSpec spec, int condition) {
+    Wiring& wiring = wirings_.emplace_back(Wiring{std::move(spec)});
+    for (const std::string& name : wiring.spec.inputs) wiring.inputs.push_back(IdOf(name));
+    const std::string label = LabelOf(wiring.spec);
+    if (lacks_.empty()) ApplyPatterns({graph_.values_, makers_, graph_.inputs_}, wiring);
+    const std::string key = absl::StrCat(condition, " ", KeyOf(wiring));
+    const auto twin = results_.find(key);
+    std::vector<int> outputs;
+    if (twin != results_.end()) {
+      outputs = twin->second;
+    } else {
+      LANEWISE_ASSIGN_OR_RETURN(outputs, Make(wiring, condition, label, key));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) ids_[wiring.spec.outputs[i]] = outputs[i];
     return absl::OkStatus();
   }
 
   // Gives the numbers of the operator's results.
-  absl::StatusOr<std::vector<int>> Make(const Wiring& wiring, const std::string& label,
-                                        const std::string& key) {
+  absl::StatusOr<std::vector<int>> Make(const Wiring& wiring, int condition,
+                                        const std::string& label, const std::string& key) {
     std::vector<std::optional<Setup::Input>> inputs;
     bool typed = true;
     for (const int id : wiring.inputs) {
       inputs.emplace_back();
       if (id == kLeftOut) continue;
       const Value& value = graph_.values_[id];
-      inputs.back() = {value.dtype, value.data != nullptr ? &value : nullptr};
-      typed = typed && typed_[id];
+      inputs.back() = {value.dtype, value.data != nullptr ? &value : nullptr, id};
+      typed = typed && facts_[id].typed;
     }
-    Setup setup(wiring.spec, spec_.opset, graph_.isa_, std::move(inputs));
+    Setup setup(wiring.spec, spec_.opset, graph_.isa_, std::move(inputs), shared_weights_);
     const TableRow* row = FindOperator(wiring.spec.op, wiring.from_pattern);
-    Instruction instruction = {.label = label, .inputs = wiring.inputs};
+    Instruction instruction = {.label = label,
+                               .inputs = wiring.inputs,
+                               .kind = wiring.spec.op,
+                               .name = NameOf(wiring.spec)};
     std::vector<std::string> lacks;
     if (row == nullptr) {
       lacks = {""};
     } else {
       LANEWISE_RETURN_IF_ERROR(
           InContext(label, CheckCounts(*row, wiring.spec, setup, wiring.inputs.size())));
-      // A type that follows from something lacking is only a guess, and is not held against it.
       if (typed) CheckTypes(*row, wiring.inputs.size(), setup);
       LANEWISE_ASSIGN_OR_RETURN(instruction.op, InContext(label, row->make(setup)));
       lacks = setup.TakeLacks();
     }
-    for (const std::string& lack : lacks)
-      ++lacks_[absl::StrCat(QuoteIfOdd(wiring.spec.op), lack.empty() ? "" : " with ", lack)];
+    for (const std::string& lack : lacks) lacks_.AddOperator(wiring.spec.op, lack);
     for (const DType dtype : setup.output_types)
       instruction.outputs.push_back(
           NewId(typed && row != nullptr ? std::optional(dtype) : std::nullopt));
     if (!lacks.empty() || !typed) return instruction.outputs;
 
-    instruction.inputs.resize(std::min(instruction.inputs.size(), instruction.op.packed_from));
-    if (instruction.op.random) instruction.random_stream = ++random_operators_;
-    LANEWISE_ASSIGN_OR_RETURN(const bool folded, Fold(instruction));
+    const Operator& op = instruction.op;
+    for (size_t i = op.packed_from; i < std::min(instruction.inputs.size(), op.packed_until); ++i)
+      instruction.inputs[i] = kLeftOut;
+    while (instruction.inputs.size() > op.packed_from && instruction.inputs.back() == kLeftOut)
+      instruction.inputs.pop_back();
+    if (op.random) instruction.random_stream = ++random_operators_;
+    // A step that cannot work is no fault in a branch that is never taken.
+    absl::StatusOr<bool> folded = Fold(instruction);
+    if (absl::IsInvalidArgument(folded.status()) && condition != kLeftOut) folded = false;
+    LANEWISE_RETURN_IF_ERROR(folded.status());
     std::vector<int> outputs = instruction.outputs;
     // A large constant is freed after its last reader by name, so it must have only one name.
     const auto is_large = [&](int id) {
       return graph_.values_[id].view().bytes.size() > kSmallConstantBytes;
     };
-    if (!instruction.op.random &&
-        !(folded && std::any_of(outputs.begin(), outputs.end(), is_large)))
+    if (!op.random && !(*folded && std::any_of(outputs.begin(), outputs.end(), is_large)))
       results_[key] = outputs;
-    if (folded) return outputs;
-    for (const int id : outputs) makers_[id] = &wiring;
+    if (!*folded) Keep(std::move(instruction), wiring, condition);
+    return outputs;
+  }
+
+  // Leaves an instruction to each call.
+  void Keep(Instruction instruction, const Wiring& wiring, int condition) {
+    if (condition != kLeftOut) {
+      instruction.op = Conditional(std::move(instruction.op));
+      instruction.inputs.push_back(condition);
+    }
+    // An error should name the inputs that it reads, or else the only one that can be at fault.
+    std::set<int> named;
+    int source = Facts::kNoInput;
     for (const int id : instruction.inputs) {
-      read_in_calls_.insert(id);
-      // An error about an input's values should name that input.
-      if (id != kLeftOut && id < std::ssize(graph_.inputs_))
-        instruction.label = absl::StrCat(QuoteIfOdd(graph_.inputs_[id].name), ": ", label);
+      if (id == kLeftOut) continue;
+      facts_[id].read_in_calls = true;
+      const int own = facts_[id].source;
+      if (own == id) named.insert(id);
+      if (own != Facts::kNoInput && own != source)
+        source = source == Facts::kNoInput ? own : Facts::kManyInputs;
+    }
+    if (source >= 0 && graph_.inputs_.size() > 1) named.insert(source);
+    for (const int id : named)
+      instruction.label.insert(0, QuoteIfOdd(graph_.inputs_[id].name) + ": ");
+    for (const int id : instruction.outputs) {
+      makers_[id] = &wiring;
+      facts_[id].source = source;
+      facts_[id].condition = condition;
     }
     graph_.instructions_.push_back(std::move(instruction));
-    return outputs;
   }
 
   // Runs an instruction now if all its inputs are constants, and makes its outputs constants too.
@@ -250,6 +370,7 @@ class Builder {
       const Value& value = values[alone.outputs[i]];
       instruction.outputs[i] =
           ConstantId({value.dtype, value.shape, std::string(value.view().bytes)});
+      facts_[instruction.outputs[i]].folded = true;
     }
     return true;
   }
@@ -259,6 +380,9 @@ class Builder {
     for (ValueSpec& output : spec_.outputs) {
       if (!names.insert(output.name).second)
         return Invalid("has two outputs called ", Quote(output.name));
+      if (const auto wide = widened_.find(output.name);
+          wide != widened_.end() && output.dtype != DType::kF32)
+        LANEWISE_RETURN_IF_ERROR(Convert(output.name, wide->second));
       const int id = graph_.output_values_.emplace_back(ids_.at(output.name));
       const DType dtype = graph_.values_[id].dtype;
       if (lacks_.empty() && output.dtype && output.dtype != dtype) {
@@ -271,86 +395,19 @@ class Builder {
     return absl::OkStatus();
   }
 
-  absl::Status Refusal() const {
-    // A status must fit in gRPC's metadata.
-    constexpr size_t kMostBytes = 4000;
-    std::string list;
-    size_t listed = 0;
-    for (const auto& [lack, count] : lacks_) {
-      if (list.size() > kMostBytes) break;
-      absl::StrAppend(&list, listed++ == 0 ? "" : "; ", lack,
-                      count > 1 ? absl::StrCat(" (", count, " times)") : "");
-    }
-    if (listed < lacks_.size()) absl::StrAppend(&list, "; and ", lacks_.size() - listed, " more");
-    return absl::UnimplementedError("needs what Lanewise lacks: " + list);
-  }
-
-  // Going backwards, the first instruction met that reads a value's elements is its last use.
-  void DropUnused() {
-    std::vector<bool> needed(typed_.size());
-    std::vector<bool> read_later(typed_.size());
-    for (const int id : graph_.output_values_) needed[id] = read_later[id] = true;
-    std::vector<Instruction> kept;
-    for (; !graph_.instructions_.empty(); graph_.instructions_.pop_back()) {
-      Instruction& next = graph_.instructions_.back();
-      if (std::none_of(next.outputs.begin(), next.outputs.end(),
-                       [&](int id) { return needed[id]; }))
-        continue;
-      for (const int id : next.outputs) {
-        if (!read_later[id]) next.last_uses.push_back(id);
-      }
-      for (const int id : next.inputs) {
-        if (id == kLeftOut) continue;
-        needed[id] = true;
-        if (next.op.reads_only_shapes || read_later[id]) continue;
-        read_later[id] = true;
-        next.last_uses.push_back(id);
-      }
-      kept.push_back(std::move(next));
-    }
-    graph_.instructions_.assign(std::make_move_iterator(kept.rbegin()),
-                                std::make_move_iterator(kept.rend()));
-    for (size_t id = 0; id < needed.size(); ++id) {
-      if (!read_later[id]) graph_.values_[id].data = nullptr;
-    }
-  }
-
-  // Each call copies the values, so only those that are still in use keep a number.
-  void Renumber() {
-    std::vector<Value> values;
-    std::vector<int> numbers(typed_.size(), kLeftOut);
-    const auto renumber = [&](int& id) {
-      if (id == kLeftOut) return;
-      if (numbers[id] == kLeftOut) {
-        numbers[id] = static_cast<int>(values.size());
-        values.push_back(std::move(graph_.values_[id]));
-      }
-      id = numbers[id];
-    };
-    for (int input = 0; input < std::ssize(graph_.inputs_); ++input) {
-      int id = input;
-      renumber(id);
-    }
-    for (Instruction& instruction : graph_.instructions_) {
-      for (auto* ids : {&instruction.inputs, &instruction.outputs, &instruction.last_uses})
-        std::for_each(ids->begin(), ids->end(), renumber);
-    }
-    std::for_each(graph_.output_values_.begin(), graph_.output_values_.end(), renumber);
-    graph_.values_ = std::move(values);
-  }
-
   GraphSpec& spec_;
   Graph graph_;
   std::unordered_map<std::string, int> ids_;           // By name.
   std::unordered_map<std::string, int> readers_left_;  // The same.
   std::unordered_map<std::string, int> small_constants_;
   std::unordered_map<std::string, std::vector<int>> results_;  // Of each different operator.
+  std::unordered_map<std::string, DType> widened_;  // By name: the type that the file gives it.
   std::deque<Wiring> wirings_;
-  // By value.
-  std::vector<bool> typed_;
-  std::vector<const Wiring*> makers_;
-  std::set<int> read_in_calls_;
-  std::map<std::string, int> lacks_;  // With how often each was met.
+  std::vector<Facts> facts_;           // By value.
+  std::vector<const Wiring*> makers_;  // The same.
+  int unreached_ = kLeftOut;           // It stands for every value of a branch that is never taken.
+  Setup::SharedWeights shared_weights_;
+  Lacks lacks_;
   uint64_t random_operators_ = 0;
   int64_t folded_bytes_ = 0;
   int64_t freed_bytes_ = 0;

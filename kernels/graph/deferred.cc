@@ -5,6 +5,7 @@
 
 #include "kernels/base/status_macros.h"
 #include "kernels/graph/nodes/strided.h"
+#include "kernels/graph/profile.h"
 
 namespace lanewise::graph {
 namespace {
@@ -131,6 +132,7 @@ absl::Status Deferred::Flush() {
     if (auto signal = result.lock()) outputs.push_back(kept.emplace_back(std::move(signal))->id);
   }
   if (kept.empty()) return absl::OkStatus();
+  const Profile::Timer timer(Profile::kBetweenNodes);
   region.Plan(std::move(outputs));
 
   Chunk chunk = {region, batch_, Progress(region.signals().size())};

@@ -23,8 +23,8 @@ class Fuser {
   void Run() {
     for (WiredNode& wired : nodes_) {
       FindGate(wired);
-      const int input = wired.inputs[0];
-      if (wired.node->AbsorbBefore(StepThatMakes(input))) Rewire(wired, {maker_[input]->inputs[0]});
+      while (wired.node->AbsorbBefore(StepThatMakes(wired.inputs[0])))
+        Rewire(wired, {maker_[wired.inputs[0]]->inputs[0]});
     }
     WiredNode* previous = nullptr;
     for (WiredNode& wired : nodes_) {

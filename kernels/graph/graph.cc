@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/base/mix.h"
 #include "kernels/base/quote.h"
+#include "kernels/graph/profile.h"
 #include "kernels/runtime/float_mode.h"
 
 namespace lanewise::graph {
@@ -78,16 +79,8 @@ absl::Status Execute(const Instruction& instruction, std::vector<Value>& values,
   const OperatorCall call = {
       inputs,   outputs,           workspace,
       deferred, instruction.label, Mix(Mix(seed) ^ instruction.random_stream)};
-  const Operator& op = instruction.op;
-  if (op.defer) {
-    const absl::StatusOr<bool> done = op.defer(call);
-    if (!done.ok() || *done) return InContext(instruction.label, done.status());
-  }
-  for (Value* input : inputs) {
-    if (input != nullptr && !op.reads_only_shapes)
-      LANEWISE_RETURN_IF_ERROR(deferred.MakePlain(*input));
-  }
-  return InContext(instruction.label, op.run(call));
+  const Profile::Timer timer(instruction.label);
+  return instruction.op.Perform(call, instruction.label);
 }
 
 absl::Status Graph::CheckInputs(absl::Span<const TensorView> inputs) const {

@@ -25,6 +25,8 @@ struct Instruction {
   std::vector<int> outputs;
   uint64_t random_stream = 0;
   std::vector<int> last_uses = {};  // Values whose elements nothing after it needs.
+  std::string kind = {};            // Its row in the table of operators.
+  std::string name = {};            // Its node's, in the file.
 };
 
 // Runs one instruction on `values`.

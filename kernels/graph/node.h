@@ -71,8 +71,9 @@ struct Pointwise {
     kMultiplyByChannels,
     kFirstHalf,  // Of the channels.
     kSecondHalf,
-    kGate,   // activation(first half) * second_activation(second half)
-    kSnake,  // With the frequencies `channels`, and `gains`.
+    kGate,         // activation(first half) * second_activation(second half)
+    kSnake,        // With the frequencies `channels`, and `gains`.
+    kStandardize,  // `channels` is a norm along time, as StandardizeArgs has it.
   };
 
   Kind kind = Kind::kOther;

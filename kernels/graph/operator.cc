@@ -12,9 +12,24 @@ absl::StatusOr<char*> OperatorCall::NewOutput(size_t output, const Shape& shape)
   return value.data.get();
 }
 
+absl::Status Operator::Perform(const OperatorCall& call, absl::string_view context) const {
+  const auto named = [&](const absl::Status& status) {
+    return context.empty() ? status : InContext(context, status);
+  };
+  if (defer) {
+    const absl::StatusOr<bool> done = defer(call);
+    if (!done.ok() || *done) return named(done.status());
+  }
+  for (Value* input : call.inputs) {
+    if (input != nullptr && !reads_only_shapes)
+      LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(*input));
+  }
+  return named(run(call));
+}
+
 Setup::Setup(const OperatorSpec& spec, int64_t opset, Isa isa,
-             std::vector<std::optional<Input>> inputs)
-    : spec_(spec), opset_(opset), isa_(isa), inputs_(std::move(inputs)) {
+             std::vector<std::optional<Input>> inputs, SharedWeights& shared)
+    : spec_(spec), opset_(opset), isa_(isa), inputs_(std::move(inputs)), shared_(shared) {
   output_types.assign(spec.outputs.size(), has(0) ? type(0) : DType::kF32);
 }
 
@@ -37,6 +52,19 @@ int Setup::Choice(const std::string& attribute, absl::Span<const char* const> ch
   if (found != choices.end()) return static_cast<int>(found - choices.begin());
   Lack(absl::StrCat(attribute, " ", Quote(value)));
   return 0;
+}
+
+std::weak_ptr<const void>& Setup::Shared(absl::string_view form, size_t first) {
+  std::string key(form);
+  for (size_t i = first; i < inputs_.size(); ++i)
+    absl::StrAppend(&key, " ", has(i) ? inputs_[i].value().id : -1);
+  return shared_[key];
+}
+
+void Setup::RefuseOutputsAfterFirst() {
+  const auto is_named = [](const std::string& name) { return !name.empty(); };
+  if (std::any_of(spec_.outputs.begin() + 1, spec_.outputs.end(), is_named))
+    Lack("more than one output");
 }
 
 std::vector<std::string> Setup::TakeLacks() {

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -52,6 +54,10 @@ struct OperatorCall {
 };
 
 struct Operator {
+  // Tries `defer`, and then `run`. Its own errors are given the name `context`, unless that is
+  // empty.
+  absl::Status Perform(const OperatorCall& call, absl::string_view context = "") const;
+
   // Works out the outputs' shapes, and their elements. The inputs that it reads have their `data`.
   std::function<absl::Status(const OperatorCall&)> run;
   // Optional, and tried first, while the inputs' elements may not exist yet. It may set the outputs
@@ -59,14 +65,16 @@ struct Operator {
   std::function<absl::StatusOr<bool>(const OperatorCall&)> defer = nullptr;
 
   bool reads_only_shapes = false;
-  // The inputs from this one on were constants, which it has taken in, and are not passed to it.
+  // The inputs in this range were constants, which it has taken in, and are not passed to it.
   size_t packed_from = GraphSpec::kMaxOperands;
+  size_t packed_until = GraphSpec::kMaxOperands;
   bool random = false;
   int64_t bytes = 0;  // Held for its weights.
   // For a guess at a call's work: its multiply-adds for each row that it takes, and the rows that
   // it gives for each.
   int64_t row_work = 0;
   int64_t lengthening = 1;
+  std::string summary = {};  // For people: a layer's sizes, and the way that it is computed.
 };
 
 // What an operator's maker is told at load. An attribute that the maker never asks for is refused,
@@ -76,9 +84,13 @@ class Setup {
   struct Input {
     DType dtype;
     const Value* constant;  // Null unless its value is known at load.
+    int id;                 // Equal for inputs that are the same value.
   };
+  // Packed weights, which last as long as an operator holds them.
+  using SharedWeights = std::map<std::string, std::weak_ptr<const void>>;
 
-  Setup(const OperatorSpec& spec, int64_t opset, Isa isa, std::vector<std::optional<Input>> inputs);
+  Setup(const OperatorSpec& spec, int64_t opset, Isa isa, std::vector<std::optional<Input>> inputs,
+        SharedWeights& shared);
 
   const std::string& op() const { return spec_.op; }
   int64_t opset() const { return opset_; }
@@ -106,6 +118,12 @@ class Setup {
   // The place of an attribute's value among `choices`, of which the first is the default.
   int Choice(const std::string& attribute, absl::Span<const char* const> choices);
 
+  // The place for the weights from input `first` on, when they are packed in the named `form`. An
+  // earlier operator with the same weights may have filled it.
+  std::weak_ptr<const void>& Shared(absl::string_view form, size_t first);
+
+  // For an operator whose later outputs serve only training.
+  void RefuseOutputsAfterFirst();
   // Refuses the file. `what` follows the word "with", as in "Conv with 2-D weights".
   void Lack(std::string what) { lacks_.push_back(std::move(what)); }
   // All that was refused, after the maker has returned.
@@ -121,6 +139,7 @@ class Setup {
   int64_t opset_;
   Isa isa_;
   std::vector<std::optional<Input>> inputs_;
+  SharedWeights& shared_;
   std::set<std::string> asked_;
   std::vector<std::string> lacks_;
 };

@@ -1,5 +1,6 @@
 #include "kernels/graph/order.h"
 
+#include <algorithm>
 #include <functional>
 #include <queue>
 #include <unordered_map>
@@ -43,12 +44,52 @@ absl::StatusOr<Makers> FindMakers(const GraphSpec& spec) {
   return makers;
 }
 
+// By operator: those whose results it reads.
+using Needs = std::vector<std::vector<int>>;
+
+// Each operator comes just after those that it needs, of which the longest chain goes first.
+std::vector<int> DepthFirst(const std::vector<int>& order, Needs before, std::vector<int> stack) {
+  std::vector<int> depths(before.size());
+  for (const int i : order) {
+    std::reverse(before[i].begin(), before[i].end());
+    std::stable_sort(before[i].begin(), before[i].end(),
+                     [&](int a, int b) { return depths[a] < depths[b]; });
+    if (!before[i].empty()) depths[i] = depths[before[i].back()] + 1;
+  }
+  std::vector<int> result;
+  std::vector<bool> placed(before.size());
+  while (!stack.empty()) {
+    const int next = stack.back();
+    if (!before[next].empty()) {
+      stack.push_back(before[next].back());
+      before[next].pop_back();
+      continue;
+    }
+    if (!placed[next]) result.push_back(next);
+    placed[next] = true;
+    stack.pop_back();
+  }
+  return result;
+}
+
+// How many operators come straight after one that they need.
+int64_t CloseFollowers(const std::vector<int>& order, const Needs& before) {
+  int64_t count = 0;
+  for (size_t place = 1; place < order.size(); ++place) {
+    const std::vector<int>& needs = before[order[place]];
+    count += std::find(needs.begin(), needs.end(), order[place - 1]) != needs.end() ? 1 : 0;
+  }
+  return count;
+}
+
 }  // namespace
 
+const std::string& NameOf(const OperatorSpec& spec) {
+  return spec.name.empty() && !spec.outputs.empty() ? spec.outputs[0] : spec.name;
+}
+
 std::string LabelOf(const OperatorSpec& spec) {
-  const std::string& name =
-      spec.name.empty() && !spec.outputs.empty() ? spec.outputs[0] : spec.name;
-  return absl::StrCat(QuoteIfOdd(spec.op), " ", Quote(name));
+  return absl::StrCat(QuoteIfOdd(spec.op), " ", Quote(NameOf(spec)));
 }
 
 absl::Status PutInOrder(GraphSpec& spec) {
@@ -58,7 +99,7 @@ absl::Status PutInOrder(GraphSpec& spec) {
   if (spec.outputs.empty()) return Invalid("has no outputs");
   LANEWISE_ASSIGN_OR_RETURN(const Makers makers, FindMakers(spec));
   const auto count = static_cast<int>(spec.operators.size());
-  std::vector<std::vector<int>> before(count);
+  Needs before(count);
   std::vector<std::vector<int>> after(count);
   for (int i = 0; i < count; ++i) {
     for (const std::string& name : spec.operators[i].inputs) {
@@ -95,21 +136,23 @@ absl::Status PutInOrder(GraphSpec& spec) {
     return Invalid("has a cycle: ", LabelOf(spec.operators[at]), " depends on its own result");
   }
 
-  std::vector<bool> needed(count);
+  std::vector<int> last_steps;
   for (const ValueSpec& output : spec.outputs) {
     const auto found = makers.find(output.name);
     if (found == makers.end())
       return Invalid("has the output ", Quote(output.name), ", which nothing makes");
-    if (found->second != kGiven) needed[found->second] = true;
+    if (found->second != kGiven) last_steps.push_back(found->second);
   }
-  for (int64_t place = std::ssize(order) - 1; place >= 0; --place) {
-    if (!needed[order[place]]) continue;
-    for (const int earlier : before[order[place]]) needed[earlier] = true;
-  }
+  const std::vector<int> by_need = DepthFirst(order, before, std::move(last_steps));
+  std::vector<bool> needed(count);
+  for (const int i : by_need) needed[i] = true;
+  std::erase_if(order, [&](int i) { return !needed[i]; });
+  // Some tools sort a file's nodes by their depth, so that its branches take turns. Then all their
+  // values would be held at once, and no step would follow the one that could absorb it.
+  if (3 * CloseFollowers(order, before) < 2 * CloseFollowers(by_need, before)) order = by_need;
   std::vector<OperatorSpec> ordered;
-  for (const int i : order) {
-    if (needed[i]) ordered.push_back(std::move(spec.operators[i]));
-  }
+  ordered.reserve(order.size());
+  for (const int i : order) ordered.push_back(std::move(spec.operators[i]));
   spec.operators = std::move(ordered);
   return absl::OkStatus();
 }

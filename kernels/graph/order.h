@@ -6,10 +6,13 @@
 
 namespace lanewise::graph {
 
-// Keeps the file's order where it can, and drops the operators that no output depends on. Refuses a
-// cycle, a value that is made twice or never, and a graph beyond the limits of GraphSpec.
+// Keeps the file's order where it can, unless that interleaves branches, and drops the operators
+// that no output depends on. Refuses a cycle, a value that is made twice or never, and a graph
+// beyond the limits of GraphSpec.
 absl::Status PutInOrder(GraphSpec& spec);
 
+// Its own, or else that of its first result.
+const std::string& NameOf(const OperatorSpec& spec);
 // `Conv "/dec/conv_pre"`, for errors.
 std::string LabelOf(const OperatorSpec& spec);
 

@@ -1,5 +1,6 @@
 #include "kernels/graph/patterns.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -19,8 +20,8 @@ class Matcher {
  public:
   Matcher(const Known& known, Wiring& last) : known_(known), last_(last) {}
 
-  // (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), over the last axis.
-  void LayerNorm() {
+  // (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), over one axis.
+  void CentredNorm() {
     if (!Is(&last_, "Div", 2)) return;
     const int centred = last_.inputs[0];
     const Wiring* difference = Maker(centred, "Sub", 2);
@@ -28,17 +29,43 @@ class Matcher {
     if (difference == nullptr || root == nullptr) return;
     const int x = difference->inputs[0];
     const auto [variance, epsilon] = WithNumber(root->inputs[0], "Add");
-    const int squares = MeanOf(variance);
-    const Wiring* product = Maker(squares, "Mul", 2);
-    const Wiring* power = Maker(squares, "Pow", 2);
-    const bool squared = product != nullptr ? product->inputs == std::vector{centred, centred}
-                                            : power != nullptr && power->inputs[0] == centred &&
-                                                  Number(power->inputs[1]) == 2;
-    if (squared && epsilon >= 0 && MeanOf(difference->inputs[1]) == x && IsF32(x))
-      Replace("CentredNorm", {x}, {{"epsilon", epsilon}});
+    const auto [squares, axis] = MeanOf(variance);
+    if (SquareOf(squares) == centred && epsilon >= 0 && IsF32(x) &&
+        MeanOf(difference->inputs[1]) == std::pair(x, axis))
+      Replace("CentredNorm", {x}, {{"epsilon", epsilon}, {"axis", axis}});
   }
 
-  // x * (1 + erf(x / sqrt(2))) / 2, with its three factors multiplied in any order.
+  // A norm along time takes in the scale after it, and then the bias. Branches that scale one norm
+  // in different ways then each read its input, and the norm itself is never stored.
+  void ScaledNorm() {
+    const size_t taken = Is(&last_, "Mul", 2) ? 1 : Is(&last_, "Add", 2) ? 2 : 0;
+    for (const int side : {0, 1}) {
+      const Wiring* norm = taken > 0 ? Maker(last_.inputs[side], "CentredNorm", taken) : nullptr;
+      if (norm == nullptr || AttributeOr<int64_t>(*norm, "axis", -1) != 2 ||
+          !IsF32(last_.inputs[1 - side]))
+        continue;
+      std::vector<int> inputs = norm->inputs;
+      inputs.push_back(last_.inputs[1 - side]);
+      return Replace("CentredNorm", std::move(inputs), norm->spec.attributes);
+    }
+  }
+
+  // x + gain * sin(frequency * x)^2, where those two are constants with a value for each channel.
+  void Snake() {
+    if (!Is(&last_, "Add", 2)) return;
+    for (const int side : {0, 1}) {
+      const int x = last_.inputs[side];
+      const auto [square, gain] = WithChannels(last_.inputs[1 - side]);
+      const Wiring* sine = Maker(SquareOf(square), "Sin", 1);
+      if (sine == nullptr) continue;
+      const auto [input, frequency] = WithChannels(sine->inputs[0]);
+      if (input == x && IsF32(x) && known_.values[gain].shape == known_.values[frequency].shape)
+        return Replace("Snake", {x, frequency, gain}, {});
+    }
+  }
+
+  // x * (1 + erf(x / sqrt(2))) / 2, or that with its usual tanh in place of erf. The three factors
+  // may be multiplied in any order.
   void Gelu() {
     if (!Is(&last_, "Mul", 2)) return;
     for (const int side : {0, 1}) {
@@ -50,9 +77,11 @@ class Matcher {
         const auto [x, half, sum] = factors;
         const auto [error_function, one] = WithNumber(sum, "Add");
         const Wiring* erf = Maker(error_function, "Erf", 1);
-        if (Number(half) == 0.5F && one == 1 && erf != nullptr &&
-            IsOverRootOfTwo(erf->inputs[0], x))
-          return Replace("Gelu", {x}, {});
+        const Wiring* tanh = Maker(error_function, "Tanh", 1);
+        if (Number(half) != 0.5F || one != 1) continue;
+        if (erf != nullptr && IsOverRootOfTwo(erf->inputs[0], x)) return Replace("Gelu", {x}, {});
+        if (tanh != nullptr && IsGeluCubic(tanh->inputs[0], x))
+          return Replace("Gelu", {x}, {{"approximate", std::string("tanh")}});
       } while (std::next_permutation(std::begin(factors), std::end(factors)));
     }
   }
@@ -100,6 +129,23 @@ class Matcher {
             {{"input", known_.inputs[lengths].name}});
   }
 
+  // clip(round(durations / speed), least), where the caller gives one speed. A speed below zero is
+  // a mistake, which the clip would hide.
+  void ClipDurations() {
+    if (last_.spec.op != "Clip" || last_.inputs.size() < 2 || last_.inputs.size() > 3 ||
+        !(Number(last_.inputs[1]) >= 1))
+      return;
+    const Wiring* rounded = Maker(last_.inputs[0], "Round", 1);
+    const Wiring* quotient = rounded == nullptr ? nullptr : Maker(rounded->inputs[0], "Div", 2);
+    if (quotient == nullptr || quotient->inputs[1] >= std::ssize(known_.inputs)) return;
+    const auto& shape = known_.inputs[quotient->inputs[1]].shape;
+    if (!shape || shape->size() > 1 || (shape->size() == 1 && shape->front().size != 1)) return;
+    std::vector<int> inputs = last_.inputs;
+    inputs.resize(3, kLeftOut);
+    inputs.push_back(quotient->inputs[1]);
+    Replace("ClipDurations", std::move(inputs), {});
+  }
+
  private:
   static bool Is(const Wiring* wiring, const char* op, size_t inputs) {
     return wiring != nullptr && wiring->spec.op == op && wiring->inputs.size() == inputs;
@@ -142,16 +188,57 @@ class Matcher {
     const int side = std::isnan(Number(maker->inputs[1])) ? 0 : 1;
     return {maker->inputs[1 - side], Number(maker->inputs[side])};
   }
-  // The value of which this is the mean over the last axis.
-  int MeanOf(int value) const {
+  // For a product with an f32 constant that is long along just one axis: the other factor, and
+  // that.
+  std::pair<int, int> WithChannels(int value) const {
+    const Wiring* product = Maker(value, "Mul", 2);
+    for (int side = 0; product != nullptr && side < 2; ++side) {
+      const Value& factor = known_.values[product->inputs[side]];
+      if (factor.data != nullptr && factor.dtype == DType::kF32 &&
+          std::count(factor.shape.begin(), factor.shape.end(), 1) == factor.rank() - 1 &&
+          factor.elements() > 1)
+        return {product->inputs[1 - side], product->inputs[side]};
+    }
+    return {kLeftOut, kLeftOut};
+  }
+  // The value of which this is the square.
+  int SquareOf(int value) const {
+    const Wiring* product = Maker(value, "Mul", 2);
+    if (product != nullptr && product->inputs[0] == product->inputs[1]) return product->inputs[0];
+    const Wiring* power = Maker(value, "Pow", 2);
+    if (power == nullptr) return kLeftOut;
+    const int exponent = power->inputs[1];
+    const bool two = Number(exponent) == 2 || (known_.values[exponent].rank() == 0 &&
+                                               List(exponent) == std::vector<int64_t>{2});
+    return two ? power->inputs[0] : kLeftOut;
+  }
+  // The value of which this is the mean over one axis, and that axis.
+  std::pair<int, int64_t> MeanOf(int value) const {
     const Wiring* mean = AnyMaker(value);
     if (mean == nullptr || mean->spec.op != "ReduceMean" ||
         AttributeOr<int64_t>(*mean, "keepdims", 1) == 0)
-      return kLeftOut;
+      return {kLeftOut, 0};
     const auto axes = mean->inputs.size() > 1
                           ? List(mean->inputs[1])
                           : AttributeOr<std::vector<int64_t>>(*mean, "axes", {});
-    return axes == std::vector<int64_t>{-1} ? mean->inputs[0] : kLeftOut;
+    if (axes.size() != 1) return {kLeftOut, 0};
+    return {mean->inputs[0], axes[0]};
+  }
+  // sqrt(2 / pi) * (x + 0.044715 * x^3)
+  bool IsGeluCubic(int value, int x) const {
+    const auto near = [](float a, float b) { return std::abs(a - b) <= 2e-7F * b; };
+    const auto [sum, outer] = WithNumber(value, "Mul");
+    const Wiring* add = Maker(sum, "Add", 2);
+    if (add == nullptr || !near(outer, 0.79788456F)) return false;
+    const int side = add->inputs[0] == x ? 0 : 1;
+    const auto [cube, inner] = WithNumber(add->inputs[1 - side], "Mul");
+    if (add->inputs[side] != x || !near(inner, 0.044715F)) return false;
+    if (const Wiring* power = Maker(cube, "Pow", 2))
+      return power->inputs[0] == x && Number(power->inputs[1]) == 3;
+    const Wiring* product = Maker(cube, "Mul", 2);
+    if (product == nullptr) return false;
+    const int plain = product->inputs[0] == x ? 0 : 1;
+    return product->inputs[plain] == x && SquareOf(product->inputs[1 - plain]) == x;
   }
   bool IsOverRootOfTwo(int value, int x) const {
     const Wiring* quotient = Maker(value, "Div", 2);
@@ -178,10 +265,13 @@ class Matcher {
 
 void ApplyPatterns(const Known& known, Wiring& last) {
   Matcher matcher(known, last);
-  matcher.LayerNorm();
+  matcher.CentredNorm();
+  matcher.ScaledNorm();
+  matcher.Snake();
   matcher.Gelu();
   matcher.PaddedConv();
   matcher.LengthMask();
+  matcher.ClipDurations();
 }
 
 }  // namespace lanewise::graph

@@ -26,7 +26,8 @@ struct WiredNode {
   NodePtr node;
   SignalIds inputs;
   int result;
-  absl::string_view label;  // For errors.
+  absl::string_view label;          // For errors.
+  absl::string_view owner = label;  // For a profile: the label that it had before any fusing.
 };
 
 // Neighbouring nodes that take each row by itself, or one node of another reach.

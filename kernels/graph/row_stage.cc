@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
+#include "kernels/graph/profile.h"
 #include "kernels/runtime/scratch.h"
 #include "kernels/runtime/slices.h"
 
@@ -96,6 +97,7 @@ absl::Status RowStage::Run(const std::vector<float*>& places, int64_t work) cons
     for (int64_t first = begin * block_rows_; first < end * block_rows_; first += block_rows_) {
       for (int i = stage_.begin; i < stage_.end; ++i) {
         const WiredNode& wired = region_.nodes()[i];
+        const Profile::Timer timer(wired.owner);
         LANEWISE_RETURN_IF_ERROR(InContext(
             wired.label, WithCall(wired, {first, std::min(first + block_rows_, rows_)}, &places,
                                   reinterpret_cast<float*>(locals.data()),

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "kernels/base/status_macros.h"
+#include "kernels/graph/profile.h"
 #include "kernels/graph/row_stage.h"
 #include "kernels/runtime/slices.h"
 
@@ -295,6 +296,7 @@ absl::Status Runner::ComputeRows(absl::Span<Runner* const> runners, const Stage&
 absl::Status Runner::ComputeWindows(absl::Span<Runner* const> runners, const Stage& stage) {
   Workspace& workspace = runners[0]->workspace_;
   const WiredNode& wired = runners[0]->NodesOf(stage)[0];
+  const Profile::Timer timer(wired.owner);
   absl::InlinedVector<NodeCall, 1> calls;
   int64_t work = 0;
   for (const Runner* runner : runners) {

@@ -12,7 +12,8 @@
 
 namespace lanewise::graph {
 
-// The first stands for a kind of attribute that no operator here reads, such as a subgraph.
+// The first stands for a kind of attribute that no operator here reads, such as a loop's body. A
+// list of strings is one string, with spaces between them.
 using Attribute =
     std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>, Tensor>;
 
@@ -23,6 +24,8 @@ struct OperatorSpec {
   std::vector<std::string> inputs = {};
   std::vector<std::string> outputs = {};
   std::map<std::string, Attribute> attributes = {};
+  // It is from a branch of an If. It has one more input, a bool, and runs only if that is true.
+  bool conditional = false;
 };
 
 // One of the graph's inputs or outputs.
@@ -51,6 +54,7 @@ struct GraphSpec {
   std::vector<OperatorSpec> operators = {};  // In any order.
   // By a value's name: a type that it has and a tensor cannot, such as "string".
   std::map<std::string, std::string> lacking_types = {};
+  std::map<std::string, std::string> metadata = {};  // The file's notes, which change no result.
 };
 
 }  // namespace lanewise::graph

@@ -35,8 +35,11 @@ Workspace::Workspace(Isa isa, ThreadPool& pool, const Limits& limits, int64_t ex
 }
 
 absl::Status Workspace::Check(int64_t more_bytes) const {
-  return host_.Check({planned_.output_bytes, planned_.scratch_bytes + touched_ + more_bytes,
-                      planned_.multiply_adds});
+  Limits limits = host_;
+  limits.scratch_bytes = SaturatingProduct({limits.scratch_bytes, allowance_});
+  limits.multiply_adds = SaturatingProduct({limits.multiply_adds, allowance_});
+  return limits.Check({planned_.output_bytes, planned_.scratch_bytes + touched_ + more_bytes,
+                       planned_.multiply_adds});
 }
 
 absl::StatusOr<Workspace::Buffer> Workspace::Take(int64_t bytes) {

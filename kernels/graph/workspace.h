@@ -54,6 +54,11 @@ class Workspace final : public Supervisor {
   // Frees what it can, for a workspace that will do no more work. Gives the bytes that remain.
   int64_t Retire();
 
+  // For a call that cannot take its signals a block at a time, and so holds several of them whole.
+  // It raises the limits on scratch memory and work. The host still admits each size.
+  void AllowWholeSignals() { allowance_ = kWholeSignalsAllowance; }
+  static constexpr int64_t kWholeSignalsAllowance = 8;
+
   // Adds outputs and work that are still to come, and the most scratch that any of that work needs.
   absl::Status Plan(const Cost& more);
   // Before each piece of work. After every few milliseconds of them, the host gets its say.
@@ -90,6 +95,7 @@ class Workspace final : public Supervisor {
   Limits inner_;
   const int64_t expected_work_;
   Cost planned_;
+  int64_t allowance_ = 1;
   int64_t touched_ = 0;
   int64_t spent_ = 0;
   int64_t unsupervised_ = 0;

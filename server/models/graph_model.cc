@@ -38,6 +38,19 @@ absl::Status CheckPublicNames(const std::vector<graph::ValueSpec>& values) {
   return absl::OkStatus();
 }
 
+// A text front end may keep its vocabulary in the file's metadata. Every listing carries these, so
+// an entry that would take them past a bound is left out.
+void AddMetadata(const graph::GraphSpec& spec, std::map<std::string, std::string>& properties) {
+  constexpr size_t kMostBytes = 32 << 10;
+  size_t bytes = 0;
+  for (const auto& [key, value] : spec.metadata) {
+    const std::string name = "metadata." + key;
+    if (bytes + name.size() + value.size() > kMostBytes || !IsUtf8(key) || !IsUtf8(value)) continue;
+    bytes += name.size() + value.size();
+    properties[name] = value;
+  }
+}
+
 // A call takes one pass, or one for each of its parts, between whose slices the scheduler runs
 // shorter calls.
 class GraphModel : public Model {
@@ -110,6 +123,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadGraph(const OnnxSource& source, Tenso
   finder.NoteMeaning("graph", DigestOf(spec));
   std::map<std::string, std::string> properties = {{"opset", absl::StrCat(spec.opset)},
                                                    {"nodes", absl::StrCat(spec.operators.size())}};
+  AddMetadata(spec, properties);
   LANEWISE_ASSIGN_OR_RETURN(graph::Graph graph, graph::Graph::Build(std::move(spec), isa));
   LANEWISE_RETURN_IF_ERROR(CheckPublicNames(graph.inputs()));
   LANEWISE_RETURN_IF_ERROR(CheckPublicNames(graph.outputs()));

@@ -15,6 +15,11 @@ SAMPLES_PER_FRAME = 256
 SCHEMES = [(8, 8), (18, 25), (34, 49)]
 
 
+def multiplies_for_an_output(taps: int) -> float:
+    """With whichever scheme needs the fewest."""
+    return min([taps, *(planes / (size - taps + 1) for size, planes in SCHEMES if size > taps)])
+
+
 @dataclass(frozen=True)
 class Layer:
     op: str
@@ -29,9 +34,7 @@ class Layer:
     bias: Tensor | None = field(compare=False)
 
     def multiply_adds(self, rows: int) -> int:
-        """With whichever scheme needs the fewest."""
-        taps = -(-self.taps // self.stride)
-        each = min([taps, *(planes / (size - taps + 1) for size, planes in SCHEMES if size > taps)])
+        each = multiplies_for_an_output(-(-self.taps // self.stride))
         return round(each * rows * self.stride * self.weight.size / self.taps)
 
 

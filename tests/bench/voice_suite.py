@@ -1,5 +1,6 @@
-"""The `voice` suite: Piper's voices on a server, at the caller's clock, beside peers in process."""
+"""The `voice` suite: whole voices on a server, at the caller's clock, beside peers in process."""
 
+import importlib
 import statistics
 import subprocess
 import sys
@@ -79,14 +80,28 @@ def in_peer_process(bench: Bench, path: Path, *feed: Path) -> tuple[float, float
     return float(seconds) * 1e6, round(int(kib) * 1024 / 1e6, 1)
 
 
-def start_up_row(bench: Bench, path: Path) -> Row:
-    """From starting the server to its being ready, and then its memory for a long sentence."""
+def start_up_times(bench: Bench, path: Path) -> Row:
+    """From starting the server to its being ready."""
     ours, theirs = [], []
     for _ in range(3):
         theirs.append(in_peer_process(bench, path)[0])
         start = time.perf_counter()
         with serve_files(bench, [path]):
             ours.append((time.perf_counter() - start) * 1e6)
+    start = time.perf_counter()
+    path.read_bytes()
+    return {
+        "threads": bench.threads,
+        "limit_us": round((time.perf_counter() - start) * 1e6, 1),
+        "ours_us": round(statistics.median(ours), 1),
+        "peer": "ONNX Runtime",
+        "peer_us": round(statistics.median(theirs), 1),
+        "references_us": {},
+    }
+
+
+def start_up_row(bench: Bench, path: Path) -> Row:
+    """With the peak memory for a long sentence."""
     with serve_files(bench, [path]) as server, lanewise.Client(server.address) as client:
         [clause] = client.session(path.stem).run(None, inputs_for(path, SENTENCES["6 s"]))
     # Voices speak at different speeds, and each is to speak for half a minute.
@@ -97,17 +112,7 @@ def start_up_row(bench: Bench, path: Path) -> Row:
         notes: Row = {"long_sentence_seconds": round(audio.size / 22_050)}
         notes["peak_MB"] = server.megabytes("VmHWM")
     notes["peer_peak_MB"] = in_peer_process(bench, path, saved)[1]
-    start = time.perf_counter()
-    path.read_bytes()
-    return {
-        "threads": bench.threads,
-        "limit_us": round((time.perf_counter() - start) * 1e6, 1),
-        "ours_us": round(statistics.median(ours), 1),
-        "peer": "ONNX Runtime",
-        "peer_us": round(statistics.median(theirs), 1),
-        "references_us": {},
-        "notes": notes,
-    }
+    return start_up_times(bench, path) | {"notes": notes}
 
 
 def speech_cases(bench: Bench, path: Path, server: Server) -> Cases:
@@ -125,6 +130,14 @@ def speech_cases(bench: Bench, path: Path, server: Server) -> Cases:
             yield f"{path.stem}, {label}", partial(build, text)
 
 
+def summary(rows: list[Row]) -> str:
+    ratios = [row["peer_us"] / row["ours_us"] for row in rows if " export, " in row["case"]]
+    if not ratios:
+        return "no exports were run"
+    mean = statistics.geometric_mean(ratios)
+    return f"exports: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x"
+
+
 def comparisons(row: Row) -> dict[str, float]:
     return {name: us / row["ours_us"] for name, us in row.get("peers_us", {}).items()}
 
@@ -134,3 +147,5 @@ def cases(bench: Bench) -> Cases:
         with same_cores(bench), serve_files(bench, [path]) as server:
             yield from speech_cases(bench, path, server)
         yield f"{path.stem}, start to ready", partial(start_up_row, bench, path)
+    # It builds on this module.
+    yield from importlib.import_module("graph_cases").graph_cases(bench)

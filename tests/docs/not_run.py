@@ -28,6 +28,7 @@ NOT_RUN = {
         "./dev package": "needs root; tests/images/test_package.py installs it in a container",
     },
     "getting-started.md": {"./dev build": "builds and downloads; a seeded checkpoint stands in"},
+    "graphs.md": {"pip install './client/python[compare]'": "tests/voices/test_compare.py runs it"},
     "heads.md": {"import json": HUB, "$ python prepare.py": HUB},
     "java.md": {"sudo apt-get install": "needs a JDK; tests/interop/test_java.py runs the script"},
     "opencl.md": {"lanewise devices": "needs a GPU; tests/opencl runs the same on PoCL"},

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from harness import gaussian, run, serve, write_manifest
+from graph_runner import runner
+from harness import NATIVE_SERVER, gaussian, run, serve, write_manifest
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +32,18 @@ def keys(tmp_path_factory):
         command += f" -subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
         run(*command.split(), "-keyout", f"{name}.key", "-out", f"{name}.pem", cwd=folder)
     return folder
+
+
+@pytest.fixture(scope="module", name="run")
+def run_a_graph(tmp_path_factory):
+    """Uploads an ONNX model and calls it."""
+    with runner(tmp_path_factory.mktemp("operators"), "--threads=3") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def run_plainly(tmp_path_factory):
+    """The same on the scalar set and one thread, which must give the same bits."""
+    flags = ["--isa=scalar", "--threads=1"]
+    with runner(tmp_path_factory.mktemp("plain"), *flags, command=NATIVE_SERVER) as running:
+        yield running

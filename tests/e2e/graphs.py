@@ -1,22 +1,13 @@
-"""Small ONNX models for tests: built here, and from ONNX's own conformance cases."""
-
-import functools
-import re
-import warnings
-from pathlib import Path
+"""Small ONNX models for tests."""
 
 import numpy as np
 from onnx import helper, numpy_helper
-from onnx.backend.test.case import node as node_cases
 from onnx.reference import ReferenceEvaluator
 
 from harness import gaussian
 
 FLOAT, INT64 = np.dtype(np.float32), np.dtype(np.int64)
 LAST = 2**63 - 1
-TABLE = (Path(__file__).parents[2] / "kernels/graph/nodes/table.cc").read_text()
-# Less those that only a pattern can make.
-OPERATORS = sorted(set(re.findall(r'ROW\((\w+), "[\w+]+"(?:, true)?\)', TABLE)))
 
 
 class Graph:
@@ -58,6 +49,15 @@ class Graph:
         centred = self.Sub(x, self.ReduceMean(x, axes=[-1]))
         variance = self.ReduceMean(self.Pow(centred, 2.0), axes=[-1])
         return self.Div(centred, self.Sqrt(self.Add(variance, 1e-3)))
+
+    def instance_norm(self, x):
+        """Over time, written out."""
+        centred = self.Sub(x, self.ReduceMean(x, axes=[2]))
+        variance = self.ReduceMean(self.Mul(centred, centred), axes=[2])
+        return self.Div(centred, self.Sqrt(self.Add(variance, 1e-3)))
+
+    def snake(self, x, alpha):
+        return self.Add(x, self.Mul(1 / alpha, self.Pow(self.Sin(self.Mul(alpha, x)), 2.0)))
 
     def gelu(self, x):
         return self.Mul(self.Mul(x, self.Add(self.Erf(self.Div(x, 2**0.5)), 1.0)), 0.5)
@@ -115,6 +115,42 @@ def sentence(*lengths, noise=0.0, length_scale=2.0):
     }
 
 
+def styled_voice(width=24):
+    """Another outline: a speed, an LSTM, and branches of style-scaled norms and Snakes."""
+    g, numbers = Graph(), iter(range(100))
+
+    def weight(*shape):
+        return gaussian(next(numbers), *shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+
+    ids, style = g.input("ids", INT64, 1, "length"), g.input("style", FLOAT, 1, 8)
+    places = g.Slice(weight(16, width), [0], g.Shape(ids, start=1), [0])
+    x = g.Transpose(g.Add(g.Gather(weight(30, width), ids), places), perm=[1, 0, 2])
+    gates = [weight(2, 2 * width, size) * 4 for size in (width, width // 2)]
+    x = g.LSTM(x, *gates, weight(2, 4 * width), direction="bidirectional", hidden_size=width // 2)
+    x = g.Transpose(g.Reshape(x, [0, 1, -1]), perm=[1, 2, 0])
+    frames = g.Clip(g.Round(g.Div(np.float32([20]), g.input("speed", FLOAT, 1))), 1.0)
+    x = g.Resize(x, "", g.Concat(np.float32([1, 1]), frames, axis=0), mode="linear")
+
+    def layer(x, taps):
+        both = g.Unsqueeze(g.Gemm(style, weight(2 * width, 8), weight(2 * width), transB=1), [2])
+        scale, bias = g.Split(both, axis=1, outputs=2)
+        x = g.Add(g.Mul(g.Add(scale, 1.0), g.instance_norm(x)), bias)
+        x = g.snake(x, 1 + np.abs(weight(1, width, 1)))
+        return g.Conv(x, weight(width, width, taps), dilations=[3], pads=[taps // 2 * 3] * 2)
+
+    x = g.Pad(g.Conv(x, weight(width, width, 1)), [0, 0, 1, 0, 0, 0], mode="reflect")
+    first, second = (g.Add(layer(layer(x, taps), taps), x) for taps in (3, 11))
+    return g.model(y=g.Conv(g.LeakyRelu(g.Add(first, second)), weight(1, width, 7)))
+
+
+def styled_sentence(length=5, speed=1.0):
+    return {
+        "ids": np.arange(length)[None] * 7 % 30,
+        "style": gaussian(100, 1, 8),
+        "speed": np.float32([speed]),
+    }
+
+
 def tangle(seed, batch, length, width=10):
     """Random steps on signals of one shape, so that regions meet every kind of neighbour."""
     random, g = np.random.default_rng(seed), Graph()
@@ -165,24 +201,24 @@ def tangle(seed, batch, length, width=10):
         ),
         lambda v: g.Softmax(v, axis=pick([1, 2])),
     ]
+    if seed % 4 > 1:
+        steps += [
+            lambda v: g.Add(g.Mul(g.instance_norm(v), pick([item, mask, v])), pick([item, v])),
+            lambda v: conv(
+                g.Elu(g.InstanceNormalization(v, weight(width), weight(width), epsilon=0.1))
+            ),
+            lambda v: g.snake(v, 1 + np.abs(weight(width, 1))),
+            lambda v: g.Slice(
+                g.Pad(v, [0, 0, 2, 0, 0, 1], mode=pick(["edge", "reflect"][:length])),
+                [1],
+                [-2],
+                [2],
+            ),
+            lambda v: swapped(g.MatMul(swapped(v), weight(width, width))),
+            lambda v: g.Squeeze(g.Add(g.Cos(g.Unsqueeze(v, [2])), weight(width, 1, 1)), [2]),
+            lambda v: g.Clip(v, -0.5, 1.0),
+        ] * 2
     values = [conv(x)]
     for _ in range(14):
         values.append(pick(steps)(values[-1] if random.random() < 0.8 else pick(values)))
     return g.model(y=values[-1], other=swapped(pick(values))), feed
-
-
-@functools.cache
-def conformance_cases():
-    """By operator. Collecting every operator's cases would take a minute."""
-    modules = {name.lower() for name in OPERATORS} | {"less_equal", "greater_equal", "rangeop"}
-    with warnings.catch_warnings(action="ignore"):
-        for path in Path(node_cases.__file__).parent.glob("*.py"):
-            if path.stem in modules or path.stem.replace("_", "") in modules:
-                __import__(f"{node_cases.__name__}.{path.stem}")
-    cases = {}
-    for case in node_cases._NodeTestCases:
-        if len(case.model.graph.node) == 1:
-            # A case names the opset in which its operator last changed.
-            case.model.opset_import[0].version = max(case.model.opset_import[0].version, 11)
-            cases.setdefault(case.model.graph.node[0].op_type, []).append(case)
-    return cases

@@ -1,9 +1,11 @@
 """`lanewise bench` runs and adds up. Its figures are not judged."""
 
 import numpy as np
+import onnx
 import pytest
 
 from command_line import failure_of, lanewise, report_of
+from graphs import small_voice, styled_sentence, styled_voice
 from harness import gaussian, write_manifest
 
 
@@ -35,3 +37,27 @@ def test_a_manifest_gets_a_thread_count(tmp_path):
     }
     near_best = [threads for threads, us in totals.items() if us <= 1.1 * min(totals.values())]
     assert report["recommended_threads"] == near_best[0]
+
+
+def test_a_graph_is_split_by_kind_and_by_layer(tmp_path):
+    onnx.save(styled_voice(), path := tmp_path / "voice.onnx")
+    np.save(tmp_path / "ids.npy", styled_sentence(7)["ids"])
+    report = report_of("bench --seconds 0.01 --threads 2 --input", tmp_path / "ids.npy", path)
+    assert [each["made_up"] for each in report["inputs"]] == [False, True, True]
+    assert report["outputs"] == [{"name": "y", "shape": [1, 1, 7 * 20 + 1 - 6]}]
+    kinds = {row["kind"]: row for row in report["kinds"]}
+    convolutions = [row for row in report["layers"] if row["kind"] == "Conv"]
+    assert kinds["Conv"]["nodes"] == len(convolutions) == 6
+    assert kinds["Conv"]["us"] == pytest.approx(sum(row["us"] for row in convolutions))
+    assert all(row["us"] > 0 for row in convolutions)
+    assert sum(row["us"] for row in kinds.values()) <= report["us"]
+    assert "24 to 24, 11-tap, FFT of 32" in {row["summary"] for row in convolutions}
+    assert "ids: Add" in failure_of("bench --length 17", path)
+    assert 'no input called "text"' in failure_of("bench --input text=x.npy", path)
+
+
+def test_a_voice_gets_inputs_that_make_it_speak(tmp_path):
+    onnx.save(small_voice(), path := tmp_path / "voice.onnx")
+    printed = lanewise("bench --seconds 0.01 --length 9", path).stdout
+    for line in ["input   input [1,9], made up", "output  output [1,1,36]", "share  kind"]:
+        assert line in printed

@@ -1,102 +1,15 @@
-"""ONNX's operators through a server: its own conformance cases, and graphs beside its reference."""
+"""ONNX's operators through a server, on what test_conformance.py leaves out."""
 
-import contextlib
 import itertools
-import re
-from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
-from onnx import numpy_helper
 from scipy import stats
+from scipy.special import expit
 
-from graphs import FLOAT, OPERATORS, Graph, conformance_cases, evaluate, tangle
-from harness import NATIVE_SERVER, gaussian, serve, write_manifest
-from routes import RUN, Call, ask
-from rpcs import Connection
-
-# ONNX's cases for these are 2-D or pass their weights as inputs, or there are none.
-TESTED_BELOW = {"Conv", "ConvTranspose", "RandomNormalLike"}
-
-
-@contextlib.contextmanager
-def runner(folder, *flags, **options):
-    """Gives a function that uploads a model and calls it."""
-    with (
-        serve(write_manifest(folder), "--admin", *flags, **options) as server,
-        Connection(server.address) as connection,
-    ):
-
-        def upload(model):
-            connection.upload_file({"name": "m", "graph": {}}, model.SerializeToString())
-
-        def run(model, inputs, **parameters):
-            upload(model)
-            call = Call("graph", "m", inputs, parameters)
-            return RUN.answer(connection.rpc("Lanewise.Run")(RUN.request(call).SerializeToString()))
-
-        run.upload, run.channel = upload, connection.channel
-        yield run
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    with runner(tmp_path_factory.mktemp("operators"), "--threads=3") as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def run_plainly(tmp_path_factory):
-    flags = ["--isa=scalar", "--threads=1"]
-    with runner(tmp_path_factory.mktemp("plain"), *flags, command=NATIVE_SERVER) as running:
-        yield running
-
-
-def assert_close(answer, expected, label="", **tolerances):
-    found = answer.arrays()
-    assert found.keys() == expected.keys()
-    for name, values in expected.items():
-        assert (found[name].dtype, found[name].shape) == (values.dtype, values.shape), label
-        if values.dtype.kind in "iub":
-            np.testing.assert_array_equal(found[name], values, label)
-        else:
-            wide = [each.astype(np.float64) for each in (found[name], values)]
-            np.testing.assert_allclose(*wide, err_msg=label, **tolerances)
-
-
-def as_array(value):
-    return numpy_helper.to_array(value) if hasattr(value, "raw_data") else np.asarray(value)
-
-
-@pytest.mark.parametrize("op", sorted(set(OPERATORS) - TESTED_BELOW))
-def test_each_conformance_case_passes_or_is_refused_at_load(run, op):
-    passed = 0
-    for case in conformance_cases()[op]:
-        graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
-        try:
-            run.upload(case.model)
-        except grpc.RpcError as error:
-            refusal = error.details()
-        else:
-            refusal = None
-        if refusal is not None:
-            assert "needs what Lanewise lacks: " in refusal or "has opset" in refusal, case.name
-            continue
-        feed = {v.name: as_array(x) for v, x in zip(graph.input, inputs, strict=True)}
-        if any(x.dtype in (np.float32, np.float64) and np.isnan(x).any() for x in feed.values()):
-            assert ask(run.channel, Call("graph", "m", feed, {})) == "INVALID_ARGUMENT"
-            continue
-        expected = {v.name: as_array(y) for v, y in zip(graph.output, outputs, strict=True)}
-        assert_close(run(case.model, feed), expected, case.name, rtol=1e-5, atol=1e-6)
-        passed += 1
-    assert passed > 0
-
-
-def test_the_manual_lists_every_operator():
-    page = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text()
-    rows = re.findall(r"^\| (`.*?) \|", page.split("## Operators")[1], re.MULTILINE)
-    assert sorted(re.findall(r"\w+", " ".join(rows))) == OPERATORS
+from graph_runner import assert_close
+from graphs import FLOAT, Graph, evaluate, tangle
+from harness import gaussian
 
 
 def convolutions():
@@ -198,3 +111,99 @@ def test_random_values_are_independent_and_normal(run, run_plainly):
         assert 4 < np.abs(values).max() < 6
     for one, two in [(a, b), (a, other), (a[1:], a[:-1]), (a[1::2] ** 2, a[:-1:2] ** 2)]:
         assert abs(np.corrcoef(one, two)[0, 1]) < 4 / len(one) ** 0.5
+
+
+def test_uniform_values_fill_their_range_and_any_shape_may_be_given(run, run_plainly):
+    g, shape = Graph(), [50, 1001]
+    model = g.model(
+        a=g.RandomUniform(shape=shape, low=-1.0, high=3.0),
+        b=g.RandomUniformLike(g.ConstantOfShape(shape)),
+        c=g.RandomNormal(shape=shape),
+    )
+    answer = run(model, {}, seed=1)
+    assert answer == run_plainly(model, {}, seed=1)
+    a, b, c = (answer.arrays()[name] for name in "abc")
+    for values, kind in [((a + 1) / 4, "uniform"), (b, "uniform"), (c, "norm")]:
+        assert values.shape == tuple(shape)
+        assert stats.kstest(values.ravel(), kind).pvalue > 1e-3
+    assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 4 / a.size**0.5
+
+
+def lstm_by_definition(x, weights, recurrences, biases, lengths, state):
+    """In f64. The second direction goes backwards from each item's own end."""
+    y = np.zeros((len(x), 2, *state.shape[2:]))
+    hidden, cell = state.astype(np.float64)
+    for side, item in itertools.product(range(2), range(len(lengths))):
+        for step in range(lengths[item])[:: 1 - 2 * side]:
+            sums = weights[side] @ x[step, item] + recurrences[side] @ hidden[side, item]
+            entry, out, forget, new = np.split(sums + sum(np.split(biases[side], 2)), 4)
+            cell[side, item] = expit(forget) * cell[side, item] + expit(entry) * np.tanh(new)
+            y[step, side, item] = hidden[side, item] = expit(out) * np.tanh(cell[side, item])
+    return {k: v.astype(np.float32) for k, v in {"y": y, "h": hidden, "c": cell}.items()}
+
+
+@pytest.mark.parametrize("width", [1, 19, 64])
+def test_an_lstm_goes_both_ways_from_its_state_and_within_each_length(run, run_plainly, width):
+    shapes = [(2, 4 * width, 7), (2, 4 * width, width), (2, 8 * width)]
+    weights = [gaussian(i, *shape) / 4 for i, shape in enumerate(shapes)]
+    g, x, state = Graph(), gaussian(4, 30, 3, 7), gaussian(5, 2, 2, 3, width)
+    lengths = np.int32([30, 1, 17])
+    operands = [g.input("x", FLOAT, "t", 3, 7), *weights, lengths, *state]
+    usual = ["Sigmoid", "Tanh", "Tanh"] * 2
+    y, h, c = g.LSTM(
+        *operands, direction="bidirectional", activations=usual, hidden_size=width, outputs=3
+    )
+    answer = run(model := g.model(y=y, h=h, c=c), {"x": x})
+    assert_close(answer, lstm_by_definition(x, *weights, lengths, state), atol=2e-5)
+    assert answer == run_plainly(model, {"x": x})
+
+
+@pytest.mark.parametrize("length", [1, 20, 97, 360, 1024])
+def test_spectra_of_any_length_are_numpys(run, run_plainly, length):
+    g, x, window = Graph(opset=20), gaussian(8, 3, 3 * length + 4, 1), gaussian(9, length)
+    frames = g.STFT(g.input("x", FLOAT, *x.shape), 3, window)
+    model = g.model(frames=frames, back=g.DFT(frames, length, 2, inverse=1, onesided=1))
+    cut = np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::3] * window
+    bins = np.fft.rfft(cut.astype(np.float64))
+    expected = {
+        "frames": np.stack([bins.real, bins.imag], -1, dtype=np.float32),
+        "back": cut[..., None],
+    }
+    assert_close(answer := run(model, {"x": x}), expected, atol=1e-6 * length**0.5, rtol=1e-6)
+    assert answer == run_plainly(model, {"x": x})
+
+
+def test_a_norm_over_time_sees_a_small_spread_under_a_large_mean_in_any_batch(run):
+    g, x = Graph(), gaussian(10, 3, 21, 5003) / 8 + np.float32(1000)
+    rows = g.Conv(g.input("x", FLOAT, "n", 21, "t"), np.eye(21, dtype=np.float32)[..., None])
+    scale, bias = gaussian(11, 2, 21)
+    model = g.model(y=g.InstanceNormalization(rows, scale, bias))
+    wide = x.astype(np.float64)
+    normal = (wide - wide.mean(2, keepdims=True)) / np.sqrt(wide.var(2, keepdims=True) + 1e-5)
+    answer = run(model, {"x": x})
+    # The mean is rounded to f32, by up to 3e-5, and the spread is an eighth.
+    assert_close(answer, {"y": np.float32(normal * scale[:, None] + bias[:, None])}, atol=1e-3)
+    np.testing.assert_array_equal(
+        run(model, {"x": x[1:2]}).arrays()["y"], answer.arrays()["y"][1:2]
+    )
+
+
+def test_a_negative_real_bin_has_the_angle_that_pytorch_gives_it(run):
+    g = Graph()
+    bins = g.STFT(g.input("x", FLOAT, 1, 4, 1), 1, "", 4)
+    [[found]] = run(g.model(y=bins), {"x": np.float32([[[-2], [-1], [-2], [-1]]])}).arrays()["y"]
+    np.testing.assert_allclose(found, [[-6, 0], [0, 0], [-2, 0]], atol=1e-10)
+    assert (found[:, 1] > 0).tolist() == [True, False, True]
+
+
+def test_overlapping_frames_are_added(run):
+    g, frames, expected = (
+        Graph(opset=18),
+        gaussian(12, 2, 3, 16, 9),
+        np.zeros((2, 3, 1, 48), np.float32),
+    )
+    y = g.Col2Im(g.input("x", FLOAT, 2, 48, 9), [1, 39], [1, 16], strides=[1, 4], pads=[0, 6, 0, 3])
+    for i in range(9):
+        expected[..., 0, 4 * i : 4 * i + 16] += frames[..., i]
+    answer = run(g.model(y=y), {"x": frames.reshape(2, 48, 9)})
+    assert_close(answer, {"y": expected[..., 6:-3]}, atol=1e-6)

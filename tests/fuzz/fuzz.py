@@ -108,9 +108,10 @@ def onnx_files() -> Iterator[bytes]:
     """Small graphs of every operator."""
     graphs = importlib.import_module("graphs")
     yield graphs.small_voice(width=1).SerializeToString()
+    yield graphs.styled_voice(width=2).SerializeToString()
     for seed in range(20):
         yield graphs.tangle(seed, 2, 3, width=4)[0].SerializeToString()
-    for cases in graphs.conformance_cases().values():
+    for cases in importlib.import_module("conformance").cases_by_operator().values():
         yield from (case.model.SerializeToString() for case in cases)
 
 

@@ -64,6 +64,8 @@ def test_from_git_with_current_protobuf_and_then_tritonclient(
     result = in_venv("lanewise-convert", "voice.onnx", "voice.safetensors", how=run)
     assert result.returncode == 1
     assert "needs the extra lanewise[onnx]" in result.stderr
+    result = in_venv("lanewise-compare", "voice.onnx", "--server=/bin/true", how=run)
+    assert "needs the extra lanewise[compare]" in result.stderr
 
     # It may hold protobuf back to a version older than the one that built the package.
     in_venv("pip", "install", "tritonclient[grpc]")

@@ -1,8 +1,9 @@
 // Building graphs: what is folded, shared and recognised, and a seeded fuzz of operators and
-// shapes. tests/e2e/test_operators.py checks the operators' results against ONNX's reference.
+// shapes. tests/e2e/test_conformance.py checks the operators' results against ONNX's reference.
 #include "kernels/graph/graph.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "kernels/graph/nodes/table.h"
 #include "tests/support/reference.h"
@@ -88,6 +89,35 @@ TEST(GraphTest, ALongSignalNeedsLittleMemoryAndIsRefusedBeforeItsWork) {
   EXPECT_EXHAUSTED(graph.Run({x.view()}, 0, pool, {.output_bytes = 119'999}), "bytes of output");
 }
 
+// Eight branches of norms and convolutions are summed. In the file they take turns.
+TEST(GraphTest, NormsOverTimeHoldOnlyAFewWholeSignals) {
+  Sketch g;
+  Random random(2);
+  const auto conv = [&](const std::string& x, int64_t inputs) {
+    return g.Add("Conv",
+                 {x, g.Constant(TensorOf(random.Gaussians(16 * inputs, 0.3F), {16, inputs, 1}))});
+  };
+  const std::string ones = g.Constant(TensorOf(std::vector<float>(16, 1), {16}));
+  std::vector<std::string> branches(8);
+  for (std::string& x : branches) x = conv("x", 1);
+  for (int layer = 0; layer < 2; ++layer) {
+    for (std::string& x : branches) x = g.Add("InstanceNormalization", {x, ones, ones});
+    for (std::string& x : branches) x = conv(x, 16);
+  }
+  std::string sum = branches[0];
+  for (size_t i = 1; i < branches.size(); ++i) sum = g.Add("Add", {sum, branches[i]});
+  const Graph graph = g.Build(sum).value();
+  constexpr int64_t kSignalBytes = 16 * 16'000 * sizeof(float);
+  const Tensor x = Tensor::Zeros(DType::kF32, {1, 1, 16'000});
+  ThreadPool pool(1);
+  const auto with_signals = [&](int64_t count) {
+    return graph.Run({x.view()}, 0, pool,
+                     {.scratch_bytes = count * kSignalBytes / Workspace::kWholeSignalsAllowance});
+  };
+  EXPECT_TRUE(with_signals(5).ok());
+  EXPECT_EXHAUSTED(with_signals(2), "bytes of scratch");
+}
+
 // Adds operators with arguments that are often right, and otherwise wrong in every way.
 class GraphFuzzer {
  public:
@@ -110,8 +140,8 @@ class GraphFuzzer {
 
   std::string AddAny(Sketch& g, const TableRow& row, const std::string& latest) {
     std::vector<std::string> inputs = {};
-    for (const char letter :
-         absl::StrCat(absl::StripSuffix(row.inputs, "+"), row.inputs.back() == '+' ? "A" : "")) {
+    for (const char letter : absl::StrCat(absl::StripSuffix(row.inputs, "+"),
+                                          absl::EndsWith(row.inputs, "+") ? "A" : "")) {
       if (absl::ascii_islower(letter) && random_.Int(0, 1) == 0) break;
       const bool integers = absl::StrContains("ILil", letter);
       const Shape shape = integers && random_.Int(0, 3) > 0

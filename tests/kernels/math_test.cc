@@ -1,5 +1,6 @@
 // The math kernels, against the C library in f64 and bit for bit against the scalar set.
 #include <functional>
+#include <numbers>
 
 #include "kernels/ops/math/kernel_table.h"
 #include "tests/support/guarded_array.h"
@@ -55,6 +56,9 @@ TEST_P(MathTest, FunctionsAreWithinAUnitOverTheWholeRange) {
       {MathFunction::kExp, [](double x) { return std::exp(x); }},
       {MathFunction::kLog, [](double x) { return std::log(x); }},
       {MathFunction::kErf, [](double x) { return std::erf(x); }},
+      {MathFunction::kSin, [](double x) { return std::sin(x); }},
+      {MathFunction::kCos, [](double x) { return std::cos(x); }},
+      {MathFunction::kAtan, [](double x) { return std::atan(x); }},
       {MathFunction::kSqrt, [](double x) { return std::sqrt(x); }},
       {MathFunction::kSoftplus, [](double x) { return x > 50 ? x : std::log1p(std::exp(x)); }},
       {MathFunction::kLeakyRelu, [](double x) { return x < 0 ? x * 0.25 : x; }}};
@@ -67,6 +71,25 @@ TEST_P(MathTest, FunctionsAreWithinAUnitOverTheWholeRange) {
     for (size_t i = 0; i < x.size(); ++i)
       ASSERT_TRUE(WithinAUnit(y[i], pair.second(x[i])))
           << static_cast<int>(pair.first) << " of " << x[i];
+  }
+}
+
+// There the result is tiny, so any error in taking away the multiple would swamp it.
+TEST_P(MathTest, SinesAreWithinAUnitNextToMultiplesOfHalfPi) {
+  std::vector<float> x;
+  for (int64_t count = 1; count < int64_t{1} << 40; count += 1 + count / 2000)
+    x.push_back(static_cast<float>(static_cast<double>(count) * std::numbers::pi / 2));
+  for (const MathFunction function : {MathFunction::kSin, MathFunction::kCos}) {
+    const std::vector<float> y =
+        Checked(x, [&](const MathKernels& kernels, const float* in, float* out) {
+          kernels.apply(function, 0, in, std::ssize(x), out);
+        });
+    for (size_t i = 0; i < x.size(); ++i) {
+      const double phase = x[i];
+      ASSERT_TRUE(
+          WithinAUnit(y[i], function == MathFunction::kSin ? std::sin(phase) : std::cos(phase)))
+          << phase;
+    }
   }
 }
 

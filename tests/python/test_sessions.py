@@ -53,6 +53,15 @@ def test_f64_inputs_keep_their_precision(client):
     client.unload("wide")
 
 
+def test_it_has_the_files_metadata_as_far_as_that_fits(client):
+    model = small_voice()
+    onnx.helper.set_model_props(model, {"vocab": '{"ə": 1}', "huge": "x" * 40_000, "a.b": ""})
+    client.upload("noted", model.SerializeToString(), graph={})
+    notes = client.session("noted").get_modelmeta().custom_metadata_map
+    assert notes == {"vocab": '{"ə": 1}', "a.b": ""}
+    client.unload("noted")
+
+
 def test_mistakes_are_named(client, session):
     with pytest.raises(lanewise.NotFoundError, match="got 'vioce', expected one of"):
         client.session("vioce")

@@ -1,7 +1,6 @@
 """Piper's published voices, as they are. A voice that cannot be downloaded fails its tests."""
 
 import os
-import re
 import sys
 import wave
 from pathlib import Path
@@ -11,13 +10,11 @@ import onnxruntime
 import pytest
 from piper import SynthesisConfig
 
-ROOT = Path(__file__).parents[2]
-# Not in pytest.ini, whose ".." would stay in the path that the harness finds the build by.
-sys.path.insert(0, str(ROOT / "tests" / "e2e"))
-import lanewise  # noqa: E402
-from harness import ARCH, SERVER, output, serve  # noqa: E402
-from piper_voices import HIGH, MEDIUM, VOICES, decibels, inputs_for, voice_with  # noqa: E402
-from voices import download  # noqa: E402
+import lanewise
+from cpus import ROOT, other_cpus
+from harness import output, serve
+from piper_voices import HIGH, MEDIUM, VOICES, decibels, inputs_for, voice_with
+from voices import download
 
 SENTENCES = [
     "Oh.",
@@ -72,18 +69,6 @@ def test_a_padded_batch_is_onnx_runtimes(client, files):
     feed = long | {"input": ids, "input_lengths": np.array([short["input"].size, ids.shape[1]])}
     [expected] = onnxruntime.InferenceSession(files[name]).run(None, feed)
     assert decibels(expected, client.session(name).run(None, feed)[0]) >= 75
-
-
-def other_cpus(client):
-    """Commands for servers that must give the same bits, and whether each is quick."""
-    best = client.list_models().isa
-    names = re.search(r"has: (.*)", output(*SERVER, "--help"))[1].split(", ")
-    for threads, isa in enumerate(names, 1):
-        yield [*SERVER, f"--isa={isa}", f"--threads={threads}"], isa != "scalar"
-    yield [*SERVER, f"--isa={best}", "--threads=1"], True
-    if ARCH == "x86_64":
-        qemu = ["qemu-aarch64", "-L", ROOT / "build" / "sysroot-arm64"]
-        yield [*qemu, ROOT / "build" / "arm64" / "bin" / "lanewise-server", "--threads=2"], False
 
 
 @pytest.mark.parametrize("name", [MEDIUM[0], HIGH])

@@ -1,5 +1,6 @@
 """A model on a server, behind the interface of ONNX Runtime's InferenceSession."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,13 @@ class NodeArg:
     shape: list[int | str | None]  # For each axis: its length, or else its name, or else None.
 
 
+@dataclass(frozen=True)
+class ModelMetadata:
+    """The part of ONNX Runtime's that text front ends read."""
+
+    custom_metadata_map: dict[str, str]
+
+
 def _describe(tensors: Mapping[str, TensorInfo]) -> list[NodeArg]:
     described = []
     for name, info in tensors.items():
@@ -47,6 +55,9 @@ def _first_output(result: RunResult) -> Array:
 
 
 class _BaseSession:
+    # kokoro-onnx reads this from ONNX Runtime's session, only to check that the path exists.
+    _model_path = os.devnull
+
     def __init__(self, listing: Listing, model: str, seed: int | None) -> None:
         if model not in listing.models:
             raise NotFoundError(f"model: got {model!r}, expected one of {[*listing.models]!r:.400}")
@@ -57,6 +68,11 @@ class _BaseSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return _describe(self._model.outputs)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """The notes in the model's ONNX file, as far as they fit in 32 KiB."""
+        notes = {k: v for k, v in self._model.properties.items() if k.startswith("metadata.")}
+        return ModelMetadata({key.removeprefix("metadata."): text for key, text in notes.items()})
 
     def _arguments(
         self, names: Sequence[str] | None, feed: Mapping[str, ArrayLike], seed: int | None

@@ -1,8 +1,9 @@
-// Add, Sub, Mul, Div and Pow, which broadcast as in NumPy. Integers wrap around.
+// Arithmetic on two values or more, which broadcast as in NumPy. Integers wrap around.
 #include <algorithm>
 #include <cmath>
 #include <type_traits>
 
+#include "kernels/graph/nodes/compose.h"
 #include "kernels/graph/nodes/epilogue.h"
 #include "kernels/graph/nodes/strided.h"
 #include "kernels/graph/operator.h"
@@ -86,7 +87,7 @@ absl::StatusOr<bool> DeferArithmetic(const OperatorCall& call) {
   if (a == &lead && b->scalar())
     return call.Defer(std::make_unique<Arithmetic<kSign>>(b->scalar()), {a}, axis, shape);
   if (kCommutes && IsPerChannel(*b, *a)) {
-    const Channels channels = Channels::Of({b->as<float>(), b->as<float>() + b->elements()});
+    const Channels channels = ChannelsOf(*b);
     return call.Defer(kSign == Sign::kPlus ? ScaleNode({}, channels) : ScaleNode(channels, {}), {a},
                       axis, shape);
   }
@@ -99,15 +100,21 @@ absl::StatusOr<bool> DeferArithmetic(const OperatorCall& call) {
   return call.Defer(std::move(node), {a, b}, axis, shape);
 }
 
+absl::Status CheckDivisor(const Value& b) {
+  return WithNumber(b.dtype, [&]<typename T>(T) {
+    if (std::is_integral_v<T> && std::count(b.as<T>(), b.as<T>() + b.elements(), 0) > 0)
+      return Invalid("divides an integer by zero");
+    return absl::OkStatus();
+  });
+}
+
 template <Sign kSign>
 absl::Status RunArithmetic(const OperatorCall& call) {
   const Value& b = call.in(1);
   LANEWISE_ASSIGN_OR_RETURN(const Shape shape, Broadcast(call.in(0).shape, b.shape));
   LANEWISE_RETURN_IF_ERROR(call.NewOutput(0, shape).status());
+  if (kSign == Sign::kOver) LANEWISE_RETURN_IF_ERROR(CheckDivisor(b));
   return WithNumber(b.dtype, [&]<typename T>(T) {
-    if (kSign == Sign::kOver && std::is_integral_v<T> &&
-        std::count(b.as<T>(), b.as<T>() + b.elements(), 0) > 0)
-      return Invalid("divides an integer by zero");
     MapValues<T, T, T>(call.in(0), b, *call.outputs[0],
                        [](T x, T y) { return Calculate<kSign>(x, y); });
     return absl::OkStatus();
@@ -157,12 +164,55 @@ absl::Status RunPow(const OperatorCall& call) {
   });
 }
 
+absl::StatusOr<bool> DeferSquare(const OperatorCall& call) {
+  Value& x = call.in(0);
+  if (x.signal == nullptr || call.in(1).scalar() != 2 || call.in(1).rank() > 0) return false;
+  return Give(call, Calculated(call, Sign::kTimes, x, x));
+}
+
+// Takes in the inputs one by one, from the left.
+template <typename Function>
+Operator FromTheLeft(Function function) {
+  return {[=](const OperatorCall& call) {
+    Value& y = *call.outputs[0] = call.in(0);
+    for (const Value* next : call.inputs.subspan(1)) {
+      const Value so_far = y;
+      LANEWISE_ASSIGN_OR_RETURN(const Shape shape, Broadcast(so_far.shape, next->shape));
+      LANEWISE_RETURN_IF_ERROR(call.NewOutput(0, shape).status());
+      WithNumber(y.dtype, [&]<typename T>(T) { MapValues<T, T, T>(so_far, *next, y, function); });
+    }
+    return absl::OkStatus();
+  }};
+}
+
+// It has the dividend's sign, or if the quotient is `floored`, the divisor's. An integer divisor
+// must not be zero.
+template <typename T>
+T RemainderOf(T a, T b, bool floored) {
+  T rest;
+  if constexpr (std::is_integral_v<T>) {
+    rest = b == -1 ? 0 : a % b;
+  } else {
+    rest = std::fmod(a, b);  // It is exact, so every library agrees.
+    if (floored && rest == 0) return std::copysign(rest, b);
+  }
+  return floored && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 template <Sign kSign>
 Operator ArithmeticOperator() {
-  return {RunArithmetic<kSign>, DeferArithmetic<kSign>};
+  return ThroughUnitAxis({RunArithmetic<kSign>, DeferArithmetic<kSign>});
 }
 
 }  // namespace
+
+absl::StatusOr<Value> Calculated(const OperatorCall& call, Sign sign, Value a, Value b) {
+  const Operator op = sign == Sign::kPlus    ? ArithmeticOperator<Sign::kPlus>()
+                      : sign == Sign::kMinus ? ArithmeticOperator<Sign::kMinus>()
+                      : sign == Sign::kTimes ? ArithmeticOperator<Sign::kTimes>()
+                                             : ArithmeticOperator<Sign::kOver>();
+  return Applied(call, op, {&a, &b});
+}
 
 absl::StatusOr<Operator> MakeAdd(Setup& /*setup*/) { return ArithmeticOperator<Sign::kPlus>(); }
 absl::StatusOr<Operator> MakeSub(Setup& /*setup*/) { return ArithmeticOperator<Sign::kMinus>(); }
@@ -171,7 +221,27 @@ absl::StatusOr<Operator> MakeDiv(Setup& /*setup*/) { return ArithmeticOperator<S
 
 absl::StatusOr<Operator> MakePow(Setup& setup) {
   if (setup.type(0) == DType::kF64) setup.Lack("f64 as input 0");
-  return Operator{RunPow};
+  return Operator{RunPow, DeferSquare};
+}
+
+absl::StatusOr<Operator> MakeMin(Setup& /*setup*/) {
+  return FromTheLeft([](auto a, auto b) { return b < a || std::isnan(b) ? b : a; });
+}
+absl::StatusOr<Operator> MakeMax(Setup& /*setup*/) {
+  return FromTheLeft([](auto a, auto b) { return b > a || std::isnan(b) ? b : a; });
+}
+absl::StatusOr<Operator> MakePRelu(Setup& /*setup*/) {
+  return FromTheLeft(
+      [](auto x, auto slope) { return x < 0 ? Calculate<Sign::kTimes>(x, slope) : x; });
+}
+
+absl::StatusOr<Operator> MakeMod(Setup& setup) {
+  const Operator remainders = FromTheLeft(
+      [floored = setup.Int("fmod", 0) == 0](auto a, auto b) { return RemainderOf(a, b, floored); });
+  return Operator{[=](const OperatorCall& call) {
+    LANEWISE_RETURN_IF_ERROR(CheckDivisor(call.in(1)));
+    return remainders.run(call);
+  }};
 }
 
 }  // namespace lanewise::graph

@@ -70,19 +70,24 @@ absl::StatusOr<bool> SkipCast(const OperatorCall& call) {
   return true;
 }
 
+Operator CastTo(Setup& setup, DType to) {
+  // These two concern only 8-bit floats.
+  setup.Get<int64_t>("saturate");
+  setup.Get<std::string>("round_mode");
+  for (const DType dtype : {setup.type(0), to}) {
+    if (!WithCastType(dtype, [](auto /*value*/) {})) setup.Lack(DTypeName(dtype));
+  }
+  setup.output_types = {to};
+  return {.run = RunCast, .defer = SkipCast, .packed_from = 1};
+}
+
 }  // namespace
 
 absl::StatusOr<Operator> MakeCast(Setup& setup) {
   const std::optional<DType> to = setup.Type("to");
   if (!to) return Invalid("lacks the attribute to");
-  // These two concern only 8-bit floats.
-  setup.Get<int64_t>("saturate");
-  setup.Get<std::string>("round_mode");
-  for (const DType dtype : {setup.type(0), *to}) {
-    if (!WithCastType(dtype, [](auto /*value*/) {})) setup.Lack(DTypeName(dtype));
-  }
-  setup.output_types = {*to};
-  return Operator{RunCast, SkipCast};
+  return CastTo(setup, *to);
 }
+absl::StatusOr<Operator> MakeCastLike(Setup& setup) { return CastTo(setup, setup.type(1)); }
 
 }  // namespace lanewise::graph

@@ -73,6 +73,17 @@ absl::StatusOr<Operator> MakeGreaterOrEqual(Setup& setup) {
 }
 absl::StatusOr<Operator> MakeAnd(Setup& /*setup*/) { return Operator{RunLogic<std::bit_and<>>}; }
 absl::StatusOr<Operator> MakeOr(Setup& /*setup*/) { return Operator{RunLogic<std::bit_or<>>}; }
+absl::StatusOr<Operator> MakeXor(Setup& /*setup*/) { return Operator{RunLogic<std::bit_xor<>>}; }
+
+absl::StatusOr<Operator> MakeIsNaN(Setup& setup) {
+  setup.output_types = {DType::kBool};
+  return Operator{[](const OperatorCall& call) {
+    const Value& x = call.in(0);
+    LANEWISE_RETURN_IF_ERROR(call.NewOutput(0, x.shape).status());
+    MapValues<float, float, uint8_t>(x, x, *call.outputs[0], std::not_equal_to<>());
+    return absl::OkStatus();
+  }};
+}
 
 absl::StatusOr<Operator> MakeNot(Setup& /*setup*/) {
   return Operator{RunLogic<decltype([](uint8_t value, uint8_t /*again*/) { return value ^ 1; })>};

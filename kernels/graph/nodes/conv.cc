@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/base/mix.h"
+#include "kernels/graph/nodes/flat_conv.h"
 #include "kernels/graph/nodes/layers.h"
 #include "kernels/graph/operator.h"
 
@@ -57,6 +58,14 @@ class ConvLayer final : public Node {
   int64_t bytes() const override { return conv_->bytes() + std::ssize(scale_) * sizeof(float); }
 
   bool AbsorbBefore(const Pointwise& step) override {
+    // A norm may come before one activation, and nothing before the norm.
+    if (fusion_.norm != nullptr) return false;
+    if (step.kind == Pointwise::Kind::kStandardize) {
+      norm_.assign(step.channels.begin(), step.channels.end());
+      fusion_.norm = norm_.data();
+      return true;
+    }
+    if (fusion_.slope != 1 || fusion_.activates()) return false;
     if (step.kind == Pointwise::Kind::kLeakyRelu && step.scalar > 0 && step.scalar <= 1) {
       fusion_.slope = step.scalar;
       return true;
@@ -139,6 +148,7 @@ class ConvLayer final : public Node {
   ConvFusion fusion_;
   std::vector<float> scale_;
   std::vector<float> snake_;
+  std::vector<float> norm_;
   int residuals_ = 0;
 };
 
@@ -215,41 +225,36 @@ struct Padding {
   std::optional<int64_t> output_length;
 };
 
-// One value of a list attribute for each axis, or for each end of one.
-std::vector<int64_t> PerAxis(Setup& setup, const char* name, size_t count, int64_t usual,
-                             bool& one_axis) {
-  auto values = setup.Get<std::vector<int64_t>>(name).value_or(std::vector<int64_t>(count, usual));
-  one_axis = one_axis && values.size() == count;
-  values.resize(count);
-  return values;
+std::string SchemeOf(const ConvTiling& tiling) {
+  if (tiling.scheme == ConvScheme::kDirect) return "direct";
+  // An FFT's tile has one more row at either end.
+  return tiling.pairs > 0 ? absl::StrCat("FFT of ", tiling.planes - 2)
+                          : absl::StrCat("Winograd of ", tiling.planes);
 }
 
 absl::StatusOr<Operator> MakeConvolution(Setup& setup, bool transposed) {
-  const Value* weight = setup.constant(1);
-  bool one_axis = weight == nullptr || weight->rank() == 3;
-  const std::vector<int64_t> pads = PerAxis(setup, "pads", 2, 0, one_axis);
-  const int64_t taps = PerAxis(setup, "kernel_shape", 1, -1, one_axis)[0];
-  ConvOptions options = {.isa = setup.isa(),
-                         .stride = PerAxis(setup, "strides", 1, 1, one_axis)[0],
-                         .dilation = PerAxis(setup, "dilations", 1, 1, one_axis)[0],
-                         .groups = setup.Int("group", 1),
-                         .transposed = transposed};
-  Padding padding = {static_cast<Padding::Rule>(
-      setup.Choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"}))};
-  if (transposed) {
-    options.output_padding = PerAxis(setup, "output_padding", 1, 0, one_axis)[0];
-    // Exporters write it with or without the batch and the channels.
-    if (const auto shape = setup.Get<std::vector<int64_t>>("output_shape");
-        shape && !shape->empty())
-      padding.output_length = shape->back();
-  }
-  if (padding.rule == Padding::kExplicit) options.pad_start = pads[0], options.pad_end = pads[1];
-  const bool constant = weight != nullptr && (!setup.has(2) || setup.constant(2) != nullptr);
-  if (!one_axis) setup.Lack("other than one spatial axis");
+  const Value* given = setup.constant(1);
+  const std::optional<OneAxis> one = OneAxis::Of(setup, given, transposed);
+  const int64_t groups = setup.Int("group", 1);
+  const auto rule = static_cast<Padding::Rule>(
+      setup.Choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"}));
+  const bool constant = given != nullptr && (!setup.has(2) || setup.constant(2) != nullptr);
   if (!constant) setup.Lack("weights that are not constants");
-  if (!one_axis || !constant || weight->dtype != DType::kF32) return Operator();
-  if (taps != -1 && taps != weight->shape[2])
-    return Invalid("kernel_shape: got ", taps, " for a weight of ", ShapeString(weight->shape));
+  if (!one || !constant || given->dtype != DType::kF32) return Operator();
+  const Padding padding = {rule, one->output_length};
+  const ConvOptions options = {.isa = setup.isa(),
+                               .stride = one->stride,
+                               .dilation = one->dilation,
+                               .pad_start = rule == Padding::kExplicit ? one->pad_start : 0,
+                               .pad_end = rule == Padding::kExplicit ? one->pad_end : 0,
+                               .groups = groups,
+                               .transposed = transposed,
+                               .output_padding = one->output_padding};
+  const TensorView weight = {DType::kF32,
+                             {given->shape[0], given->shape[1], given->shape[2 + one->along]},
+                             given->view().bytes};
+  if (one->taps != -1 && one->taps != weight.shape[2])
+    return Invalid("kernel_shape: got ", one->taps, " for a weight of ", ShapeString(given->shape));
   if (padding.output_length.value_or(1) < 1 || padding.output_length > Axis::kMaxSteps)
     return Invalid("output_shape: got ", *padding.output_length, ", expected 1 to 2^40");
 
@@ -257,27 +262,29 @@ absl::StatusOr<Operator> MakeConvolution(Setup& setup, bool transposed) {
   if (setup.has(2)) bias = setup.constant(2)->view();
   std::shared_ptr<const Conv> conv;
   std::shared_ptr<const Depthwise> depthwise;
-  LANEWISE_ASSIGN_OR_RETURN(const ConvShape shape, Conv::ShapeOf(weight->view(), options));
+  LANEWISE_ASSIGN_OR_RETURN(const ConvShape shape, Conv::ShapeOf(weight, options));
   Operator op = {.packed_from = 1};
   if (shape.groups > 1 && shape.inputs == shape.groups && padding.fixed() &&
       options.output_padding < std::max(options.stride, options.dilation)) {
-    LANEWISE_ASSIGN_OR_RETURN(Depthwise packed,
-                              Depthwise::Pack({weight->view(), false, bias},
-                                              {.isa = options.isa,
-                                               .stride = {options.stride},
-                                               .dilation = {options.dilation},
-                                               .pads = {options.pad_start, options.pad_end},
-                                               .channels_last = true,
-                                               .multiplier = shape.outputs / shape.inputs,
-                                               .transposed = transposed,
-                                               .output_padding = options.output_padding}));
+    LANEWISE_ASSIGN_OR_RETURN(
+        Depthwise packed,
+        Depthwise::Pack({weight, false, bias}, {.isa = options.isa,
+                                                .stride = {options.stride},
+                                                .dilation = {options.dilation},
+                                                .pads = {options.pad_start, options.pad_end},
+                                                .channels_last = true,
+                                                .multiplier = shape.outputs / shape.inputs,
+                                                .transposed = transposed,
+                                                .output_padding = options.output_padding}));
     depthwise = std::make_shared<Depthwise>(std::move(packed));
   } else {
-    LANEWISE_ASSIGN_OR_RETURN(Conv packed, Conv::Pack({weight->view(), bias}, options));
+    LANEWISE_ASSIGN_OR_RETURN(Conv packed, Conv::Pack({weight, bias}, options));
     conv = std::make_shared<Conv>(std::move(packed));
   }
   op.bytes = conv != nullptr ? conv->bytes() : depthwise->bytes();
-  op.row_work = weight->elements();
+  op.summary = absl::StrCat(shape.inputs, " to ", shape.outputs, ", ", weight.shape[2], "-tap, ",
+                            conv != nullptr ? SchemeOf(conv->tiling()) : "depthwise");
+  op.row_work = weight.elements();
   op.lengthening = transposed ? options.stride : 1;
   op.defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
     const Shape& x = call.in(0).shape;
@@ -290,7 +297,7 @@ absl::StatusOr<Operator> MakeConvolution(Setup& setup, bool transposed) {
     return call.Defer(conv != nullptr ? ConvNode(conv, axis) : DepthwiseNode(depthwise),
                       call.inputs, 1, x);
   };
-  return op;
+  return one->Around(std::move(op));
 }
 
 }  // namespace

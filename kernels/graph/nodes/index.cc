@@ -1,4 +1,4 @@
-// Gathers, ScatterND and NonZero. A negative index counts from the end, and one that is out of
+// Gathers, scatters and NonZero. A negative index counts from the end, and one that is out of
 // range fails the call.
 #include <algorithm>
 #include <cstring>
@@ -9,13 +9,26 @@
 namespace lanewise::graph {
 namespace {
 
-absl::StatusOr<int64_t> IndexAt(const Value& indices, int64_t place, int64_t length) {
+// Counted from 0. It is negative if it is out of range.
+int64_t IndexAt(const Value& indices, int64_t place, int64_t length) {
   const int64_t index =
       indices.dtype == DType::kI32 ? indices.as<int32_t>()[place] : indices.as<int64_t>()[place];
-  if (index >= 0 && index < length) return index;
-  if (index < 0 && index >= -length) return index + length;
-  return Invalid("got the index ", index, " at ", PositionString(indices.shape, place),
-                 ", for an axis of ", length);
+  return index >= length ? -1 : index < 0 ? index + length : index;
+}
+
+absl::Status BadIndex(const Value& indices, int64_t place, int64_t length) {
+  return Invalid("got the index ", IntegerAt(indices.view(), place), " at ",
+                 PositionString(indices.shape, place), ", for an axis of ", length);
+}
+
+// Copies elements. Overlap-add and the like move them one by one, for which memcpy is slow.
+template <typename T>
+void CopyElements(const T* from, int64_t count, T* to) {
+  if (count == 1) {
+    *to = *from;
+  } else {
+    std::copy_n(from, count, to);
+  }
 }
 
 // The axes of `shape` from `begin` to `end`.
@@ -35,45 +48,56 @@ absl::Status RunGather(const OperatorCall& call, int64_t given_axis) {
   LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, x.rank(), "axis"));
   const int64_t length = x.shape[axis];
   const int64_t count = indices.elements();
-  for (int64_t i = 0; i < count; ++i)
-    LANEWISE_RETURN_IF_ERROR(IndexAt(indices, i, length).status());
+  for (int64_t i = 0; i < count; ++i) {
+    if (IndexAt(indices, i, length) < 0) return BadIndex(indices, i, length);
+  }
   LANEWISE_ASSIGN_OR_RETURN(
       char* y,
       call.NewOutput(0, Joined({Axes(x.shape, 0, axis), indices.shape, Axes(x.shape, axis + 1)})));
-  const int64_t bytes = ElementsOf(Axes(x.shape, axis + 1)) * DTypeSize(x.dtype);
-  const int64_t outers = bytes > 0 && count > 0 ? ElementsOf(Axes(x.shape, 0, axis)) : 0;
-  for (int64_t outer = 0; outer < outers; ++outer) {
-    for (int64_t i = 0; i < count; ++i, y += bytes)
-      std::memcpy(y, x.data.get() + (outer * length + *IndexAt(indices, i, length)) * bytes, bytes);
-  }
+  const int64_t inner = ElementsOf(Axes(x.shape, axis + 1));
+  const int64_t outers = inner > 0 && count > 0 ? ElementsOf(Axes(x.shape, 0, axis)) : 0;
+  WithBits(x.dtype, [&]<typename T>(T) {
+    auto* to = reinterpret_cast<T*>(y);
+    for (int64_t outer = 0; outer < outers; ++outer) {
+      for (int64_t i = 0; i < count; ++i, to += inner)
+        CopyElements(x.as<T>() + (outer * length + IndexAt(indices, i, length)) * inner, inner, to);
+    }
+  });
   return absl::OkStatus();
 }
 
-absl::Status RunGatherElements(const OperatorCall& call, int64_t given_axis) {
-  const Value& x = call.in(0);
-  const Value& indices = call.in(1);
+// For indices that each pick one element along an axis. Calls body(an index's place among them, and
+// its element's place in the data).
+template <typename Body>
+absl::Status ForEachPicked(const Value& x, const Value& indices, int64_t given_axis,
+                           const Body& body) {
   LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, x.rank(), "axis"));
   bool fits = indices.rank() == x.rank();
   for (int i = 0; fits && i < x.rank(); ++i) fits = i == axis || indices.shape[i] <= x.shape[i];
   if (!fits)
     return Invalid("got indices of shape ", ShapeString(indices.shape), " for data of ",
                    ShapeString(x.shape));
-  LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, indices.shape));
   Shape strides = Strided::Of(x).strides;
   const int64_t stride = std::exchange(strides[axis], 0);
-  const int64_t size = DTypeSize(x.dtype);
   absl::Status status;
   int64_t place = 0;
   ForEachRun(indices.shape, {&strides, 1}, [&](const StridedRun& run) {
     for (int64_t i = 0; status.ok() && i < run.count; ++i, ++place) {
-      const absl::StatusOr<int64_t> index = IndexAt(indices, place, x.shape[axis]);
-      status = index.status();
-      if (index.ok())
-        std::memcpy(y + place * size,
-                    x.data.get() + (run.first[0] + i * run.step[0] + *index * stride) * size, size);
+      const int64_t index = IndexAt(indices, place, x.shape[axis]);
+      if (index < 0) status = BadIndex(indices, place, x.shape[axis]);
+      if (index >= 0) body(place, run.first[0] + i * run.step[0] + index * stride);
     }
   });
   return status;
+}
+
+absl::Status RunGatherElements(const OperatorCall& call, int64_t axis) {
+  const Value& x = call.in(0);
+  LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, call.in(1).shape));
+  const int64_t size = DTypeSize(x.dtype);
+  return ForEachPicked(x, call.in(1), axis, [&](int64_t to, int64_t from) {
+    std::memcpy(y + to * size, x.data.get() + from * size, size);
+  });
 }
 
 // The last axis of `indices` holds tuples, each of which picks a slice of the data. Their first
@@ -97,11 +121,23 @@ struct Tuples {
     const int64_t depth = indices.shape.back();
     const int64_t count = slice > 0 ? ElementsOf(Axes(indices.shape, 0, indices.rank() - 1)) : 0;
     const int64_t per_batch = ElementsOf(Axes(indices.shape, batch_axes, indices.rank() - 1));
+    // Overlap-add is written with one int64 index for each sample.
+    if (depth == 1 && batch_axes == 0 && indices.dtype == DType::kI64) {
+      const int64_t length = data.shape[0];
+      const int64_t step = slice;
+      const auto* const places = indices.as<int64_t>();
+      for (int64_t i = 0; i < count; ++i) {
+        if (places[i] < -length || places[i] >= length) return BadIndex(indices, i, length);
+        body(i * step, (places[i] < 0 ? places[i] + length : places[i]) * step);
+      }
+      return absl::OkStatus();
+    }
     for (int64_t tuple = 0; tuple < count; ++tuple) {
       int64_t place = batch_axes == 0 ? 0 : tuple / per_batch;
       for (int64_t k = 0; k < depth; ++k) {
         const int64_t length = data.shape[batch_axes + k];
-        LANEWISE_ASSIGN_OR_RETURN(const int64_t index, IndexAt(indices, tuple * depth + k, length));
+        const int64_t index = IndexAt(indices, tuple * depth + k, length);
+        if (index < 0) return BadIndex(indices, tuple * depth + k, length);
         place = place * length + index;
       }
       body(tuple * slice, place * slice);
@@ -125,25 +161,42 @@ T Combined(Scatter how, T old, T update) {
   return how == Scatter::kMax ? std::max(old, update) : std::min(old, update);
 }
 
-absl::Status RunScatter(const OperatorCall& call, Scatter how) {
+Scatter ScatterOf(Setup& setup) {
+  const auto how =
+      static_cast<Scatter>(setup.Choice("reduction", {"none", "add", "mul", "max", "min"}));
+  const DType dtype = setup.type(0);
+  if (how != Scatter::kReplace &&
+      WithNumber(dtype, []<typename T>(T) { return DTypeOf<T>(); }) != dtype)
+    setup.Lack(absl::StrCat("a reduction of ", DTypeName(dtype)));
+  return how;
+}
+
+// The output starts as a copy of the data, and the updates must have the shape `picked`. `walk` is
+// given a function to call with each run's first place among the updates, and in the output.
+template <typename Walk>
+absl::Status RunScatter(const OperatorCall& call, Scatter how, const Shape& picked, int64_t run,
+                        const Walk& walk) {
   const Value& x = call.in(0);
   const Value& updates = call.in(2);
-  LANEWISE_ASSIGN_OR_RETURN(const Tuples tuples, Tuples::Of(x, call.in(1), 0));
-  if (updates.shape != tuples.picked)
+  if (updates.shape != picked)
     return Invalid("updates: got shape ", ShapeString(updates.shape), ", expected ",
-                   ShapeString(tuples.picked));
-  LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, x.shape));
+                   ShapeString(picked));
+  LANEWISE_ASSIGN_OR_RETURN(char* data, call.NewOutput(0, x.shape));
   const int64_t size = DTypeSize(x.dtype);
-  std::memcpy(y, x.data.get(), x.elements() * size);
-  return tuples.ForEach([&](int64_t from, int64_t to) {
-    if (how == Scatter::kReplace) {
-      std::memcpy(y + to * size, updates.data.get() + from * size, tuples.slice * size);
-      return;
-    }
-    WithNumber(x.dtype, [&]<typename T>(T) {
-      T* out = reinterpret_cast<T*>(y) + to;
-      for (int64_t i = 0; i < tuples.slice; ++i)
-        out[i] = Combined(how, out[i], updates.as<T>()[from + i]);
+  std::memcpy(data, x.data.get(), x.elements() * size);
+  if (how == Scatter::kReplace) {
+    return walk([&](int64_t from, int64_t to) {
+      std::memcpy(data + to * size, updates.data.get() + from * size, run * size);
+    });
+  }
+  return WithNumber(x.dtype, [&]<typename T>(T) {
+    auto* const y = reinterpret_cast<T*>(data);
+    const T* const values = updates.as<T>();
+    if (how == Scatter::kAdd && run == 1)
+      return walk(
+          [=](int64_t from, int64_t to) { y[to] = Calculate<Sign::kPlus>(y[to], values[from]); });
+    return walk([=](int64_t from, int64_t to) {
+      for (int64_t i = 0; i < run; ++i) y[to + i] = Combined(how, y[to + i], values[from + i]);
     });
   });
 }
@@ -193,13 +246,19 @@ absl::StatusOr<Operator> MakeGatherND(Setup& setup) {
 }
 
 absl::StatusOr<Operator> MakeScatterND(Setup& setup) {
-  const auto how =
-      static_cast<Scatter>(setup.Choice("reduction", {"none", "add", "mul", "max", "min"}));
-  const DType dtype = setup.type(0);
-  if (how != Scatter::kReplace &&
-      WithNumber(dtype, []<typename T>(T) { return DTypeOf<T>(); }) != dtype)
-    setup.Lack(absl::StrCat("a reduction of ", DTypeName(dtype)));
-  return Operator{[=](const OperatorCall& call) { return RunScatter(call, how); }};
+  return Operator{[how = ScatterOf(setup)](const OperatorCall& call) {
+    LANEWISE_ASSIGN_OR_RETURN(const Tuples tuples, Tuples::Of(call.in(0), call.in(1), 0));
+    return RunScatter(call, how, tuples.picked, tuples.slice,
+                      [&](const auto& body) { return tuples.ForEach(body); });
+  }};
+}
+
+absl::StatusOr<Operator> MakeScatterElements(Setup& setup) {
+  return Operator{[how = ScatterOf(setup), axis = setup.Int("axis", 0)](const OperatorCall& call) {
+    return RunScatter(call, how, call.in(1).shape, 1, [&](const auto& body) {
+      return ForEachPicked(call.in(0), call.in(1), axis, body);
+    });
+  }};
 }
 
 absl::StatusOr<Operator> MakeNonZero(Setup& setup) {

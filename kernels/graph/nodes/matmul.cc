@@ -1,11 +1,14 @@
-// Products of two values that both come with the call: a node, and the operator MatMul.
+// Products of matrices: a node for two that come with the call, and the operators MatMul and Gemm.
 #include "kernels/ops/matmul/matmul.h"
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "kernels/base/floats.h"
+#include "kernels/graph/nodes/compose.h"
 #include "kernels/graph/nodes/layers.h"
+#include "kernels/graph/nodes/packed_product.h"
 #include "kernels/graph/nodes/strided.h"
 #include "kernels/graph/operator.h"
 
@@ -48,19 +51,6 @@ class MatrixProduct final : public Node {
   bool transpose_a_;
   bool transpose_b_;
 };
-
-absl::StatusOr<Value> Multiplied(const Value& a, const Value& b, Workspace& workspace) {
-  const MatmulInput input = {a.view(), b.view()};
-  LANEWISE_ASSIGN_OR_RETURN(const Shape shape, MatmulShape(input));
-  const int64_t work = Bounded({MatmulWork(input)});
-  LANEWISE_RETURN_IF_ERROR(workspace.Plan({.multiply_adds = work}));
-  LANEWISE_ASSIGN_OR_RETURN(Value y, NewValue(DType::kF32, shape, workspace));
-  LANEWISE_RETURN_IF_ERROR(workspace.Spend(work));
-  LANEWISE_RETURN_IF_ERROR(MatmulInto(input, reinterpret_cast<float*>(y.data.get()),
-                                      workspace.pool(),
-                                      {.isa = workspace.isa(), .limits = workspace.limits()}));
-  return y;
-}
 
 // The rows and the columns of a matrix outside which it is all zeros.
 struct Support {
@@ -125,26 +115,81 @@ absl::StatusOr<Value> MultipliedWithoutPadding(const Value& a, const Value& b,
 
 // As in NumPy, a vector is a matrix of one row on the left and of one column on the right, and the
 // result does not have that axis.
-absl::Status RunMatMul(const OperatorCall& call) {
-  Value a = {DType::kF32, call.in(0).shape, call.in(0).data};
-  Value b = {DType::kF32, call.in(1).shape, call.in(1).data};
+absl::StatusOr<Value> ProductAsInNumPy(const Value& left, const Value& right,
+                                       Workspace& workspace) {
+  Value a = {DType::kF32, left.shape, left.data};
+  Value b = {DType::kF32, right.shape, right.data};
   const bool row = a.rank() == 1;
   const bool column = b.rank() == 1;
   if (row) a.shape.insert(a.shape.begin(), 1);
   if (column) b.shape.push_back(1);
-  Value& y = *call.outputs[0];
-  LANEWISE_ASSIGN_OR_RETURN(y, MultipliedWithoutPadding(a, b, call.workspace));
+  LANEWISE_ASSIGN_OR_RETURN(Value y, MultipliedWithoutPadding(a, b, workspace));
   if (row) y.shape.erase(y.shape.end() - 2);
   if (column) y.shape.pop_back();
-  return absl::OkStatus();
+  return y;
+}
+
+absl::Status RunMatMul(const OperatorCall& call) {
+  return Give(call, ProductAsInNumPy(call.in(0), call.in(1), call.workspace)).status();
+}
+
+struct GemmRule {
+  bool transposed[2];
+  float alpha;
+  float beta;
+};
+
+absl::StatusOr<Value> GeneralProduct(const OperatorCall& call, const GemmRule& rule) {
+  if (call.in(1).rank() != 2)
+    return Invalid("B: got shape ", ShapeString(call.in(1).shape), ", expected a matrix");
+  Value factors[2];
+  for (const int i : {0, 1}) {
+    Integers order(call.in(i).rank());
+    std::iota(order.begin(), order.end(), 0);
+    if (rule.transposed[i] && order.size() > 1) std::swap(order.end()[-1], order.end()[-2]);
+    LANEWISE_ASSIGN_OR_RETURN(factors[i], Permuted(call.in(i), order, call.workspace));
+  }
+  LANEWISE_ASSIGN_OR_RETURN(Value y, ProductAsInNumPy(factors[0], factors[1], call.workspace));
+  LANEWISE_ASSIGN_OR_RETURN(y, Calculated(call, Sign::kTimes, y, NumberValue(rule.alpha)));
+  if (!call.has(2) || rule.beta == 0) return y;
+  LANEWISE_ASSIGN_OR_RETURN(const Value bias,
+                            Calculated(call, Sign::kTimes, call.in(2), NumberValue(rule.beta)));
+  return Calculated(call, Sign::kPlus, y, bias);
 }
 
 }  // namespace
+
+absl::StatusOr<Value> Multiplied(const Value& a, const Value& b, Workspace& workspace) {
+  const MatmulInput input = {a.view(), b.view()};
+  LANEWISE_ASSIGN_OR_RETURN(const Shape shape, MatmulShape(input));
+  const int64_t work = Bounded({MatmulWork(input)});
+  LANEWISE_RETURN_IF_ERROR(workspace.Plan({.multiply_adds = work}));
+  LANEWISE_ASSIGN_OR_RETURN(Value y, NewValue(DType::kF32, shape, workspace));
+  LANEWISE_RETURN_IF_ERROR(workspace.Spend(work));
+  LANEWISE_RETURN_IF_ERROR(MatmulInto(input, reinterpret_cast<float*>(y.data.get()),
+                                      workspace.pool(),
+                                      {.isa = workspace.isa(), .limits = workspace.limits()}));
+  return y;
+}
 
 NodePtr MatmulNode(bool transpose_a, bool transpose_b) {
   return std::make_unique<MatrixProduct>(transpose_a, transpose_b);
 }
 
-absl::StatusOr<Operator> MakeMatMul(Setup& /*setup*/) { return Operator{RunMatMul}; }
+absl::StatusOr<Operator> MakeMatMul(Setup& setup) {
+  if (!CanPackProduct(setup, /*by_output=*/false)) return Operator{RunMatMul};
+  return PackedProduct(setup, /*by_output=*/false);
+}
+
+absl::StatusOr<Operator> MakeGemm(Setup& setup) {
+  const GemmRule rule = {{setup.Int("transA", 0) != 0, setup.Int("transB", 0) != 0},
+                         setup.Get<float>("alpha").value_or(1),
+                         setup.Get<float>("beta").value_or(1)};
+  if (!rule.transposed[0] && rule.alpha == 1 && rule.beta == 1 &&
+      CanPackProduct(setup, rule.transposed[1]))
+    return PackedProduct(setup, rule.transposed[1]);
+  return Operator{
+      [=](const OperatorCall& call) { return Give(call, GeneralProduct(call, rule)).status(); }};
+}
 
 }  // namespace lanewise::graph

@@ -1,8 +1,10 @@
-// Transpose, Expand and Pad.
+// Transpose, Expand, Tile, Trilu and Pad.
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 
+#include "kernels/graph/nodes/compose.h"
+#include "kernels/graph/nodes/margins.h"
 #include "kernels/graph/nodes/strided.h"
 #include "kernels/graph/operator.h"
 
@@ -22,14 +24,44 @@ absl::Status RunExpand(const OperatorCall& call) {
   return absl::OkStatus();
 }
 
-enum class PadMode : uint8_t { kConstant, kReflect, kEdge, kWrap };
+// One axis at a time is repeated.
+absl::Status RunTile(const OperatorCall& call) {
+  LANEWISE_ASSIGN_OR_RETURN(const Integers repeats, ListOf(call.in(1), "repeats"));
+  Value& y = *call.outputs[0] = call.in(0);
+  if (std::ssize(repeats) != y.rank() ||
+      std::any_of(repeats.begin(), repeats.end(), [](int64_t count) { return count < 0; }))
+    return Invalid("repeats: got ", ShapeString(repeats), " for the shape ", ShapeString(y.shape));
+  for (int axis = 0; axis < y.rank(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    const Value x = y;
+    Shape shape = x.shape;
+    shape[axis] = SaturatingProduct({shape[axis], repeats[axis]});
+    LANEWISE_ASSIGN_OR_RETURN(char* data, call.NewOutput(0, shape));
+    if (y.elements() == 0) continue;
+    const int64_t run = ElementsOf(absl::MakeConstSpan(x.shape).subspan(axis));
+    CopyStrided(x.dtype, {x.elements() / run, repeats[axis], run}, {x.data.get(), {run, 0, 1}},
+                {data, {repeats[axis] * run, run, 1}}, call.workspace);
+  }
+  return absl::OkStatus();
+}
 
-// The place in an axis of `length` that stands for a place outside it.
-int64_t Inside(PadMode mode, int64_t place, int64_t length) {
-  if (mode == PadMode::kEdge || length == 1) return std::clamp<int64_t>(place, 0, length - 1);
-  const int64_t period = mode == PadMode::kWrap ? length : 2 * (length - 1);
-  place = (place % period + period) % period;
-  return place < length ? place : period - place;
+absl::Status RunTrilu(const OperatorCall& call, bool upper) {
+  const Value& x = call.in(0);
+  if (x.rank() < 2) return Invalid("got shape ", ShapeString(x.shape), ", expected matrices");
+  LANEWISE_ASSIGN_OR_RETURN(int64_t diagonal, call.has(1) ? SingleInteger(call, 1, "k") : 0);
+  LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, x.shape));
+  const int64_t rows = x.shape.end()[-2];
+  const int64_t columns = x.shape.back();
+  const int64_t size = DTypeSize(x.dtype);
+  diagonal = std::clamp(diagonal, -rows, columns);
+  for (int64_t row = 0; row * columns < x.elements(); ++row) {
+    const int64_t edge = row % rows + diagonal;
+    const Range kept = (upper ? Range{edge, columns} : Range{0, edge + 1}).Within(0, columns);
+    const int64_t first = (row * columns + kept.begin) * size;
+    std::memset(y + row * columns * size, 0, columns * size);
+    std::memcpy(y + first, x.data.get() + first, kept.size() * size);
+  }
+  return absl::OkStatus();
 }
 
 // Gives the amounts for every axis: all the starts, and then all the ends.
@@ -97,7 +129,7 @@ absl::Status RunPad(const OperatorCall& call, PadMode mode) {
       kept[axis] = mode == PadMode::kConstant ? margin.size() : 1;
       for (int64_t place = margin.begin; place < margin.end; place += kept[axis]) {
         CopyStrided(x.dtype, kept,
-                    mode == PadMode::kConstant ? constant : at(Inside(mode, place, length)),
+                    mode == PadMode::kConstant ? constant : at(PlaceInside(mode, place, length)),
                     at(place), call.workspace);
       }
     }
@@ -105,6 +137,51 @@ absl::Status RunPad(const OperatorCall& call, PadMode mode) {
     to = at(-before);
   }
   return absl::OkStatus();
+}
+
+// A few rows at the ends of a signal are added within its region.
+absl::StatusOr<bool> DeferPad(const OperatorCall& call, PadMode mode) {
+  constexpr int64_t kMostRows = 4096;
+  Value& x = call.in(0);
+  if (!HasChannelsFirst(x) || x.elements() == 0 || mode == PadMode::kWrap) return false;
+  for (Value* input : call.inputs.subspan(1)) {
+    if (input != nullptr) LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(*input));
+  }
+  LANEWISE_ASSIGN_OR_RETURN(const Integers pads, PadsOf(call));
+  const std::optional<float> filler = call.has(2) ? call.in(2).scalar() : 0.0F;
+  const auto [least, most] = std::minmax(pads[2], pads[5]);
+  if (pads != Integers{0, 0, pads[2], 0, 0, pads[5]} || !filler || least < 0 || most > kMostRows ||
+      (mode == PadMode::kReflect && most >= x.shape[2]))
+    return false;
+  if (most == 0) return Give(call, x);
+  return call.Defer(MarginsNode({x.shape[2], pads[2], pads[5], mode, *filler}), {&x}, 1, x.shape);
+}
+
+// A signal is the same rows whichever of its last two axes is called the channels, and wherever any
+// axes of length 1 stand.
+absl::StatusOr<bool> DeferTranspose(const OperatorCall& call, const std::vector<int64_t>& order) {
+  Value& x = call.in(0);
+  const Value& origin = x.reshapes != nullptr ? *x.reshapes : x;
+  if (origin.signal == nullptr || origin.rank() != 3) return false;
+  Value swapped = {.shape = {origin.shape[0], origin.shape[2], origin.shape[1]},
+                   .signal = origin.signal,
+                   .channel_axis = 3 - origin.channel_axis};
+  if (&origin == &x && order == std::vector<int64_t>{0, 2, 1}) return Give(call, swapped);
+  Integers axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  if (!std::is_permutation(order.begin(), order.end(), axes.begin(), axes.end())) return false;
+  Shape shape;
+  Shape long_axes;
+  for (const int64_t axis : order) {
+    shape.push_back(x.shape[axis]);
+    if (shape.back() != 1) long_axes.push_back(axis);
+  }
+  if (std::is_sorted(long_axes.begin(), long_axes.end()))
+    return Give(call, Reshaped(call, x, shape));
+  if (origin.shape[1] == 1 || origin.shape[2] == 1) return false;
+  std::swap(long_axes.end()[-1], long_axes.end()[-2]);
+  if (!std::is_sorted(long_axes.begin(), long_axes.end())) return false;
+  return Give(call, Reshaped(call, swapped, shape));
 }
 
 }  // namespace
@@ -122,24 +199,25 @@ absl::StatusOr<Operator> MakeTranspose(Setup& setup) {
         *call.outputs[0], Permuted(x, given ? absl::MakeConstSpan(*given) : order, call.workspace));
     return absl::OkStatus();
   };
-  // A signal is the same rows whichever of its last two axes is called the channels.
-  const auto defer = [](const OperatorCall& call) {
-    const Value& x = call.in(0);
-    if (x.signal == nullptr || x.rank() != 3) return false;
-    *call.outputs[0] = {.shape = {x.shape[0], x.shape[2], x.shape[1]},
-                        .signal = x.signal,
-                        .channel_axis = 3 - x.channel_axis};
-    return true;
-  };
-  return given == std::vector<int64_t>{0, 2, 1} ? Operator{run, defer} : Operator{run};
+  if (!given) return Operator{run};
+  return Operator{run, [=](const OperatorCall& call) { return DeferTranspose(call, *given); }};
 }
 
 absl::StatusOr<Operator> MakeExpand(Setup& /*setup*/) { return Operator{RunExpand}; }
 
+absl::StatusOr<Operator> MakeTile(Setup& /*setup*/) { return Operator{RunTile}; }
+
+absl::StatusOr<Operator> MakeTrilu(Setup& setup) {
+  return Operator{[upper = setup.Int("upper", 1) != 0](const OperatorCall& call) {
+    return RunTrilu(call, upper);
+  }};
+}
+
 absl::StatusOr<Operator> MakePad(Setup& setup) {
   const auto mode =
       static_cast<PadMode>(setup.Choice("mode", {"constant", "reflect", "edge", "wrap"}));
-  return Operator{[=](const OperatorCall& call) { return RunPad(call, mode); }};
+  return Operator{[=](const OperatorCall& call) { return RunPad(call, mode); },
+                  [=](const OperatorCall& call) { return DeferPad(call, mode); }};
 }
 
 }  // namespace lanewise::graph

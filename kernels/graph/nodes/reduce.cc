@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 
+#include "kernels/graph/nodes/compose.h"
 #include "kernels/graph/nodes/layers.h"
 #include "kernels/graph/nodes/strided.h"
 #include "kernels/graph/operator.h"
@@ -49,9 +50,19 @@ T IdentityOf(ReduceOp op) {
   return op == ReduceOp::kMax ? Bounds::lowest() : Bounds::max();
 }
 
+// What ONNX has besides the reductions of kernels/ops. Each goes with ReduceOp::kSum.
+enum class InPlaceOfSum : uint8_t { kNothing, kMean, kProduct };
+
 template <typename T>
-absl::Status ReduceRows(const OperatorCall& call, const ReduceJob& job, bool mean) {
+absl::Status ReduceRows(const OperatorCall& call, const ReduceJob& job, InPlaceOfSum other) {
   auto* y = reinterpret_cast<T*>(job.y);
+  if (other == InPlaceOfSum::kProduct) {
+    for (int64_t row = 0; row < job.rows; ++row) {
+      const T* first = reinterpret_cast<const T*>(job.a) + row * job.length;
+      y[row] = std::accumulate(first, first + job.length, T{1}, Calculate<Sign::kTimes, T>);
+    }
+    return absl::OkStatus();
+  }
   if (std::is_floating_point_v<T> && job.length > 0 && job.rows > 0) {
     LANEWISE_RETURN_IF_ERROR(RunReduce(job, call.workspace.pool(),
                                        {.isa = call.isa(), .limits = call.workspace.limits()}));
@@ -65,7 +76,8 @@ absl::Status ReduceRows(const OperatorCall& call, const ReduceJob& job, bool mea
       });
     }
   }
-  if (!mean || (std::is_integral_v<T> && job.length == 0)) return absl::OkStatus();
+  if (other != InPlaceOfSum::kMean || (std::is_integral_v<T> && job.length == 0))
+    return absl::OkStatus();
   using Count = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
   for (int64_t row = 0; row < job.rows; ++row)
     y[row] = static_cast<T>(y[row] / static_cast<Count>(job.length));
@@ -73,7 +85,8 @@ absl::Status ReduceRows(const OperatorCall& call, const ReduceJob& job, bool mea
 }
 
 // With no axes it reduces them all, or if the file says so, none.
-Operator Reduction(Setup& setup, ReduceOp op, bool mean, int64_t axes_input_from_opset) {
+Operator Reduction(Setup& setup, ReduceOp op, int64_t axes_input_from_opset,
+                   InPlaceOfSum other = InPlaceOfSum::kNothing) {
   const ListArgument list(setup, "axes", 1, axes_input_from_opset);
   const bool keeps_axes = setup.Int("keepdims", 1) != 0;
   const bool all_by_default = setup.Int("noop_with_empty_axes", 0) == 0;
@@ -99,7 +112,7 @@ Operator Reduction(Setup& setup, ReduceOp op, bool mean, int64_t axes_input_from
                            .length = length,
                            .a = rows.data.get(),
                            .y = y};
-    const auto reduce = [&]<typename T>(T) { return ReduceRows<T>(call, job, mean); };
+    const auto reduce = [&]<typename T>(T) { return ReduceRows<T>(call, job, other); };
     return x.dtype == DType::kBool ? reduce(false) : WithNumber(x.dtype, reduce);
   }};
 }
@@ -125,16 +138,31 @@ void SumAlong(const Value& x, int64_t axis, bool exclusive, bool reverse, T* y) 
 NodePtr ReduceNode(ReduceOp op) { return std::make_unique<AcrossChannels>(op); }
 
 absl::StatusOr<Operator> MakeReduceSum(Setup& setup) {
-  return Reduction(setup, ReduceOp::kSum, /*mean=*/false, 13);
+  return Reduction(setup, ReduceOp::kSum, 13);
 }
 absl::StatusOr<Operator> MakeReduceMean(Setup& setup) {
-  return Reduction(setup, ReduceOp::kSum, /*mean=*/true, 18);
+  return Reduction(setup, ReduceOp::kSum, 18, InPlaceOfSum::kMean);
 }
 absl::StatusOr<Operator> MakeReduceMax(Setup& setup) {
-  return Reduction(setup, ReduceOp::kMax, /*mean=*/false, 18);
+  return Reduction(setup, ReduceOp::kMax, 18);
 }
 absl::StatusOr<Operator> MakeReduceMin(Setup& setup) {
-  return Reduction(setup, ReduceOp::kMin, /*mean=*/false, 18);
+  return Reduction(setup, ReduceOp::kMin, 18);
+}
+absl::StatusOr<Operator> MakeReduceProd(Setup& setup) {
+  return Reduction(setup, ReduceOp::kSum, 18, InPlaceOfSum::kProduct);
+}
+absl::StatusOr<Operator> MakeReduceL2(Setup& setup) {
+  return Operator{[sum = Reduction(setup, ReduceOp::kSum, 18)](const OperatorCall& call) {
+    const Value x = {DType::kF32, call.in(0).shape, call.in(0).data};
+    LANEWISE_ASSIGN_OR_RETURN(Value squares, Calculated(call, Sign::kTimes, x, x));
+    Value& y = *call.outputs[0];
+    LANEWISE_ASSIGN_OR_RETURN(
+        y, Applied(call, sum, {&squares, call.has(1) ? call.inputs[1] : nullptr}));
+    MathKernelsFor(call.isa())
+        .apply(MathFunction::kSqrt, 0, y.as<float>(), y.elements(), FloatsOf(y));
+    return absl::OkStatus();
+  }};
 }
 
 absl::StatusOr<Operator> MakeCumSum(Setup& setup) {

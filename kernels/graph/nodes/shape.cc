@@ -3,6 +3,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "kernels/graph/nodes/compose.h"
 #include "kernels/graph/operator.h"
 
 namespace lanewise::graph {
@@ -19,27 +20,11 @@ Shape WithoutOnes(Shape shape) {
   return shape;
 }
 
-// The output shares the first input's elements. A signal that only gains or loses axes of length 1
-// is not made yet, so that its region can go on, or be given in parts.
 Operator Reshaping(const ShapeRule& rule) {
   return {.defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
     if (call.has(1)) LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(call.in(1)));
-    Value& x = call.in(0);
     LANEWISE_ASSIGN_OR_RETURN(const Shape shape, rule(call));
-    LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, shape).status());
-    if (ElementsOf(shape) != x.elements())
-      return Invalid("cannot give a value of shape ", ShapeString(x.shape), " the shape ",
-                     ShapeString(shape));
-    const Value& origin = x.reshapes != nullptr ? *x.reshapes : x;
-    if (origin.signal == nullptr || WithoutOnes(shape) != WithoutOnes(x.shape)) {
-      LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(x));
-      *call.outputs[0] = {x.dtype, shape, x.data};
-    } else if (shape == origin.shape) {
-      *call.outputs[0] = origin;
-    } else {
-      *call.outputs[0] = {.shape = shape, .reshapes = std::make_shared<Value>(origin)};
-    }
-    return true;
+    return Give(call, Reshaped(call, call.in(0), shape));
   }};
 }
 
@@ -73,6 +58,22 @@ absl::Status RunRange(const OperatorCall& call) {
 
 }  // namespace
 
+// A signal that only gains or loses axes of length 1 is not made yet, so that its region can go on,
+// or be given in parts.
+absl::StatusOr<Value> Reshaped(const OperatorCall& call, Value& x, const Shape& shape) {
+  LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, shape).status());
+  if (ElementsOf(shape) != x.elements())
+    return Invalid("cannot give a value of shape ", ShapeString(x.shape), " the shape ",
+                   ShapeString(shape));
+  const Value& origin = x.reshapes != nullptr ? *x.reshapes : x;
+  if (origin.signal == nullptr || WithoutOnes(shape) != WithoutOnes(x.shape)) {
+    LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(x));
+    return Value{x.dtype, shape, x.data};
+  }
+  if (shape == origin.shape) return origin;
+  return Value{.shape = shape, .reshapes = std::make_shared<Value>(origin)};
+}
+
 absl::StatusOr<Operator> MakeIdentity(Setup& /*setup*/) {
   return Operator{.defer = [](const OperatorCall& call) {
     *call.outputs[0] = call.in(0);
@@ -94,6 +95,27 @@ absl::StatusOr<Operator> MakeShape(Setup& setup) {
     return absl::OkStatus();
   };
   return Operator{.run = run, .reads_only_shapes = true};
+}
+
+absl::StatusOr<Operator> MakeSize(Setup& setup) {
+  setup.output_types = {DType::kI64};
+  const auto run = [](const OperatorCall& call) {
+    LANEWISE_ASSIGN_OR_RETURN(int64_t * y, call.NewOutputOf<int64_t>({}));
+    *y = call.in(0).elements();
+    return absl::OkStatus();
+  };
+  return Operator{.run = run, .reads_only_shapes = true};
+}
+
+absl::StatusOr<Operator> MakeFlatten(Setup& setup) {
+  return Reshaping(
+      [given = setup.Int("axis", 1)](const OperatorCall& call) -> absl::StatusOr<Shape> {
+        const auto axes = absl::MakeConstSpan(call.in(0).shape);
+        const int64_t rank = std::ssize(axes);
+        LANEWISE_ASSIGN_OR_RETURN(const int64_t axis,
+                                  given == rank ? rank : Wrapped(given, rank, "axis"));
+        return Shape{ElementsOf(axes.first(axis)), ElementsOf(axes.subspan(axis))};
+      });
 }
 
 // One axis may be -1, for whatever is left. Unless zeros are allowed, 0 keeps the input's own.

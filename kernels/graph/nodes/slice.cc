@@ -1,7 +1,10 @@
-// Slice, Split and Concat. Along a signal's channels they are nodes, and so stay in its region.
+// Slice, Split and Concat. Along a signal's channels they are nodes, and so stay in its region. So
+// is a slice of its time.
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/graph/nodes/compose.h"
+#include "kernels/graph/nodes/margins.h"
 #include "kernels/graph/nodes/strided.h"
 #include "kernels/graph/operator.h"
 
@@ -88,6 +91,13 @@ absl::Status TakeCuts(const OperatorCall& call, const Cuts& cuts, size_t output)
     auto node = std::make_unique<SomeChannels>(cuts[x.channel_axis], x.shape[x.channel_axis]);
     LANEWISE_ASSIGN_OR_RETURN(
         y, call.deferred.Add(std::move(node), {&x}, x.channel_axis, x.shape, call.label));
+  } else if (HasChannelsFirst(x) && cut_axes == Shape{2} && cuts[2].step == 1 &&
+             ElementsOf(shape) > 0) {
+    const Margins margins = {.length = x.shape[2],
+                             .before = -cuts[2].first,
+                             .after = cuts[2].first + cuts[2].count - x.shape[2]};
+    LANEWISE_ASSIGN_OR_RETURN(
+        y, call.deferred.Add(MarginsNode(margins), {&x}, 1, x.shape, call.label));
   } else {
     LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(x));
     LANEWISE_RETURN_IF_ERROR(call.NewOutput(output, shape).status());

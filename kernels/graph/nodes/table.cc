@@ -13,33 +13,47 @@ namespace lanewise::graph {
 // clang-format off
 #define LANEWISE_OPERATORS(ROW) \
   /* arithmetic.cc */ \
-  ROW(Add, "NN") ROW(Sub, "NN") ROW(Mul, "NN") ROW(Div, "NN") ROW(Pow, "NX") \
+  ROW(Add, "NN") ROW(Sub, "NN") ROW(Mul, "NN") ROW(Div, "NN") ROW(Mod, "NN") ROW(Pow, "NX") \
+  ROW(Min, "N+") ROW(Max, "N+") ROW(PRelu, "NN") \
   /* compare.cc */ \
   ROW(Equal, "EE") ROW(Less, "NN") ROW(LessOrEqual, "NN") ROW(Greater, "NN") \
-  ROW(GreaterOrEqual, "NN") ROW(And, "BB") ROW(Or, "BB") ROW(Not, "B") ROW(Where, "BAA") \
-  ROW(LengthMask, "NN", false, true) \
+  ROW(GreaterOrEqual, "NN") ROW(And, "BB") ROW(Or, "BB") ROW(Xor, "BB") ROW(Not, "B") \
+  ROW(IsNaN, "F") ROW(Where, "BAA") ROW(LengthMask, "NN", false, true) \
   /* unary.cc */ \
-  ROW(Abs, "N") ROW(Neg, "N") ROW(Ceil, "F") ROW(Floor, "F") ROW(Sqrt, "F") ROW(Exp, "F") \
-  ROW(Log, "F") ROW(Erf, "F") ROW(Softplus, "F") ROW(LeakyRelu, "F") ROW(Relu, "F") \
-  ROW(Tanh, "F") ROW(Sigmoid, "F") ROW(Gelu, "F") ROW(Clip, "Nnn") \
+  ROW(Abs, "N") ROW(Neg, "N") ROW(Sign, "N") ROW(Clip, "Nnn") ROW(Ceil, "F") ROW(Floor, "F") \
+  ROW(Round, "F") ROW(Reciprocal, "F") ROW(Sqrt, "F") ROW(Exp, "F") ROW(Log, "F") ROW(Erf, "F") \
+  ROW(Sin, "F") ROW(Cos, "F") ROW(Atan, "F") ROW(Softplus, "F") ROW(LeakyRelu, "F") \
+  ROW(Relu, "F") ROW(Elu, "F") ROW(Tanh, "F") ROW(Sigmoid, "F") ROW(Swish, "F") ROW(Gelu, "F") \
+  ROW(Snake, "FFF", false, true) ROW(ClipDurations, "FffF", false, true) \
   /* cast.cc */ \
-  ROW(Cast, "A") \
+  ROW(Cast, "A") ROW(CastLike, "AY") \
   /* shape.cc */ \
-  ROW(Identity, "A") ROW(Shape, "A") ROW(Reshape, "AL") ROW(Squeeze, "Al") ROW(Unsqueeze, "Al") \
-  ROW(ConstantOfShape, "L") ROW(Range, "NNN") \
+  ROW(Identity, "A") ROW(Shape, "A") ROW(Size, "A") ROW(Reshape, "AL") ROW(Flatten, "A") \
+  ROW(Squeeze, "Al") ROW(Unsqueeze, "Al") ROW(ConstantOfShape, "L") ROW(Range, "NNN") \
   /* slice.cc */ \
   ROW(Slice, "AIIii") ROW(Split, "Al", true) ROW(Concat, "A+") \
   /* move.cc */ \
-  ROW(Transpose, "A") ROW(Expand, "AL") ROW(Pad, "ALai") \
+  ROW(Transpose, "A") ROW(Expand, "AL") ROW(Tile, "AL") ROW(Trilu, "Al") ROW(Pad, "ALai") \
   /* index.cc */ \
-  ROW(Gather, "AI") ROW(GatherElements, "AI") ROW(GatherND, "AL") ROW(ScatterND, "ALA") \
-  ROW(NonZero, "E") \
+  ROW(Gather, "AI") ROW(GatherElements, "AI") ROW(GatherND, "AI") ROW(ScatterND, "AIA") \
+  ROW(ScatterElements, "AIA") ROW(NonZero, "E") \
   /* reduce.cc */ \
-  ROW(ReduceSum, "Nl") ROW(ReduceMean, "Nl") ROW(ReduceMax, "El") ROW(ReduceMin, "El") \
-  ROW(CumSum, "NI") ROW(Softmax, "F") \
-  /* conv.cc, matmul.cc, norm.cc and random.cc */ \
-  ROW(Conv, "FFf") ROW(ConvTranspose, "FFf") ROW(MatMul, "FF") ROW(CentredNorm, "F", false, true) \
-  ROW(RandomNormalLike, "A")
+  ROW(ReduceSum, "Nl") ROW(ReduceMean, "Nl") ROW(ReduceProd, "Nl") ROW(ReduceL2, "Fl") \
+  ROW(ReduceMax, "El") ROW(ReduceMin, "El") ROW(CumSum, "NI") ROW(Softmax, "F") \
+  /* conv.cc, matmul.cc and lstm.cc */ \
+  ROW(Conv, "FFf") ROW(ConvTranspose, "FFf") ROW(MatMul, "FF") ROW(Gemm, "FFf") \
+  ROW(LSTM, "FFFfifff", true) \
+  /* norm.cc */ \
+  ROW(LayerNormalization, "FFf", true) ROW(RMSNormalization, "FF") \
+  ROW(InstanceNormalization, "FFF") ROW(GroupNormalization, "FFF") \
+  ROW(BatchNormalization, "FFFFF", true) ROW(CentredNorm, "Fff", false, true) \
+  /* resize.cc, spectrum.cc, overlap_add.cc and branch.cc */ \
+  ROW(Resize, "Fyfl") ROW(STFT, "FIfi") ROW(DFT, "Fil") ROW(Col2Im, "FLL") ROW(If, "BY+", true) \
+  /* whole_attention.cc */ \
+  ROW(Attention, "FFFyffl", true) ROW(RotaryEmbedding, "FFFl") \
+  /* random.cc */ \
+  ROW(RandomNormal, "") ROW(RandomNormalLike, "A") ROW(RandomUniform, "") \
+  ROW(RandomUniformLike, "A")
 // clang-format on
 
 #define LANEWISE_DECLARE_MAKER(op, ...) Maker Make##op;
@@ -52,13 +66,13 @@ constexpr TableRow kTable[] = {LANEWISE_OPERATORS(LANEWISE_TABLE_ROW)};
 
 char LetterOf(const TableRow& row, size_t input) {
   const absl::string_view letters = absl::StripSuffix(row.inputs, "+");
-  return letters[std::min(input, letters.size() - 1)];
+  return letters.empty() ? 'Y' : letters[std::min(input, letters.size() - 1)];
 }
 
 bool Allows(char letter, DType dtype) {
   const bool integer = dtype == DType::kI32 || dtype == DType::kI64;
   const bool number = integer || dtype == DType::kF32 || dtype == DType::kF64;
-  return letter == 'A' || (absl::StrContains("NEX", letter) && number) ||
+  return absl::StrContains("AY", letter) || (absl::StrContains("NEX", letter) && number) ||
          (absl::StrContains("EB", letter) && dtype == DType::kBool) || (letter == 'I' && integer) ||
          (letter == 'F' && dtype == DType::kF32) || (letter == 'L' && dtype == DType::kI64);
 }
@@ -71,6 +85,10 @@ const TableRow* FindOperator(absl::string_view op, bool from_pattern) {
   const auto* row = std::find_if(std::begin(kTable), std::end(kTable),
                                  [&](const TableRow& each) { return each.op == op; });
   return row == std::end(kTable) || (row->only_from_patterns && !from_pattern) ? nullptr : row;
+}
+
+bool Takes(const TableRow& row, size_t input, DType dtype) {
+  return Allows(absl::ascii_toupper(LetterOf(row, input)), dtype);
 }
 
 absl::Status CheckCounts(const TableRow& row, const OperatorSpec& spec, const Setup& setup,

@@ -18,7 +18,7 @@ struct TableRow {
   // A letter for each input's types, in lower case if the input is optional, and then "+" if the
   // last may repeat. Inputs that share one of the first three letters must have one type.
   //   A any        N f32, f64, int32 or int64        E those or bool
-  //   F f32        X as N        I int32 or int64    L int64        B bool
+  //   F f32        X as N        Y as A        I int32 or int64        L int64        B bool
   absl::string_view inputs;
   Maker* make;
   bool many_outputs = false;
@@ -28,6 +28,8 @@ struct TableRow {
 absl::Span<const TableRow> OperatorTable();
 // Null if there is none.
 const TableRow* FindOperator(absl::string_view op, bool from_pattern);
+
+bool Takes(const TableRow& row, size_t input, DType dtype);
 
 // These check an operator with `inputs` inputs against its row.
 absl::Status CheckCounts(const TableRow& row, const OperatorSpec& spec, const Setup& setup,

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/graph/nodes/compose.h"
 #include "kernels/graph/nodes/epilogue.h"
+#include "kernels/graph/nodes/strided.h"
 #include "kernels/graph/operator.h"
 #include "kernels/ops/math/kernel_table.h"
 
@@ -59,7 +61,7 @@ Operator FromNode(const std::function<NodePtr()>& node) {
                         call.workspace.pool(),
                         call.workspace.limits()});
   };
-  return Unary(map, node);
+  return ThroughUnitAxis(Unary(map, node));
 }
 
 Operator Math(MathFunction function, float slope = 0) {
@@ -105,8 +107,48 @@ absl::Status RunClip(const OperatorCall& call) {
   });
 }
 
+absl::StatusOr<bool> DeferClip(const OperatorCall& call) {
+  Value& x = call.in(0);
+  std::optional<float> bounds[] = {std::numeric_limits<float>::lowest(),
+                                   std::numeric_limits<float>::max()};
+  for (const int i : {0, 1}) {
+    if (!call.has(i + 1)) continue;
+    bounds[i] = call.in(i + 1).elements() == 1 ? call.in(i + 1).scalar() : std::nullopt;
+  }
+  if (x.signal == nullptr || !bounds[0] || !bounds[1] || !(*bounds[0] <= *bounds[1])) return false;
+  return call.Defer(ClampNode(*bounds[0], *bounds[1]), {&x}, x.channel_axis, x.shape);
+}
+
+// The second and third inputs have one shape, in which exactly one axis is longer than 1.
+absl::StatusOr<bool> DeferSnake(const OperatorCall& call) {
+  Value x = call.in(0);
+  const Shape& own = call.in(1).shape;
+  LANEWISE_ASSIGN_OR_RETURN(const Shape shape, Broadcast(x.shape, own));
+  if (ElementsOf(shape) == 0) return Give(call, NewValue(DType::kF32, shape, call.workspace));
+  if (x.shape != shape) {
+    LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(x));
+    LANEWISE_ASSIGN_OR_RETURN(const Value spread, NewValue(DType::kF32, shape, call.workspace));
+    CopyStrided(DType::kF32, shape, Strided::Of(x, shape), Strided::Of(spread), call.workspace);
+    x = spread;
+  }
+  const int64_t width = call.in(1).elements();
+  const int64_t later_axes = own.end() - std::find(own.begin(), own.end(), width) - 1;
+  const int64_t inner = ElementsOf(absl::MakeConstSpan(shape).last(later_axes));
+  const bool last = later_axes == 0;
+  if (!last) {
+    LANEWISE_ASSIGN_OR_RETURN(x, Reshaped(call, x, {x.elements() / width / inner, width, inner}));
+  }
+  LANEWISE_ASSIGN_OR_RETURN(
+      Value y, call.deferred.Add(SnakeNode(ChannelsOf(call.in(1)), ChannelsOf(call.in(2))), {&x},
+                                 last ? x.rank() - 1 : 1, x.shape, call.label));
+  return Give(call, Reshaped(call, y, shape));
+}
+
 }  // namespace
 
+absl::StatusOr<Operator> MakeSin(Setup& /*setup*/) { return Math(MathFunction::kSin); }
+absl::StatusOr<Operator> MakeCos(Setup& /*setup*/) { return Math(MathFunction::kCos); }
+absl::StatusOr<Operator> MakeAtan(Setup& /*setup*/) { return Math(MathFunction::kAtan); }
 absl::StatusOr<Operator> MakeSqrt(Setup& /*setup*/) { return Math(MathFunction::kSqrt); }
 absl::StatusOr<Operator> MakeExp(Setup& /*setup*/) { return Math(MathFunction::kExp); }
 absl::StatusOr<Operator> MakeLog(Setup& /*setup*/) { return Math(MathFunction::kLog); }
@@ -124,6 +166,33 @@ absl::StatusOr<Operator> MakeGelu(Setup& setup) {
                                                                        : Activation::kGeluTanh);
 }
 
+absl::StatusOr<Operator> MakeElu(Setup& setup) {
+  const float alpha = setup.Get<float>("alpha").value_or(1);
+  const Operator elu = Activating(Activation::kElu);
+  if (alpha == 1) return elu;
+  return Operator{.defer = [=, scale = Math(MathFunction::kLeakyRelu, alpha)](
+                               const OperatorCall& call) -> absl::StatusOr<bool> {
+    LANEWISE_ASSIGN_OR_RETURN(Value y, Applied(call, elu, {call.inputs[0]}));
+    return Give(call, Applied(call, scale, {&y}));
+  }};
+}
+absl::StatusOr<Operator> MakeSwish(Setup& setup) {
+  if (setup.Get<float>("alpha").value_or(1) != 1) setup.Lack("an alpha other than 1");
+  return Activating(Activation::kSilu);
+}
+// x + gain * sin(frequency * x)^2, from x and those two constants. See patterns.cc.
+absl::StatusOr<Operator> MakeSnake(Setup& /*setup*/) { return Operator{.defer = DeferSnake}; }
+
+absl::StatusOr<Operator> MakeReciprocal(Setup& /*setup*/) {
+  return Operator{.defer = [](const OperatorCall& call) {
+    return Give(call, Calculated(call, Sign::kOver, NumberValue(1), call.in(0)));
+  }};
+}
+absl::StatusOr<Operator> MakeSign(Setup& /*setup*/) {
+  return OnNumbers([]<typename T>(T value) {
+    return value > 0 ? T{1} : value < 0 ? T{-1} : value;
+  });
+}
 absl::StatusOr<Operator> MakeNeg(Setup& /*setup*/) {
   return OnNumbers([](auto value) { return Negated(value); });
 }
@@ -140,6 +209,23 @@ absl::StatusOr<Operator> MakeFloor(Setup& /*setup*/) {
     return MapEach<float>(call, x, [](float value) { return std::floor(value); });
   });
 }
-absl::StatusOr<Operator> MakeClip(Setup& /*setup*/) { return Operator{RunClip}; }
+// Halves go to the even neighbour, since a graph runs in IEEE 754's default mode.
+absl::StatusOr<Operator> MakeRound(Setup& /*setup*/) {
+  return Unary([](const OperatorCall& call, const Value& x) {
+    return MapEach<float>(call, x, [](float value) { return std::rint(value); });
+  });
+}
+absl::StatusOr<Operator> MakeClip(Setup& /*setup*/) { return Operator{RunClip, DeferClip}; }
+
+// Clip, for durations that were divided by a caller's speed, its fourth input. See patterns.cc.
+absl::StatusOr<Operator> MakeClipDurations(Setup& /*setup*/) {
+  return Operator{[](const OperatorCall& call) {
+    for (int64_t i = 0; i < call.in(3).elements(); ++i) {
+      const float speed = call.in(3).as<float>()[i];
+      if (speed <= 0) return Invalid("got ", speed, ", expected a speed above 0");
+    }
+    return RunClip(call);
+  }};
+}
 
 }  // namespace lanewise::graph

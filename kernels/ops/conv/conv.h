@@ -46,6 +46,7 @@ struct ConvOptions {
 // Steps that are done while a tile's values are at hand, in this order. Each is rounded as it would
 // be alone. The last two, and a second residual, go only with no activation, gate or scale.
 struct ConvFusion {
+  const float* norm = nullptr;             // On x, as StandardizeArgs has it.
   float slope = 1;                         // Of a leaky ReLU on x: above 0, and at most 1.
   Activation before = Activation::kNone;   // On x, in place of that.
   const float* snake_frequency = nullptr;  // Or a Snake on x, with these two for each channel.
@@ -58,7 +59,9 @@ struct ConvFusion {
   float factor = 1;
 
   // The steps that work on a copy of a block's rows of x.
-  bool activates() const { return before != Activation::kNone || snake_gain != nullptr; }
+  bool activates() const {
+    return norm != nullptr || before != Activation::kNone || snake_gain != nullptr;
+  }
   // The steps that need a second look at the rows, after a block of tiles has written them.
   bool revisits() const { return activation != Activation::kNone || gate || scale != nullptr; }
 };

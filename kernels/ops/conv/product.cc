@@ -5,6 +5,7 @@
 
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/conv/blocking.h"
+#include "kernels/ops/moments/kernel_table.h"
 #include "kernels/runtime/scratch.h"
 #include "kernels/runtime/slices.h"
 
@@ -164,10 +165,15 @@ class ConvProduct {
     const int64_t width = conv_.shape().inputs;
     const Range window =
         tiling_.Padded(rows.axis).Window(steps).Within(rows.inputs.begin, rows.inputs.end);
-    const float* const x = rows.x + (window.begin - rows.inputs.begin) * width;
-    if (fusion_.snake_gain != nullptr) {
+    const float* x = rows.x + (window.begin - rows.inputs.begin) * width;
+    if (fusion_.norm != nullptr) {
+      MomentKernelsFor(conv_.isa())
+          .standardize({std::exchange(x, copy), window.size(), width, fusion_.norm,
+                        fusion_.snake_frequency, fusion_.snake_gain, copy});
+    } else if (fusion_.snake_gain != nullptr) {
       values_.snake({x, window.size(), width, fusion_.snake_frequency, fusion_.snake_gain, copy});
-    } else {
+    }
+    if (fusion_.before != Activation::kNone) {
       values_.finish({.sums = x,
                       .rows = 1,
                       .columns = window.size() * width,

@@ -8,7 +8,17 @@ namespace lanewise {
 
 enum class Isa : uint8_t;
 
-enum class MathFunction : uint8_t { kExp, kLog, kErf, kSoftplus, kSqrt, kLeakyRelu };
+enum class MathFunction : uint8_t {
+  kExp,
+  kLog,
+  kErf,
+  kSoftplus,
+  kSqrt,
+  kLeakyRelu,
+  kSin,
+  kCos,
+  kAtan
+};
 
 // In these, y may be x.
 struct MathKernels {

@@ -44,6 +44,7 @@ std::string DigestOf(const graph::GraphSpec& spec) {
   }
   for (const graph::OperatorSpec& op : spec.operators) {
     hash.Add("node " + op.op);
+    if (op.conditional) hash.Add("conditional");
     for (const std::string& name : op.inputs) hash.Add("reads " + name);
     for (const std::string& name : op.outputs) hash.Add("makes " + name);
     for (const auto& [name, attribute] : op.attributes) {

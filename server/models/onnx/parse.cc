@@ -97,12 +97,27 @@ class ExternalData {
  public:
   explicit ExternalData(const OnnxSource& source) : source_(source) {}
 
+  absl::Status InlineGraph(onnx::GraphProto& graph) {
+    for (onnx::TensorProto& tensor : *graph.mutable_initializer())
+      LANEWISE_RETURN_IF_ERROR(Inline(tensor));
+    for (onnx::NodeProto& node : *graph.mutable_node()) LANEWISE_RETURN_IF_ERROR(InlineNode(node));
+    return absl::OkStatus();
+  }
+
+  absl::Status InlineNode(onnx::NodeProto& node) {
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) LANEWISE_RETURN_IF_ERROR(Inline(*attribute.mutable_t()));
+      if (attribute.has_g()) LANEWISE_RETURN_IF_ERROR(InlineGraph(*attribute.mutable_g()));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
   absl::Status Inline(onnx::TensorProto& tensor) {
     if (tensor.data_location() != onnx::TensorProto::EXTERNAL) return absl::OkStatus();
     return InContext("the tensor " + Quote(tensor.name()), Read(tensor));
   }
 
- private:
   absl::Status Read(onnx::TensorProto& tensor) {
     std::map<std::string, std::string> keys = {{"offset", "0"}};
     for (const auto& entry : tensor.external_data()) keys[entry.key()] = entry.value();
@@ -167,12 +182,10 @@ absl::StatusOr<onnx::ModelProto> ParseOnnx(const OnnxSource& source) {
   if (!parsed || !model.has_graph()) return NotOnnx();
 
   ExternalData external(source);
-  for (onnx::TensorProto& tensor : *model.mutable_graph()->mutable_initializer())
-    LANEWISE_RETURN_IF_ERROR(external.Inline(tensor));
-  for (onnx::NodeProto& node : *model.mutable_graph()->mutable_node()) {
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_t()) LANEWISE_RETURN_IF_ERROR(external.Inline(*attribute.mutable_t()));
-    }
+  LANEWISE_RETURN_IF_ERROR(external.InlineGraph(*model.mutable_graph()));
+  for (onnx::FunctionProto& function : *model.mutable_functions()) {
+    for (onnx::NodeProto& node : *function.mutable_node())
+      LANEWISE_RETURN_IF_ERROR(external.InlineNode(node));
   }
   return model;
 }

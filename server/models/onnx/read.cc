@@ -4,8 +4,10 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "kernels/base/quote.h"
 #include "kernels/graph/operator.h"
+#include "server/models/onnx/flatten.h"
 #include "server/models/onnx/parse.h"
 
 namespace lanewise {
@@ -13,8 +15,6 @@ namespace {
 
 using onnx::AttributeProto;
 using onnx::TensorProto;
-
-bool IsOwnDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 std::string NameOfType(int code) {
   return TensorProto::DataType_IsValid(code)
@@ -54,9 +54,15 @@ class Reader {
   absl::StatusOr<graph::GraphSpec> Read(onnx::ModelProto& model) {
     // Exporters write this after the graph.
     if (model.opset_import().empty()) return Invalid("names no opset, and may be cut off");
-    for (const auto& opset : model.opset_import()) {
-      if (IsOwnDomain(opset.domain())) spec_.opset = opset.version();
-    }
+    const auto take_opset = [&](const auto& owner) {
+      for (const auto& opset : owner.opset_import()) {
+        if (IsOwnDomain(opset.domain())) spec_.opset = opset.version();
+      }
+    };
+    // A function's opset must agree with the model's, which may leave that to its functions.
+    for (const onnx::FunctionProto& function : model.functions()) take_opset(function);
+    take_opset(model);
+    for (const auto& entry : model.metadata_props()) spec_.metadata[entry.key()] = entry.value();
     onnx::GraphProto& graph = *model.mutable_graph();
     std::set<std::string> initialised;
     for (TensorProto& tensor : *graph.mutable_initializer()) {
@@ -72,7 +78,9 @@ class Reader {
     }
     for (const auto& output : graph.output())
       spec_.outputs.push_back(ValueOf(output, /*is_input=*/false));
-    for (onnx::NodeProto& node : *graph.mutable_node()) LANEWISE_RETURN_IF_ERROR(AddNode(node));
+    LANEWISE_RETURN_IF_ERROR(Flatten(model, [&](onnx::NodeProto& node, bool conditional) {
+      return AddNode(node, conditional);
+    }));
     return std::move(spec_);
   }
 
@@ -133,6 +141,8 @@ class Reader {
         return attribute.f();
       case AttributeProto::STRING:
         return attribute.s();
+      case AttributeProto::STRINGS:
+        return absl::StrJoin(attribute.strings(), " ");
       case AttributeProto::INTS:
         return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
       case AttributeProto::TENSOR:
@@ -143,12 +153,13 @@ class Reader {
     }
   }
 
-  absl::Status AddNode(onnx::NodeProto& node) {
+  absl::Status AddNode(onnx::NodeProto& node, bool conditional) {
     graph::OperatorSpec op = {
         IsOwnDomain(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type(),
         node.name(),
         {node.input().begin(), node.input().end()},
         {node.output().begin(), node.output().end()}};
+    op.conditional = conditional;
     if (op.op == "Constant" && op.outputs.size() == 1 && node.attribute_size() == 1)
       return AddConstantNode(op.outputs[0], *node.mutable_attribute(0));
     for (AttributeProto& attribute : *node.mutable_attribute()) {

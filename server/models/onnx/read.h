@@ -10,7 +10,8 @@
 
 namespace lanewise {
 
-// Constant nodes become constants, and external data is read in.
+// Constant nodes become constants, external data is read in, and functions and branches are written
+// out.
 absl::StatusOr<graph::GraphSpec> ReadOnnx(const OnnxSource& source);
 
 // The same model as one file with no external data, which is what an upload needs.

@@ -1,6 +1,7 @@
 // Convolution: every scheme against the definition in f64, in parts, fused, and with bad input.
 #include "kernels/ops/conv/conv.h"
 
+#include "kernels/ops/moments/kernel_table.h"
 #include "tests/support/guarded_array.h"
 #include "tests/support/isa_test.h"
 #include "tests/support/reference.h"
@@ -251,6 +252,29 @@ TEST_P(ConvTest, ASnakeBeforeItGivesTheBitsOfASeparateOne) {
         .snake({x.data(), length, layer.inputs, frequency.data(), gain.data(), before.data()});
     const ConvFusion fusion = {.snake_frequency = frequency.data(), .snake_gain = gain.data()};
     EXPECT_EQ(BitsOf(Whole(conv, x, fusion)), BitsOf(Whole(conv, before)));
+  }
+}
+
+TEST_P(ConvTest, ANormBeforeItAndItsActivationGivesTheBitsOfASeparateOne) {
+  for (int trial = 0; trial < 12; ++trial) {
+    SCOPED_TRACE(trial);
+    const Layer layer = AnyLayer();
+    const Conv conv = layer.Pack(GetParam());
+    const int64_t length = random_.Int(1, 70);
+    const std::vector<float> x = random_.Gaussians(length * layer.inputs);
+    const GuardedArray<float> norm(random_.Gaussians(3 * layer.inputs), Guard::kAfter);
+    std::vector<float> before(x.size());
+    MomentKernelsFor(Isa::kScalar)
+        .standardize(
+            {x.data(), length, layer.inputs, norm.data(), nullptr, nullptr, before.data()});
+    const ConvFusion activations[] = {{},
+                                      {.slope = 0.2F},
+                                      {.before = Activation::kElu},
+                                      {.snake_frequency = norm.data(), .snake_gain = norm.data()}};
+    ConvFusion fusion = activations[trial % 4];
+    const std::vector<float> expected = Whole(conv, before, fusion);
+    fusion.norm = norm.data();
+    EXPECT_EQ(BitsOf(Whole(conv, x, fusion)), BitsOf(expected));
   }
 }
 

@@ -10,6 +10,7 @@ using Doubles = Vec<double>;
 using Words = Vec<uint64_t>;
 
 inline constexpr double kLn2 = 0.693147180559945309417;
+inline constexpr double kPi = 3.14159265358979323846;
 inline constexpr double kInfinity = __builtin_inf();
 // Adding this rounds a small value to an integer, which then stands in the sum's lowest bits.
 inline constexpr double kRounder = 0x1.8p52;
@@ -82,6 +83,60 @@ LANEWISE_INLINE Doubles Sine(Doubles x) {
 }
 LANEWISE_INLINE Doubles Cosine(Doubles x) {
   return Series<8>(-x * x, [](int n) { return 1 / Factorial(2 * n); });
+}
+
+// 1 / pi in pieces of 29 bits, so that the product of a piece and an f32 value is exact.
+inline constexpr double kInversePi[] = {0x1.45f306dp-2,  0x1.9391054p-31,  0x1.4fe13abp-60,
+                                        0x1.d1f534dp-89, 0x1.b81b6c5p-118, 0x1.5993c4p-149,
+                                        0x1.c820ff2p-176};
+// All the pieces after the first, rounded.
+inline constexpr double kRestOfInversePi = 0x1.9391054a7f09dp-31;
+
+// x / pi less an even number, for an f32 value of any size.
+__attribute__((noinline)) inline Doubles HalfTurnsOfLarge(Doubles x) {
+  Doubles sum = {};
+  for (const double piece : kInversePi) {
+    const Doubles part = x * piece;
+    const Doubles rounder = part < 0 ? Repeat(-0x1p53) : Repeat(0x1p53);
+    sum += Magnitude(part) < 0x1p53 ? part - (part + rounder - rounder) : Doubles{};
+  }
+  return sum;
+}
+
+// The sine or the cosine of an f32 value. The angle is brought to within pi / 2 of a zero of the
+// function with no rounding to speak of, so a phase of any size is as accurate as a small one.
+template <bool kCosine>
+LANEWISE_INLINE Doubles Wave(Doubles x) {
+  Doubles half_turns = x * kInversePi[0];
+  Doubles rest = x * kRestOfInversePi;
+  const auto large = Magnitude(x) > 0x1p22;
+  int64_t any_large = 0;
+  Unroll<kLanesOf<double>>([&](auto lane) { any_large |= large[int{lane}]; });
+  if (any_large != 0) {
+    half_turns = large ? HalfTurnsOfLarge(x) : half_turns;
+    rest = large ? x * 0 : rest;  // That is NaN for an infinity.
+  }
+  const Doubles rounded = (kCosine ? half_turns + 0.5 : half_turns) + kRounder;
+  const Doubles zero = kCosine ? rounded - kRounder - 0.5 : rounded - kRounder;
+  const Doubles sine = Sine((half_turns - zero + rest) * kPi);
+  return Doubles(Words(sine) ^ Words(rounded) << 63);
+}
+
+// By its series near 0, after turning the angle back by pi / 4 or pi / 2 where that brings it
+// nearer.
+LANEWISE_INLINE Doubles Arctangent(Doubles x) {
+  const Doubles a = Magnitude(x);
+  const auto steep = a > 2.414213562373095;
+  const auto middling = a > 0.414213562373095;
+  const Doubles z = (steep      ? Repeat(-1.0)
+                     : middling ? a - 1
+                                : a) /
+                    (steep      ? a
+                     : middling ? a + 1
+                                : Repeat(1.0));
+  const Doubles start = steep ? Repeat(kPi / 2) : middling ? Repeat(kPi / 4) : Doubles{};
+  const Doubles size = start + z * Series<11>(-z * z, [](int n) { return 1.0 / (2 * n + 1); });
+  return Doubles(Words(size) | Words(x) >> 63 << 63);
 }
 
 LANEWISE_INLINE Doubles Root(Doubles x) {

@@ -48,6 +48,12 @@ void Apply(MathFunction function, float slope, const float* x, int64_t count, fl
       return Map<Softplus>(x, count, y);
     case MathFunction::kSqrt:
       return Map<Root>(x, count, y);
+    case MathFunction::kSin:
+      return Map<Wave<false>>(x, count, y);
+    case MathFunction::kCos:
+      return Map<Wave<true>>(x, count, y);
+    case MathFunction::kAtan:
+      return Map<Arctangent>(x, count, y);
     case MathFunction::kLeakyRelu:
       return AcrossRow(count, [&](int64_t at, auto some) {
         const F32 v = LoadSome(x + at, some);
@@ -93,7 +99,7 @@ LANEWISE_HOT_LOOP void Normal(uint64_t key, int64_t count, float* y) {
     const Words bits = LoadLanes(hashes);
     const Doubles size = Root(-2 * Log(fraction(bits >> 24 << 24) + 0x1p-41));
     const auto radius = Doubles(Words(size) | bits << 63);
-    const Doubles angle = (fraction(bits >> 1 << 41) + (0x1p-24 - 0.5)) * 3.14159265358979323846;
+    const Doubles angle = (fraction(bits >> 1 << 41) + (0x1p-24 - 0.5)) * kPi;
     const Doubles pair[2] = {radius * Cosine(angle), radius * Sine(angle)};
     for (int64_t i = 0; i < Least(2 * kDoubles, count - at); ++i)
       y[at + i] = static_cast<float>(pair[i % 2][i / 2]);

@@ -1,0 +1,25 @@
+// All that a file needs and Lanewise lacks, gathered so that one message can name it.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace lanewise::graph {
+
+class Lacks {
+ public:
+  // With an empty `detail`, the whole operator is lacking.
+  void AddOperator(const std::string& op, const std::string& detail);
+  void AddType(const std::string& type) { ++counts_["the type " + type]; }
+
+  bool empty() const { return counts_.empty(); }
+  absl::Status Refusal() const;
+
+ private:
+  std::map<std::string, int> counts_;
+  bool quantised_ = false;
+};
+
+}  // namespace lanewise::graph

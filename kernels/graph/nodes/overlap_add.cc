@@ -1,0 +1,122 @@
+// Col2Im, which adds overlapping blocks into an image. An inverse STFT joins its frames with it.
+#include <algorithm>
+
+#include "kernels/graph/nodes/compose.h"
+#include "kernels/graph/nodes/strided.h"
+
+namespace lanewise::graph {
+namespace {
+
+struct OverlapRule {
+  // Each is empty if the file leaves it out.
+  std::vector<int64_t> strides;
+  std::vector<int64_t> dilations;
+  std::vector<int64_t> pads;
+};
+
+struct OverlapAxis {
+  int64_t length;  // Of the image.
+  int64_t taps;    // Of a block.
+  int64_t stride;
+  int64_t dilation;
+  int64_t pad_start;
+  int64_t blocks;
+};
+using OverlapAxes = absl::InlinedVector<OverlapAxis, kMaxRank>;
+
+absl::StatusOr<OverlapAxes> OverlapAxesOf(const OperatorCall& call, const OverlapRule& rule) {
+  constexpr int64_t kMostSize = int64_t{1} << 30;
+  LANEWISE_ASSIGN_OR_RETURN(const Integers image, ListOf(call.in(1), "image_shape"));
+  LANEWISE_ASSIGN_OR_RETURN(const Integers block, ListOf(call.in(2), "block_shape"));
+  const size_t count = image.size();
+  const auto fits = [&](absl::Span<const int64_t> list, size_t size, int64_t least) {
+    return (list.empty() || list.size() == size) &&
+           std::ranges::all_of(list, [&](int64_t v) { return v >= least && v <= kMostSize; });
+  };
+  const auto misfit = [&] {
+    return Invalid("cannot cover an image of ", ShapeString(image), " with blocks of ",
+                   ShapeString(block), ", given its strides, dilations and pads");
+  };
+  if (block.size() != count || !fits(image, count, 1) || !fits(block, count, 1) ||
+      !fits(rule.strides, count, 1) || !fits(rule.dilations, count, 1) ||
+      !fits(rule.pads, 2 * count, 0))
+    return misfit();
+  OverlapAxes axes;
+  for (size_t i = 0; i < count; ++i) {
+    const auto at = [](const std::vector<int64_t>& list, size_t place, int64_t usual) {
+      return list.empty() ? usual : list[place];
+    };
+    OverlapAxis& axis =
+        axes.emplace_back(OverlapAxis{image[i], block[i], at(rule.strides, i, 1),
+                                      at(rule.dilations, i, 1), at(rule.pads, i, 0), 0});
+    const int64_t room = axis.length + axis.pad_start + at(rule.pads, count + i, 0) - 1 -
+                         (axis.taps - 1) * axis.dilation;
+    if (room < 0) return misfit();
+    axis.blocks = room / axis.stride + 1;
+  }
+  return axes;
+}
+
+// Adds one tap of every block, for all the channels. `tap` counts through a block in row-major
+// order.
+void AddTap(const Value& x, const OverlapAxes& axes, int64_t tap, const Value& y) {
+  Shape shape = {y.shape[0] * y.shape[1]};
+  Shape strides[] = {{x.elements() / shape[0]}, {y.elements() / shape[0]}};
+  const float* from = x.as<float>() + tap * x.shape[2];
+  float* to = FloatsOf(y);
+  int64_t block_step = 1;
+  int64_t pixel_step = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    const int64_t offset = tap % axis->taps * axis->dilation - axis->pad_start;
+    const auto blocks_before = [&](int64_t pixel) {
+      return std::min(CeilDiv(std::max<int64_t>(pixel - offset, 0), axis->stride), axis->blocks);
+    };
+    const Range inside = {blocks_before(0), blocks_before(axis->length)};
+    if (inside.size() <= 0) return;
+    from += inside.begin * block_step;
+    to += (inside.begin * axis->stride + offset) * pixel_step;
+    shape.insert(shape.begin() + 1, inside.size());
+    strides[0].insert(strides[0].begin() + 1, block_step);
+    strides[1].insert(strides[1].begin() + 1, inside.size() > 1 ? axis->stride * pixel_step : 0);
+    tap /= axis->taps;
+    block_step *= axis->blocks;
+    pixel_step *= axis->length;
+  }
+  ForEachRun(shape, strides, [&](const StridedRun& run) {
+    for (int64_t i = 0; i < run.count; ++i)
+      to[run.first[1] + i * run.step[1]] += from[run.first[0] + i * run.step[0]];
+  });
+}
+
+absl::Status RunCol2Im(const OperatorCall& call, const OverlapRule& rule) {
+  const Value& x = call.in(0);
+  LANEWISE_ASSIGN_OR_RETURN(const OverlapAxes axes, OverlapAxesOf(call, rule));
+  int64_t taps = 1;
+  int64_t blocks = 1;
+  for (const OverlapAxis& axis : axes) {
+    taps = SaturatingProduct({taps, axis.taps});
+    blocks = SaturatingProduct({blocks, axis.blocks});
+  }
+  if (x.rank() != 3 || x.shape[1] % taps != 0 || x.shape[2] != blocks)
+    return Invalid("got shape ", ShapeString(x.shape), ", expected [N, C * ", taps, ", ", blocks,
+                   "]");
+  Shape shape = {x.shape[0], x.shape[1] / taps};
+  for (const OverlapAxis& axis : axes) shape.push_back(axis.length);
+  LANEWISE_ASSIGN_OR_RETURN(float* y, call.NewOutputOf<float>(shape));
+  std::fill_n(y, ElementsOf(shape), 0.0F);
+  for (int64_t tap = 0; x.elements() > 0 && tap < taps; ++tap)
+    AddTap(x, axes, tap, *call.outputs[0]);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Operator> MakeCol2Im(Setup& setup) {
+  const auto list = [&](const char* name) {
+    return setup.Get<std::vector<int64_t>>(name).value_or(std::vector<int64_t>());
+  };
+  return Operator{[rule = OverlapRule{list("strides"), list("dilations"), list("pads")}](
+                      const OperatorCall& call) { return RunCol2Im(call, rule); }};
+}
+
+}  // namespace lanewise::graph

@@ -1,0 +1,65 @@
+// Where the time of a graph's calls goes, by operator.
+#pragma once
+
+#include <chrono>
+#include <unordered_map>
+#include <utility>
+
+#include "absl/strings/string_view.h"
+
+namespace lanewise::graph {
+
+// While it lives, it times the work that its own thread does. A pool's other threads do the same
+// kinds of work meanwhile, so the times add up to those of the calls.
+class Profile {
+  using Clock = std::chrono::steady_clock;
+
+ public:
+  Profile() : outer_(std::exchange(current, this)) {}
+  ~Profile() { current = outer_; }
+  Profile(const Profile&) = delete;
+  Profile& operator=(const Profile&) = delete;
+
+  // Counts the time until it dies for one operator, less the time of any timers inside it. Two
+  // operators' labels may read the same, so they are told apart by where they are stored.
+  class Timer {
+   public:
+    explicit Timer(absl::string_view label) : profile_(current) {
+      if (profile_ != nullptr) outer_ = profile_->SwitchTo(label.data());
+    }
+    ~Timer() {
+      if (profile_ != nullptr) profile_->SwitchTo(outer_);
+    }
+    Timer(const Timer&) = delete;
+    Timer& operator=(const Timer&) = delete;
+
+   private:
+    Profile* profile_;
+    const char* outer_ = nullptr;
+  };
+
+  // What a region spends between its nodes: on planning, and on moving rows.
+  static constexpr absl::string_view kBetweenNodes = "between nodes";
+
+  double SecondsOf(absl::string_view label) const {
+    const auto found = spent_.find(label.data());
+    return found == spent_.end() ? 0 : std::chrono::duration<double>(found->second).count();
+  }
+
+ private:
+  // Gives the operator that was being timed.
+  const char* SwitchTo(const char* next) {
+    const Clock::time_point now = Clock::now();
+    spent_[running_] += now - std::exchange(since_, now);
+    return std::exchange(running_, next);
+  }
+
+  static inline thread_local Profile* current = nullptr;
+
+  Profile* outer_;
+  const char* running_ = nullptr;
+  Clock::time_point since_ = Clock::now();
+  std::unordered_map<const char*, Clock::duration> spent_;
+};
+
+}  // namespace lanewise::graph
