@@ -16,6 +16,15 @@ T AttributeOr(const Wiring& wiring, const std::string& name, const T& usual) {
   return value == nullptr ? usual : *value;
 }
 
+// A Snake's sine loses its accuracy at phases of millions. That does not show while the wave is by
+// then tiny beside x itself.
+bool IsGentle(const Value& gain, const Value& frequency) {
+  constexpr float kMostSlope = 100;
+  return gain.shape == frequency.shape &&
+         std::equal(gain.as<float>(), gain.as<float>() + gain.elements(), frequency.as<float>(),
+                    [](float a, float b) { return std::abs(a * b) <= kMostSlope; });
+}
+
 class Matcher {
  public:
   Matcher(const Known& known, Wiring& last) : known_(known), last_(last) {}
@@ -59,7 +68,7 @@ class Matcher {
       const Wiring* sine = Maker(SquareOf(square), "Sin", 1);
       if (sine == nullptr) continue;
       const auto [input, frequency] = WithChannels(sine->inputs[0]);
-      if (input == x && IsF32(x) && known_.values[gain].shape == known_.values[frequency].shape)
+      if (input == x && IsF32(x) && IsGentle(known_.values[gain], known_.values[frequency]))
         return Replace("Snake", {x, frequency, gain}, {});
     }
   }

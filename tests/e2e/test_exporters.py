@@ -228,3 +228,65 @@ def test_a_quantised_file_is_refused_with_advice(tmp_path, op):
     refusal = failure_of("check", tmp_path / "m.onnx")
     assert "is quantised, so use the model's f32 file" in refusal
     assert op in refusal
+
+
+@pytest.mark.parametrize("written_out", [False, True])
+def test_a_norm_over_time_has_the_same_bits_in_any_batch(run, written_out):
+    g = Graph()
+    shared = g.Conv(g.input("shared", FLOAT, 1, 16, "t"), gaussian(1, 16, 16, 1))
+    x = g.Add(shared, g.input("x", FLOAT, "batch", 16, "t"))
+    affine = gaussian(2, 16), gaussian(3, 16)
+    model = g.model(y=g.instance_norm(x) if written_out else g.InstanceNormalization(x, *affine))
+    feed = {"x": gaussian(4, 2, 16, 300), "shared": gaussian(5, 1, 16, 300)}
+    together = run(model, feed)
+    assert_close(together, evaluate(model, feed), atol=1e-4)
+    alone = run(model, feed | {"x": feed["x"][:1]})
+    assert alone.arrays()["y"].tobytes() == together.arrays()["y"][:1].tobytes()
+
+
+def test_a_steep_wave_is_not_taken_for_a_snake(run):
+    g = Graph()
+    x = g.input("x", FLOAT, 1, 4, "t")
+    wave = g.Pow(g.Sin(g.Mul(np.full((4, 1), 1e7, np.float32), x)), 2.0)
+    model = g.model(y=g.Add(x, g.Mul(np.ones((4, 1), np.float32), wave)))
+    feed = {"x": gaussian(0, 1, 4, 500)}
+    assert_close(run(model, feed), evaluate(model, feed), atol=1e-5)
+
+
+def test_corner_cases_are_as_in_onnx_runtime(run):
+    g = Graph()
+    x = g.input("x", FLOAT, 3, 2, 4)
+    weights = gaussian(0, 1, 12, 4), gaussian(1, 1, 12, 3)
+    start = gaussian(2, 1, 2, 3), gaussian(3, 1, 2, 3)
+    _, hidden, cell = g.LSTM(x, *weights, "", np.int32([0, 2]), *start, hidden_size=3, outputs=3)
+    same = g.Resize(x, "", np.float32([1, 1, 1.2]), mode="linear")
+    feed = {"x": gaussian(4, 3, 2, 4)}
+    found = run(g.model(hidden=hidden, cell=cell, same=same), feed).arrays()
+    np.testing.assert_array_equal(found["same"], feed["x"])
+    for name in ["hidden", "cell"]:
+        assert found[name][0].any(-1).tolist() == [False, True]
+
+
+def test_nothing_outside_a_branch_can_read_its_values(run):
+    def branch(op):
+        result = helper.make_empty_tensor_value_info("t")
+        return helper.make_graph([helper.make_node(op, ["x"], ["t"])], op, [], [result])
+
+    for name in ["t", "t #2", "t\x012"]:
+        g = Graph()
+        g.input("x", FLOAT, 2)
+        y = g.If(g.input("c", bool), then_branch=branch("Relu"), else_branch=branch("Neg"))
+        with pytest.raises(grpc.RpcError, match="INVALID_ARGUMENT"):
+            run.upload(g.model(y=y, inner=name))
+
+
+def test_a_function_that_repeats_a_long_name_is_refused_at_once(run):
+    count, name = 30000, "n" * 100_000
+    opsets = [helper.make_opsetid("", 17)]
+    g = Graph()
+    g.nodes.append(helper.make_node("Relu", [g.input("x", FLOAT, 2)], [name]))
+    g.nodes.append(helper.make_node("F", [name], [f"o{i}" for i in range(count)], domain="f"))
+    model = g.model(y="o0")
+    model.functions.append(helper.make_function("f", "F", ["a"], ["a"] * count, [], opsets))
+    with pytest.raises(grpc.RpcError, match="too many inputs or outputs"):
+        run.upload(model)

@@ -157,6 +157,9 @@ class LstmRun {
       for (int64_t item = 0; item < batch_; ++item, y += width_) {
         if (step >= LengthOf(item)) {
           std::fill_n(y, width_, 0.0F);
+          // As in ONNX Runtime, an item with no steps ends with states of zeros.
+          if (LengthOf(item) > 0) continue;
+          for (float* state : {hidden, cell}) std::fill_n(state + item * width_, width_, 0.0F);
           continue;
         }
         UpdateCell(gates + item * 4 * width_, cell + item * width_, y);

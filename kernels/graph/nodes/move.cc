@@ -127,7 +127,12 @@ absl::Status RunPad(const OperatorCall& call, PadMode mode) {
     };
     for (const Range& margin : {Range{-before, 0}, Range{length, shape[axis] - before}}) {
       kept[axis] = mode == PadMode::kConstant ? margin.size() : 1;
+      constexpr int64_t kWorkOfACopy = 2048;
+      if (mode != PadMode::kConstant)
+        LANEWISE_RETURN_IF_ERROR(
+            call.workspace.Plan({.multiply_adds = Bounded({margin.size(), kWorkOfACopy})}));
       for (int64_t place = margin.begin; place < margin.end; place += kept[axis]) {
+        LANEWISE_RETURN_IF_ERROR(call.workspace.Spend(kWorkOfACopy));
         CopyStrided(x.dtype, kept,
                     mode == PadMode::kConstant ? constant : at(PlaceInside(mode, place, length)),
                     at(place), call.workspace);

@@ -57,6 +57,9 @@ class Norm final : public Node {
 struct NormRule {
   bool centred;
   float epsilon;
+  // Axis 2 of three is taken for time, and summed block by block. That rounds differently from a
+  // norm over channels, so the operator alone decides it, and never a call's batch or layout.
+  bool over_time = false;
 };
 
 float EpsilonOf(Setup& setup) { return setup.Get<float>("epsilon").value_or(1e-5F); }
@@ -92,7 +95,7 @@ absl::StatusOr<Value> ScaledNorm(const OperatorCall& call, int64_t begin, int64_
                                  const NormRule& rule, Value* scale, Value* bias) {
   Value& x = call.in(0);
   absl::StatusOr<Value> y;
-  if (rule.centred && begin == 2 && HasChannelsFirst(x) && x.elements() > 0) {
+  if (rule.over_time && begin == 2 && x.rank() == 3 && x.elements() > 0) {
     // Adding minus zero changes nothing.
     Value steady[] = {NumberValue(1), NumberValue(-0.0F)};
     if (IsSteady(scale, x) && scale != nullptr) steady[0] = *std::exchange(scale, nullptr);
@@ -146,7 +149,7 @@ Operator NormOfGroups(std::optional<int64_t> given_groups, float epsilon) {
     LANEWISE_ASSIGN_OR_RETURN(Value bias, ForEachChannel(call, 2));
     if (x.elements() == 0) return Give(call, x);
     const int64_t groups = given_groups.value_or(x.shape[1]);
-    const NormRule rule = {/*centred=*/true, epsilon};
+    const NormRule rule = {.centred = true, .epsilon = epsilon, .over_time = groups == x.shape[1]};
     if (groups == x.shape[1] && x.rank() > 2)
       return Give(call, ScaledNorm(call, 2, x.rank(), rule, &scale, &bias));
     if (groups < 1 || x.shape[1] % groups != 0)
@@ -173,7 +176,8 @@ absl::StatusOr<Operator> MakeCentredNorm(Setup& setup) {
                                const OperatorCall& call) -> absl::StatusOr<bool> {
     Value& x = call.in(0);
     LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, x.rank(), "axes"));
-    return GiveNorm(call, axis, axis + 1, {/*centred=*/true, epsilon});
+    return GiveNorm(call, axis, axis + 1,
+                    {.centred = true, .epsilon = epsilon, .over_time = given_axis == 2});
   }};
 }
 

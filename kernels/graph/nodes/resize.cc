@@ -135,6 +135,9 @@ absl::StatusOr<Value> Stretched(const Value& x, int axis, const Stretch& stretch
 absl::StatusOr<Value> Resized(const OperatorCall& call, const ResizeRule& rule) {
   LANEWISE_ASSIGN_OR_RETURN(Stretches stretches, StretchesOf(call, rule));
   Value y = call.in(0);
+  // As in ONNX Runtime and PyTorch, scales that change no length change nothing.
+  if (std::ranges::all_of(stretches, [](const auto& each) { return each.to == each.from; }))
+    return y;
   const bool by_rows = HasChannelsFirst(y);
   if (by_rows) {
     LANEWISE_ASSIGN_OR_RETURN(y, RowsOf(call, y));

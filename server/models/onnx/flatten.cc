@@ -16,6 +16,17 @@ namespace {
 constexpr int kMostCallDepth = 32;
 constexpr int64_t kMostInnerNodes = 4 * graph::GraphSpec::kMaxOperators;
 constexpr int64_t kMostInnerBytes = int64_t{2} << 30;
+constexpr int kMostCallOutputs = 1024;  // As for any other node.
+
+// It is in every name that is made up here, and in none of the file's. So no node can reach into a
+// branch, whose values may never be made.
+constexpr char kPrivateMark = '\x01';
+
+absl::Status CheckNotPrivate(const std::string& name) {
+  if (name.find(kPrivateMark) == std::string::npos) return absl::OkStatus();
+  return Invalid("has a value called ", Quote(name),
+                 ", expected a name without that control character");
+}
 
 // Fields that older releases of ONNX's schema lack, and that are therefore read by number.
 constexpr int kNodeOverload = 8;
@@ -76,6 +87,8 @@ class Flattener {
         function.defaults[attribute.name()] = attribute;
       }
     }
+    for (const auto& output : model.graph().output())
+      LANEWISE_RETURN_IF_ERROR(CheckNotPrivate(output.name()));
     for (onnx::NodeProto& node : *model.mutable_graph()->mutable_node())
       LANEWISE_RETURN_IF_ERROR(Add(node, {}));
     return absl::OkStatus();
@@ -88,8 +101,14 @@ class Flattener {
     return ScopedMemoryMeter::Charge(static_cast<int64_t>(bytes));
   }
 
+  absl::Status CountNode() {
+    if (++inner_nodes_ > kMostInnerNodes)
+      return Invalid("has functions and branches that come to over ", kMostInnerNodes, " nodes");
+    return absl::OkStatus();
+  }
+
   std::string FreshName(absl::string_view hint) {
-    return absl::StrCat(hint.substr(0, 64), " #", ++fresh_names_);
+    return absl::StrCat(hint.substr(0, 64), absl::string_view(&kPrivateMark, 1), ++fresh_names_);
   }
 
   // Gives the node the flat graph's names, and the attributes that it refers to.
@@ -97,8 +116,7 @@ class Flattener {
     if (scope.depth > kMostCallDepth)
       return Invalid("nests functions and branches more than ", kMostCallDepth,
                      " deep, or has a function that calls itself");
-    if (++inner_nodes_ > kMostInnerNodes)
-      return Invalid("has functions and branches that come to over ", kMostInnerNodes, " nodes");
+    LANEWISE_RETURN_IF_ERROR(CountNode());
     for (auto* names : {node.mutable_input(), node.mutable_output()}) {
       for (std::string& name : *names) {
         LANEWISE_RETURN_IF_ERROR(Spend(scope.Resolve(name).size()));
@@ -129,6 +147,9 @@ class Flattener {
   }
 
   absl::Status Add(onnx::NodeProto& node, const NameScope& scope) {
+    for (const auto* names : {&node.input(), &node.output()}) {
+      for (const std::string& name : *names) LANEWISE_RETURN_IF_ERROR(CheckNotPrivate(name));
+    }
     if (scope.depth > 0) LANEWISE_RETURN_IF_ERROR(Bind(node, scope));
     if (IsOwnDomain(node.domain()) && node.op_type() == "If") return AddIf(node, scope);
     const auto overloads = functions_.find({node.domain(), node.op_type()});
@@ -144,7 +165,11 @@ class Flattener {
   }
 
   absl::Status EmitStep(const char* op, std::initializer_list<std::string> inputs,
-                        const std::string& output, const NameScope& scope) const {
+                        const std::string& output, const NameScope& scope) {
+    LANEWISE_RETURN_IF_ERROR(CountNode());
+    size_t bytes = output.size() + scope.condition.size();
+    for (const std::string& input : inputs) bytes += input.size();
+    LANEWISE_RETURN_IF_ERROR(Spend(bytes));
     onnx::NodeProto node;
     node.set_op_type(op);
     for (const std::string& input : inputs) node.add_input(input);
@@ -155,7 +180,8 @@ class Flattener {
   absl::Status AddCall(onnx::NodeProto& call, const LocalFunction& function,
                        const NameScope& scope) {
     const onnx::FunctionProto& body = *function.body;
-    if (call.input_size() > body.input_size() || call.output_size() > body.output_size())
+    if (call.input_size() > body.input_size() ||
+        call.output_size() > std::min(body.output_size(), kMostCallOutputs))
       return Invalid("calls the function ", Quote(body.name()), " with too many inputs or outputs");
     LANEWISE_RETURN_IF_ERROR(Spend(2 * body.SpaceUsedLong()));
     AttributesByName arguments;
@@ -212,6 +238,7 @@ class Flattener {
       }
       LANEWISE_RETURN_IF_ERROR(AddBranch(*branches[side], inner));
       for (const auto& output : branches[side]->output()) {
+        LANEWISE_RETURN_IF_ERROR(CheckNotPrivate(output.name()));
         LANEWISE_RETURN_IF_ERROR(Spend(inner.Resolve(output.name()).size()));
         node.add_input(inner.Resolve(output.name()));
       }
