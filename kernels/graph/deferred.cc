@@ -25,6 +25,23 @@ struct SignalShape {
   Size size;
 };
 
+// The memory of a residual that a signal's node may write over, because nothing else will read it.
+// Null if there is none. That saves a whole signal where norms over time make each one be stored.
+std::shared_ptr<char> SpentResidual(const Region& region, const std::vector<Import>& imports,
+                                    const Signal& signal) {
+  const auto maker = std::ranges::find(region.nodes(), signal.id, &WiredNode::result);
+  if (signal.batch != 1 || maker == region.nodes().end() ||
+      !maker->node->may_overwrite_later_inputs())
+    return nullptr;
+  for (const int id : absl::MakeConstSpan(maker->inputs).subspan(1)) {
+    const auto import = std::ranges::find(imports, id, &Import::id);
+    if (import != imports.end() && import->data.use_count() == 1 &&
+        region.signals()[id].readers.size() == 1 && import->port.Holds(1, signal.size))
+      return import->data;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 int64_t ElementsOf(absl::Span<const int64_t> shape) {
@@ -144,12 +161,15 @@ absl::Status Deferred::Flush() {
   LANEWISE_ASSIGN_OR_RETURN(chunk.after, region.ProgressAfter(sizes, /*ended=*/true));
   LANEWISE_RETURN_IF_ERROR(workspace_.Plan(CostOf(chunk, workspace_)));
   for (const std::shared_ptr<Signal>& signal : kept) {
-    LANEWISE_ASSIGN_OR_RETURN(
-        const Value rows,
-        NewValue(DType::kF32, {batch_, signal->size.length, signal->size.width}, workspace_));
-    signal->rows = rows.data;
+    signal->rows = SpentResidual(region, imports, *signal);
+    if (signal->rows == nullptr) {
+      LANEWISE_ASSIGN_OR_RETURN(
+          const Value rows,
+          NewValue(DType::kF32, {batch_, signal->size.length, signal->size.width}, workspace_));
+      signal->rows = rows.data;
+    }
     chunk.outputs.push_back(
-        {signal->id, Port::Of(DType::kF32, rows.data.get(), signal->size, false)});
+        {signal->id, Port::Of(DType::kF32, signal->rows.get(), signal->size, false)});
   }
   return Run(chunk, workspace_);
 }

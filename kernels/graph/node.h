@@ -42,7 +42,7 @@ struct Rows {
   float* data = nullptr;
 };
 
-// One piece of a node's work. The result overlaps no input, and inputs are only read.
+// One piece of a node's work. Unless the node allows it, the result overlaps no input.
 struct NodeCall {
   // For a node that takes each row by itself.
   int64_t rows() const { return batch * result.range.size(); }
@@ -109,6 +109,9 @@ class Node {
   static constexpr int64_t kRepeatableRows = 16;
   // Whether it gives several rows for each one that it takes.
   virtual bool lengthens() const { return false; }
+
+  // Whether its result may lie in the very memory of any input but the first, if that has its size.
+  virtual bool may_overwrite_later_inputs() const { return false; }
 
   // Multiply-adds with weights, for each row of the result.
   virtual int64_t weight_work() const { return 0; }

@@ -24,7 +24,7 @@ class Profile {
   // operators' labels may read the same, so they are told apart by where they are stored.
   class Timer {
    public:
-    explicit Timer(absl::string_view label) : profile_(current) {
+    explicit Timer(absl::string_view label) {
       if (profile_ != nullptr) outer_ = profile_->SwitchTo(label.data());
     }
     ~Timer() {
@@ -34,7 +34,7 @@ class Profile {
     Timer& operator=(const Timer&) = delete;
 
    private:
-    Profile* profile_;
+    Profile* profile_ = current;
     const char* outer_ = nullptr;
   };
 

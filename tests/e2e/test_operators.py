@@ -196,6 +196,18 @@ def test_a_negative_real_bin_has_the_angle_that_pytorch_gives_it(run):
     assert (found[:, 1] > 0).tolist() == [True, False, True]
 
 
+@pytest.mark.parametrize("read_again", [False, True])
+def test_a_residual_is_written_over_only_if_nothing_else_reads_it(run, read_again):
+    g, x = Graph(), gaussian(13, 1, 20, 3500)
+    rows = first = g.Conv(g.input("x", FLOAT, *x.shape), gaussian(14, 20, 20, 1) / 4)
+    for seed, taps in [(15, 11), (16, 3)]:
+        weight, pads = gaussian(seed, 20, 20, taps) / 16, [taps // 2] * 2
+        inner = g.instance_norm(g.Conv(g.instance_norm(rows), weight, pads=pads))
+        rows = g.Add(g.Conv(inner, weight, pads=pads), rows)
+    model = g.model(y=g.Sub(rows, first) if read_again else rows)
+    assert_close(run(model, {"x": x}), evaluate(model, {"x": x}), atol=1e-4)
+
+
 def test_overlapping_frames_are_added(run):
     g, frames, expected = (
         Graph(opset=18),

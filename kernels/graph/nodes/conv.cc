@@ -50,6 +50,8 @@ class ConvLayer final : public Node {
     return hash;
   }
   bool lengthens() const override { return axis_.transposed && axis_.stride > 1; }
+  // It then reads each value of a residual once, just before it writes that place.
+  bool may_overwrite_later_inputs() const override { return !fusion_.revisits(); }
 
   Cost CostOf(const NodeCall& call) const override {
     const Cost item = conv_->CostOf({axis_, call.inputs[0].range, call.result.range}, fusion_);

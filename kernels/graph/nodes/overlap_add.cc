@@ -66,7 +66,8 @@ void AddTap(const Value& x, const OverlapAxes& axes, int64_t tap, const Value& y
   float* to = FloatsOf(y);
   int64_t block_step = 1;
   int64_t pixel_step = 1;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+  for (int64_t place = std::ssize(axes) - 1; place >= 0; --place) {
+    const OverlapAxis* const axis = &axes[place];
     const int64_t offset = tap % axis->taps * axis->dilation - axis->pad_start;
     const auto blocks_before = [&](int64_t pixel) {
       return std::min(CeilDiv(std::max<int64_t>(pixel - offset, 0), axis->stride), axis->blocks);

@@ -168,7 +168,7 @@ absl::StatusOr<Operator> MakeGelu(Setup& setup) {
 
 absl::StatusOr<Operator> MakeElu(Setup& setup) {
   const float alpha = setup.Get<float>("alpha").value_or(1);
-  const Operator elu = Activating(Activation::kElu);
+  Operator elu = Activating(Activation::kElu);
   if (alpha == 1) return elu;
   return Operator{.defer = [=, scale = Math(MathFunction::kLeakyRelu, alpha)](
                                const OperatorCall& call) -> absl::StatusOr<bool> {
