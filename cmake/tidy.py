@@ -78,7 +78,7 @@ def passes(command: list[str]) -> bool:
     if stamp.exists():
         return True
     compiler, *flags, source = command
-    flags = [flag for flag in flags if flag != "-fno-schedule-insns"]  # Only GCC knows it.
+    flags = [flag for flag in flags if not flag.endswith("schedule-insns")]  # GCC's own.
     # SIMDe pastes its literals together, so the finding has no place to be suppressed at.
     checks = "-readability-uppercase-literal-suffix" if "-DLANEWISE_EMULATE_AVX512" in flags else ""
     if "aarch64" in compiler:

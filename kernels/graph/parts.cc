@@ -29,6 +29,7 @@ absl::StatusOr<std::unique_ptr<Parts>> Parts::Of(Region region, int64_t batch,
                                                  std::vector<Import> imports, Shape shape,
                                                  Workspace& workspace) {
   std::vector<Size> sizes;
+  sizes.reserve(imports.size());
   for (const Import& import : imports) sizes.push_back(import.size);
   LANEWISE_ASSIGN_OR_RETURN(Progress whole, region.ProgressAfter(sizes, /*ended=*/true));
   // A call that is too large is refused before its first part, as it would be whole.

@@ -158,7 +158,8 @@ Progress Region::ProgressFor(int signal, int64_t length, const Progress& whole) 
   Progress progress = whole;
   for (Size& size : progress) size.length = 0;
   progress[signal].length = length;
-  for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
+  for (int64_t place = std::ssize(stages_) - 1; place >= 0; --place) {
+    const Stage* const stage = &stages_[place];
     int64_t rows = 0;
     for (int i = stage->begin; i < stage->end; ++i)
       rows = std::max(rows, progress[nodes_[i].result].length);

@@ -1,4 +1,4 @@
-"""Checks Kokoro as a whole: its length and loudness beside ONNX Runtime's, and its words by Whisper.
+"""Checks Kokoro whole: its length and loudness beside ONNX Runtime's, and its words by Whisper.
 
 This is no test, since a made-up style gives no words. It needs one of the model's voice files, a
 server that has the model, and the environment that `./dev test pytorch` makes.
@@ -66,7 +66,8 @@ def main() -> int:
             failures += not right
             verdict = "right" if right else "WRONG"
             print(
-                f"{verdict}: {found.size} of {expected.size} samples, {loudness:.2f} times as loud:{heard}"
+                f"{verdict}: {found.size} of {expected.size} samples,",
+                f"{loudness:.2f} times as loud:{heard}",
             )
     return int(failures > 0)
 

@@ -36,16 +36,16 @@ void MixTaps(const float* weights, const double* factors, int64_t taps, int64_t 
 namespace lanewise::LANEWISE_ISA {
 
 using simd::Fft;
-using simd::Winograd5;
 using simd::TransformInput;
 using simd::TransformOutput;
 using simd::Winograd;
 using simd::Winograd4;
+using simd::Winograd5;
 
 extern constexpr ConvKernels kConvKernels = {
     .transform_input = {simd::GatherTaps, TransformInput<Winograd>, TransformInput<Fft<16>>,
-                        TransformInput<Fft<32>>, TransformInput<Winograd5>,
-                        TransformInput<Fft<8>>, TransformInput<Winograd4>},
+                        TransformInput<Fft<32>>, TransformInput<Winograd5>, TransformInput<Fft<8>>,
+                        TransformInput<Winograd4>},
     .transform_output = {simd::WriteSums, TransformOutput<Winograd>, TransformOutput<Fft<16>>,
                          TransformOutput<Fft<32>>, TransformOutput<Winograd5>,
                          TransformOutput<Fft<8>>, TransformOutput<Winograd4>},
