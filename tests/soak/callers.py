@@ -30,9 +30,8 @@ def mistake(question, random):
     elif kind == "missing":
         call = call.but(inputs={key: each for key, each in call.inputs.items() if key != name})
     else:
-        call = call.but(
-            inputs=call.inputs | {name: x.astype(np.float32 if call.op == "graph" else np.int64)}
-        )
+        wrong = np.float32 if call.op in ("graph", "codec") else np.int64
+        call = call.but(inputs=call.inputs | {name: x.astype(wrong)})
     return Question(call, dict.fromkeys(VERSIONS, status) | {None: "NOT_FOUND"})
 
 

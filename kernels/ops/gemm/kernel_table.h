@@ -79,7 +79,8 @@ struct Outlier {
   float value;
   int32_t column;
 };
-constexpr int64_t MostOutliers(int64_t width) { return (width + 31) / 32 + 1; }
+// It is static because kernel bodies call it, and may export nothing.
+static constexpr int64_t MostOutliers(int64_t width) { return (width + 31) / 32 + 1; }
 
 // The product of one row's outliers with some int8 strips.
 struct OutlierArgs {
