@@ -43,7 +43,8 @@ def least_work(path: Path, feed: Feed) -> Work:
     total = 0.0
     for node in (event["args"] for event in events if "input_type_shape" in event.get("args", {})):
         shapes: list[Any] = [next(iter(each.values())) for each in node["input_type_shape"]]
-        x, weight = [*shapes, [], []][:2]
+        shapes += [[], []]
+        x, weight = shapes[:2]
         y = next(iter(node["output_type_shape"][0].values()))
         if node["op_name"] in ("MatMul", "Gemm"):
             total += math.prod(y) * x[-1]
