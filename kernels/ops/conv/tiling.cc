@@ -33,8 +33,8 @@ ConvScheme ChooseScheme(const Axis& inner, int64_t channels, int64_t columns) {
   constexpr int64_t kMostForThreeTaps = 256 * 512;
   if (channels < kLeastChannels || !Suits(ConvScheme::kFft32, inner)) return ConvScheme::kDirect;
   // Such layers are a text encoder's. They see few rows, and the rest of a voice magnifies their
-  // errors: larger tiles there cost the audio up to 14 dB.
-  if (inner.taps == 3 && channels * columns > kMostForThreeTaps) return ConvScheme::kWinograd4;
+  // errors: Winograd's there cost the audio up to 14 dB, and even with tiles of four rows 4 dB.
+  if (inner.taps == 3 && channels * columns > kMostForThreeTaps) return ConvScheme::kDirect;
   const bool wide = channels * columns > kMostForFft;
   if (inner.taps <= (wide ? 5 : 4)) return ConvScheme::kWinograd;
   return inner.taps <= (wide || channels < kLeastForLongFft ? 8 : 6) ? ConvScheme::kFft16
