@@ -53,6 +53,8 @@ std::string KeyOf(const Wiring& wiring) {
   return key;
 }
 
+}  // namespace
+
 // What the builder knows of a value, besides its type and any constant elements.
 struct Facts {
   static constexpr int kNoInput = -1;
@@ -64,8 +66,6 @@ struct Facts {
   bool folded = false;
   bool read_in_calls = false;
 };
-
-}  // namespace
 
 class Builder {
  public:

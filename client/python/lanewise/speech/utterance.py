@@ -55,7 +55,7 @@ class Utterance:
     """One text in one voice. Its sentences may come in several batches."""
 
     def __init__(self, loaded: LoadedVoice, manner: Manner, *, is_live: bool = True) -> None:
-        """If nobody is listening yet, sentences are made whole and two at a time, which is faster.
+        """If nobody is listening yet, sentences are made whole and several at a time: that is faster.
 
         The samples are the same either way.
         """
@@ -67,7 +67,8 @@ class Utterance:
         """Closing the generator, or cancelling its reader, stops the server's work."""
         feeds = self._feeds(sentences)
         runs: collections.deque[_Run] = collections.deque()
-        at_once = 1 if self._is_live else 2
+        # With more than two, a core that ends a short sentence need not wait for a long one.
+        at_once = 1 if self._is_live else 4
         try:
             while True:
                 while len(runs) < at_once and (feed := await anext(feeds, None)):
