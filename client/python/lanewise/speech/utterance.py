@@ -55,7 +55,7 @@ class Utterance:
     """One text in one voice. Its sentences may come in several batches."""
 
     def __init__(self, loaded: LoadedVoice, manner: Manner, *, is_live: bool = True) -> None:
-        """If nobody is listening yet, sentences are made whole and several at a time: that is faster.
+        """If nobody is listening yet, sentences are made whole and side by side, which is faster.
 
         The samples are the same either way.
         """
