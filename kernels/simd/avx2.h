@@ -108,6 +108,12 @@ LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
     rows[i] = low;
   }
 }
+// Loading half a vector at a time saves the shuffles between halves.
+template <typename Row>
+LANEWISE_INLINE void LoadColumns(const Row& row, F32 (&columns)[4]) {
+  for (int i = 0; i < 4; ++i) columns[i] = _mm256_loadu2_m128(row(i + 4), row(i));
+  TransposeQuads(columns, []<int kOrder>(F32 a, F32 b) { return _mm256_shuffle_ps(a, b, kOrder); });
+}
 
 LANEWISE_INLINE void Unzip(F32 (&pair)[2]) {
   const F32 low = _mm256_permute2f128_ps(pair[0], pair[1], 0x20);

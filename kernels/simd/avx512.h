@@ -108,6 +108,17 @@ LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
     for (int j = 0; j < 4; ++j) rows[i + 4 * j] = four[j];
   }
 }
+// Loading a quarter of a vector at a time saves the shuffles between quarters.
+template <typename Row>
+LANEWISE_INLINE void LoadColumns(const Row& row, F32 (&columns)[4]) {
+  for (int i = 0; i < 4; ++i) {
+    F32 v = _mm512_castps128_ps512(_mm_loadu_ps(row(i)));
+    v = _mm512_insertf32x4(v, _mm_loadu_ps(row(i + 4)), 1);
+    v = _mm512_insertf32x4(v, _mm_loadu_ps(row(i + 8)), 2);
+    columns[i] = _mm512_insertf32x4(v, _mm_loadu_ps(row(i + 12)), 3);
+  }
+  TransposeQuads(columns, []<int kOrder>(F32 a, F32 b) { return _mm512_shuffle_ps(a, b, kOrder); });
+}
 
 LANEWISE_INLINE void Permute(F32 (&pair)[2], I32 first, int32_t offset_of_second) {
   const F32 kept = _mm512_permutex2var_ps(pair[0], first, pair[1]);

@@ -51,6 +51,11 @@ LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
     for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
   }
 }
+template <typename Row>
+LANEWISE_INLINE void LoadColumns(const Row& row, F32 (&columns)[4]) {
+  for (int i = 0; i < 4; ++i) columns[i] = Load(row(i));
+  Transpose(columns);
+}
 LANEWISE_INLINE void Unzip(F32 (&pair)[2]) {
   const F32 even = vuzp1q_f32(pair[0], pair[1]);
   pair[1] = vuzp2q_f32(pair[0], pair[1]);

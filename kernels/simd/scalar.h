@@ -59,6 +59,12 @@ LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
     }
   }
 }
+// Transposes as it loads: lane i of columns[j] is row(i)[j]. `row` takes an int, and gives a
+// pointer.
+template <typename Row>
+LANEWISE_INLINE void LoadColumns(const Row& row, F32 (&columns)[4]) {
+  for (int j = 0; j < 4; ++j) columns[j] = EachLane<F32>([&](int i) { return row(i)[j]; });
+}
 // Of the 2 * kLanes values in `pair`, the even ones go to its first vector and the odd to its
 // second.
 LANEWISE_INLINE void Unzip(F32 (&pair)[2]) {

@@ -91,6 +91,12 @@ TEST_P(MatmulTest, IsOneChainWhenRowsLieFarApart) {
   }
 }
 
+TEST_P(MatmulTest, IsOneChainWhenRowsShareCacheSets) {
+  for (const int64_t k : {512, 1536}) {
+    for (const int64_t m : {1, 2, 3}) Compare(m, k, 45, every_layout_);
+  }
+}
+
 TEST_P(MatmulTest, BroadcastsBatches) {
   for (const auto& [m, n] : {std::pair{1, 5}, {3, 1}, {18, 19}}) {
     Compare(m, 6, n, every_layout_, {2, 3}, {2, 3});

@@ -19,7 +19,7 @@ struct FewRowsArgs {
   int rows;
   int64_t depth;
   const float* b;
-  int64_t b_stride;
+  int64_t b_stride;  // If b is transposed, this is `depth`.
   int64_t columns;
   float* y;
   int64_t y_stride;

@@ -1,5 +1,5 @@
-// Products that read b once, where it lies. The multiply loops take only whole vectors, so the
-// ragged ends of b's rows go through a padded copy.
+// Few rows times a matrix b whose rows run along the outputs. b is read once, where it lies. The
+// multiply loops take only whole vectors, so the ragged ends of b's rows go through a padded copy.
 #pragma once
 
 #include "kernels/ops/gemm/kernel_table.h"
@@ -114,6 +114,29 @@ LANEWISE_HOT_LOOP void AddRowsOfB(const Rows b, const float* __restrict factors,
   }
 }
 
+// AddRowsOfB for a single row of a, whose factors all stay in registers.
+template <int kSteps>
+LANEWISE_HOT_LOOP void AddRowsOfBToOne(const Rows b, const float* __restrict factors,
+                                       float* __restrict sums) {
+  F32 held[kSteps];
+  Unroll<kSteps>([&](auto k) { held[k] = Splat(factors[k]); });
+  const auto step = [&](int64_t at, auto vectors) {
+    const int64_t ahead = b.AheadBytes(at);
+    F32 sum[int{vectors}];
+    Unroll<vectors>([&](auto v) { sum[v] = Load(sums + at + v * kLanes); });
+    const float* from = b.values + at;
+    Unroll<kSteps>([&](auto k) {
+      PrefetchToL2(from, ahead);
+      Unroll<vectors>([&](auto v) { sum[v] = MulAdd(Load(from + v * kLanes), held[k], sum[v]); });
+      from = Opaque(from + b.stride);
+    });
+    Unroll<vectors>([&](auto v) { Store(sum[v], sums + at + v * kLanes); });
+  };
+  int64_t at = 0;
+  for (; at + kStrip <= b.length; at += kStrip) step(at, Constant<kParts>{});
+  for (; at < b.length; at += kLanes) step(at, Constant<1>{});
+}
+
 inline void ByB(const FewRowsArgs& args) {
   // With room for a short vector at each end.
   alignas(64) float sums[kMostSumsByB + 2 * kMostRowsByB * kLanes];
@@ -128,7 +151,11 @@ inline void ByB(const FewRowsArgs& args) {
       const Rows b =
           Padded({args.b + k * args.b_stride + first, args.b_stride, count, steps * args.b_stride},
                  steps, room);
-      AddRowsOfB<steps>(b, &factors[0][0], args.rows, next);
+      if (args.rows == 1) {
+        AddRowsOfBToOne<steps>(b, &factors[0][0], next);
+      } else {
+        AddRowsOfB<steps>(b, &factors[0][0], args.rows, next);
+      }
       next += b.length * args.rows;
     });
   };
@@ -142,63 +169,6 @@ inline void ByB(const FewRowsArgs& args) {
       for (int row = 0; row < args.rows; ++row, next += kLanes)
         WriteSums(args, next, row, first + at, Least(count - at, kLanes));
     }
-  });
-}
-
-// Adds `a` times the first `columns` rows of b to `sums`, [kRows][kLanes]. Square blocks of b are
-// transposed in registers, which takes about as long as fetching them.
-template <int kRows, typename Count>
-LANEWISE_HOT_LOOP void AddTransposed(const Rows a, const Rows b, Count columns, float* sums) {
-  F32 sum[kRows];
-  Unroll<kRows>([&](auto r) { sum[r] = Load(sums + r * kLanes); });
-  for (int64_t k = 0; k < b.length; k += kLanes) {
-    const int64_t ahead = b.AheadBytes(k);
-    F32 block[kLanes];
-    const float* from = b.values + k;
-    Unroll<kLanes>([&](auto n) {
-      if ((k & (kStrip - 1)) == 0) PrefetchToL1(from, ahead);
-      block[n] = Load(from);
-      from = Opaque(from + (n + 1 < columns ? b.stride : 0));
-    });
-    Transpose(block);
-    if constexpr (kFactorsTakeARegister && kFactors == kLanes) {
-      Factors held[kRows];
-      Unroll<kRows>([&](auto r) { held[r] = LoadFactors(a.values + r * a.stride + k); });
-      Unroll<kLanes * kRows>([&](auto n) {
-        constexpr int kRow = n % kRows;
-        sum[kRow] = MulAdd(block[n / kRows], At<decltype(n)::value / kRows>(held[kRow]), sum[kRow]);
-      });
-    } else {
-      Unroll<kLanes * kRows>([&](auto n) {
-        constexpr int kRow = n % kRows;
-        sum[kRow] =
-            MulAdd(block[n / kRows], Splat(a.values[kRow * a.stride + k + n / kRows]), sum[kRow]);
-      });
-    }
-  }
-  Unroll<kRows>([&](auto r) { Store(sum[r], sums + r * kLanes); });
-}
-
-inline void ByTransposedB(const FewRowsArgs& args) {
-  AcrossRow(args.columns, [&](int64_t column, auto columns) {
-    const float* const first_row = args.b + column * args.b_stride;
-    alignas(64) float sums[kMostRowsByTransposedB * kLanes];
-    for (int row = 0; row < args.rows; ++row) Store(Splat(0.0F), sums + row * kLanes);
-    InParts(first_row, args.depth, args.b_stride, [&](int64_t k, int64_t count) {
-      alignas(64) float a_room[kMostRowsByTransposedB * kLanes];
-      alignas(64) float b_room[kLanes * kLanes];
-      const Rows a = Padded({args.a + k, args.depth, count, 0}, args.rows, a_room);
-      const Rows b =
-          Padded({first_row + k, args.b_stride, count, kLanes * args.b_stride}, columns, b_room);
-      // The padding's products are then -0, and adding that changes no sum.
-      for (int row = 0; count < kLanes && row < args.rows; ++row) {
-        for (int64_t i = count; i < kLanes; ++i) a_room[row * kLanes + i] = -0.0F;
-      }
-      WithConstant<kMostRowsByTransposedB>(
-          args.rows, [&](auto rows) { AddTransposed<rows>(a, b, columns, sums); });
-    });
-    for (int row = 0; row < args.rows; ++row)
-      WriteSums(args, sums + row * kLanes, row, column, columns);
   });
 }
 
