@@ -1,4 +1,4 @@
-"""Vocos's ConvNeXt blocks in ONNX Runtime and PyTorch, in every way that could be fastest."""
+"""Vocos's blocks in ONNX Runtime, OpenVINO and PyTorch, in each way that could be fastest."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import torch
 from onnx.helper import make_node
 from torch.nn import functional
 
-from dense_peers import pack_int8, quantised
+from dense_peers import REDUCED_RANGE, pack_int8, quantised
 from native import Tensor
-from onnx_session import open_session
+from onnx_session import runner
 from timing import Contender, rotating
 
 Block = dict[str, Any]  # By the names in Vocos's ConvNeXtBlock.
@@ -35,7 +35,9 @@ def without_gamma(block: Block) -> Block:
     }
 
 
-def onnx_peer(job: ChainJob, threads: int, matrices: bool, fused_gelu: bool) -> Contender:
+def onnx_peer(
+    library: str, job: ChainJob, threads: int, matrices: bool, fused_gelu: bool
+) -> Contender:
     """With `matrices`, the layers are Gemm on [L, C], and otherwise MatMul and Add on [1, L, C]."""
     nodes: list[Any] = []
     weights: dict[str, Tensor] = {}
@@ -50,7 +52,7 @@ def onnx_peer(job: ChainJob, threads: int, matrices: bool, fused_gelu: bool) -> 
 
     def linear(x: str, weight: Tensor, bias: Tensor) -> str:
         if job.precision == "int8":
-            codes, steps = quantised(weight)
+            codes, steps = quantised(weight, REDUCED_RANGE)
             return node(
                 "DynamicQuantizeMatMul", x, codes.T, steps, "", bias, domain="com.microsoft"
             )
@@ -71,8 +73,8 @@ def onnx_peer(job: ChainJob, threads: int, matrices: bool, fused_gelu: bool) -> 
         h = linear(h, block["pwconv2.weight"], block["pwconv2.bias"])
         h = node("Unsqueeze", h, first_axis) if matrices else h
         x = node("Add", x, node("Transpose", h, perm=[0, 2, 1]))
-    session = open_session(nodes, weights, {"x": job.inputs[0]}, [x], threads)
-    return rotating(job.inputs, lambda given: session.run(None, {"x": given})[0])
+    run = runner(library, nodes, weights, {"x": job.inputs[0]}, [x], threads)
+    return rotating(job.inputs, lambda given: run({"x": given})[0])
 
 
 def as_tensors(block: Block) -> Block:
@@ -158,7 +160,11 @@ def torch_peers(job: ChainJob) -> dict[str, Contender]:
 
 
 def chain_peers(job: ChainJob, threads: int) -> dict[str, Contender]:
-    peers = torch_peers(job) | {"onnxruntime: as exported": onnx_peer(job, threads, False, False)}
+    peers = torch_peers(job) | {
+        "onnxruntime: as exported": onnx_peer("onnxruntime", job, threads, False, False)
+    }
     if job.precision == "f32":
-        peers["onnxruntime: Gemm"] = onnx_peer(job, threads, True, True)
+        peers["onnxruntime: Gemm"] = onnx_peer("onnxruntime", job, threads, True, True)
+        peers["openvino: as exported"] = onnx_peer("openvino", job, threads, False, False)
+        peers["openvino: Gemm"] = onnx_peer("openvino", job, threads, True, False)
     return peers

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from chain_peers import Block, ChainJob, as_published, chain_peers
 from native import BUILD, Bench, Handle, Tensor, bind
 from servers import serve_manifest
-from timing import Case, Cases, Work
+from timing import Case, Cases, Work, same_cores
 
 MANIFEST = BUILD.parent / "docs" / "manifests" / "vocos.json"
 WIDTH, INNER, TAPS, BLOCKS = 512, 1536, 7, 8
@@ -86,6 +86,7 @@ def case(bench: Bench, client: Handle, blocks: list[Block], frames: int, precisi
 def cases(bench: Bench) -> Cases:
     blocks = [make_block(seed) for seed in range(BLOCKS)]
     with (
+        same_cores(bench),
         tempfile.TemporaryDirectory() as folder,
         serve_manifest(bench, write_models(Path(folder), blocks)) as server,
     ):

@@ -1,16 +1,22 @@
-"""A dense layer in ONNX Runtime, PyTorch and NumPy, set up in every way that could be fastest."""
+"""A dense layer in ONNX Runtime, OpenVINO, PyTorch and NumPy, in each way that could be fastest."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
+from onnx import TensorProto
 from onnx.helper import make_node
 
 from native import Tensor
-from onnx_session import open_session
+from onnx_session import RUNTIMES, runner
 from timing import Contender
+
+# With larger weights, ONNX Runtime's fastest int8 kernel saturates on CPUs without VNNI. Its docs
+# advise this range, which costs no time.
+REDUCED_RANGE = 63
 
 
 @dataclass
@@ -30,8 +36,8 @@ def each_layer(
     return lambda n: layers[n % len(layers)](inputs[n % len(inputs)])
 
 
-def quantised(weight: Tensor) -> tuple[Tensor, Tensor]:
-    steps = abs(weight).max(1) / 127
+def quantised(weight: Tensor, largest: int = 127) -> tuple[Tensor, Tensor]:
+    steps = abs(weight).max(1) / largest
     return np.rint(weight / steps[:, None]).astype(np.int8), steps
 
 
@@ -45,7 +51,9 @@ def pack_int8(w: Any, bias: Any) -> Any:
 
 def onnx_peers(job: DenseJob, threads: int) -> dict[str, Contender]:
     def peer(
-        product: Callable[[Tensor], tuple[list[Any], dict[str, Tensor]]], has_bias: bool = False
+        library: str,
+        product: Callable[[Tensor], tuple[list[Any], dict[str, Tensor]]],
+        has_bias: bool = False,
     ) -> Contender:
         """`product` gives the nodes from "x" to "y0", which may have added the bias, "b"."""
 
@@ -58,7 +66,8 @@ def onnx_peers(job: DenseJob, threads: int) -> dict[str, Contender]:
                 make_node(op, [f"y{i}", *more], [f"y{i + 1}"]) for i, (op, more) in enumerate(steps)
             ]
             weights |= {} if job.bias is None else {"b": job.bias}
-            session = open_session(
+            run = runner(
+                library,
                 nodes,
                 weights,
                 {"x": job.inputs[0], **extra},
@@ -66,25 +75,38 @@ def onnx_peers(job: DenseJob, threads: int) -> dict[str, Contender]:
                 threads,
                 len(job.layers) > 1,
             )
-            return lambda x: session.run(None, {"x": x, **extra})[0]
+            return lambda x: run({"x": x, **extra})[0]
 
         return each_layer(job, job.inputs, prepare)
 
     def dynamic_int8(weight: Tensor) -> tuple[list[Any], dict[str, Tensor]]:
-        codes, steps = quantised(weight)
+        codes, steps = quantised(weight, REDUCED_RANGE)
         node = make_node("DynamicQuantizeMatMul", ["x", "w", "s"], ["y0"], domain="com.microsoft")
         return [node], {"w": codes.T, "s": steps}
 
-    if job.precision == "int8":
-        return {"onnxruntime: DynamicQuantizeMatMul": peer(dynamic_int8)}
+    def compressed(weight: Tensor) -> tuple[list[Any], dict[str, Tensor]]:
+        """OpenVINO keeps such weights narrow, and widens them as it multiplies."""
+        product = make_node("Gemm", ["x", "wide"], ["y0"], transB=1)
+        if job.precision == "int8":
+            codes, steps = quantised(weight)
+            widen = make_node("DequantizeLinear", ["w", "s"], ["wide"], axis=0)
+            return [widen, product], {"w": codes, "s": steps}
+        narrow = weight.astype(np.float16 if job.precision == "f16" else ml_dtypes.bfloat16)
+        return [make_node("Cast", ["w"], ["wide"], to=TensorProto.FLOAT), product], {"w": narrow}
+
+    if job.precision != "f32":
+        peers = {"openvino: compressed weights": peer("openvino", compressed)}
+        if job.precision == "int8":
+            peers["onnxruntime: DynamicQuantizeMatMul"] = peer("onnxruntime", dynamic_int8)
+        return peers
     operands = ["x", "w"] + ["b"] * (job.bias is not None)
     first = [make_node("Gemm", ["w", "x"], ["t"], transB=1), make_node("Transpose", ["t"], ["y0"])]
     return {
-        "onnxruntime: prepacked Gemm": peer(
-            lambda w: ([make_node("Gemm", operands, ["y0"], transB=1)], {"w": w}), True
-        ),
-        "onnxruntime: Gemm, weights first": peer(lambda w: ([*first], {"w": w})),
-    }
+        f"{library}: prepacked Gemm": peer(
+            library, lambda w: ([make_node("Gemm", operands, ["y0"], transB=1)], {"w": w}), True
+        )
+        for library in RUNTIMES
+    } | {"onnxruntime: Gemm, weights first": peer("onnxruntime", lambda w: ([*first], {"w": w}))}
 
 
 def torch_peers(job: DenseJob) -> dict[str, Contender]:
@@ -173,9 +195,7 @@ def numpy_peers(job: DenseJob) -> dict[str, Contender]:
 
 def dense_peers(job: DenseJob, threads: int) -> dict[str, Contender]:
     """Those that can hold the weights in the job's precision. NumPy has no erf."""
-    peers = torch_peers(job)
-    if job.precision in ("f32", "int8"):
-        peers |= onnx_peers(job, threads)
+    peers = torch_peers(job) | onnx_peers(job, threads)
     if job.precision == "f32" and not job.gelu:
         peers |= numpy_peers(job)
     return peers

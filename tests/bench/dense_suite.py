@@ -1,4 +1,4 @@
-"""The `dense` suite: the layers of speech models, in process."""
+"""The `dense` suite: the layers of speech models, timed by the reply's compute_us."""
 
 import re
 from dataclasses import dataclass, replace
@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from dense_peers import DenseJob, dense_peers
-from native import Bench, Handle, Tensor, bind
-from timing import Case, Cases, Contender, Work
+from native import Bench, Tensor
+from served import Served, compute_us
+from timing import Case, Cases, Contender, Row, Work, same_cores
 
 
 @dataclass
@@ -42,6 +43,7 @@ LAYERS = [
 ]
 BYTES = {"f32": 4, "f16": 2, "bf16": 2, "int8": 1}
 TOLERANCE = {"f32": 1e-4, "f16": 1e-2, "bf16": 0.05, "int8": 0.15}
+NEAR_PEAK = 0.7  # Of the CPU's multiply-adds.
 
 
 def make_job(layer: Layer, rows: int, precision: str) -> DenseJob:
@@ -65,25 +67,28 @@ def expected(job: DenseJob, number: int) -> Tensor:
     return np.asarray(y if job.residual is None else y + job.residual)
 
 
+def serve_layers(bench: Bench, job: DenseJob) -> Served:
+    weights = {f"w{index}": weight for index, weight in enumerate(job.layers)}
+    bias = {} if job.bias is None else {"bias": job.bias}
+    options = {"precision": job.precision, "activation": "gelu" * job.gelu} | {k: k for k in bias}
+    models = [{"name": name, "dense": {"weight": name} | options} for name in weights]
+    return Served(bench, models, weights | bias)
+
+
 def case(bench: Bench, layer: Layer, rows: int, precision: str) -> Case:
     job = make_job(layer, rows, precision)
-    packed = [Handle("Dense", bench, w, job.bias, "gelu" * job.gelu, precision) for w in job.layers]
+    served = serve_layers(bench, job)
 
-    def ours(on: Bench, y: Tensor | None = None) -> Contender:
-        calls = [
-            [bind("RunDense", on, each, x, job.residual, y) for x in job.inputs] for each in packed
-        ]
-        return lambda n: calls[n % len(packed)][n % len(job.inputs)]()
+    def ours(number: int) -> Any:
+        x = job.inputs[number % len(job.inputs)]
+        return served.client.dense(f"w{number % len(job.layers)}", x, residual=job.residual)
 
     def check(number: int, result: Any) -> None:
-        if isinstance(result, int):  # Ours, which keeps its output only on request.
-            result = np.empty((rows, layer.outputs), np.float32)
-            ours(bench, result)(number)
-        found = torch.as_tensor(result).float().numpy()
+        found = torch.as_tensor(getattr(result, "y", result)).float().numpy()
         np.testing.assert_allclose(found, expected(job, number), atol=TOLERANCE[precision])
 
     peers = dense_peers(job, bench.threads)
-    references = {"ours on 1 thread": ours(Bench(bench.isa, 1))} if bench.threads > 1 else {}
+    references: dict[str, Contender] = {}
     if precision != "f32" and rows == 1:
         references |= {
             f"f32 {name}": peer
@@ -98,13 +103,24 @@ def case(bench: Bench, layer: Layer, rows: int, precision: str) -> Case:
         peers = {f"{name} (f32 weights)": peer for name, peer in as_f32.items()}
     size = layer.inputs * layer.outputs
     work = Work(size * BYTES[precision], size * rows, precision == "int8", layer.copies)
-    return Case(ours(bench), peers, check, work, references)
+    return Case(ours, peers, check, work, references, our_time_us=compute_us)
 
 
 def cases(bench: Bench) -> Cases:
     runs = [(layer, rows, "f32") for layer in LAYERS for rows in layer.rows]
     runs += [(QKV, rows, precision) for precision in ["bf16", "int8"] for rows in QKV.rows]
     runs += [(QKV, 1, "f16"), (CSM, 1, "bf16"), (CSM, 8, "bf16")]
-    for layer, rows, precision in runs:
-        name = f"{layer.name} {rows}x{layer.inputs}->{layer.outputs} {precision}"
-        yield name, partial(case, bench, layer, rows, precision)
+    with same_cores(bench):
+        for layer, rows, precision in runs:
+            name = f"{layer.name} {rows}x{layer.inputs}->{layer.outputs} {precision}"
+            yield name, partial(case, bench, layer, rows, precision)
+
+
+def comparisons(row: Row) -> dict[str, float]:
+    if not row["case"].endswith(" f32"):
+        return {}
+    ratio = row["peer_us"] / row["ours_us"]
+    found = {"the fastest peer, f32 alone": ratio}
+    if row["multiply_us"] > NEAR_PEAK * row["peer_us"]:
+        found["a peer that is near the FMA peak, f32"] = ratio
+    return found

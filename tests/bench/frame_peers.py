@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import sys
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from native import BUILD, Tensor
+from llama_peer import LlamaFrames, library, write_gguf
+from native import BUILD, Bench, Tensor
 from timing import Contender, Work
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "reference"))
@@ -21,6 +23,16 @@ INPUTS = 16
 MAX_ROWS = 8
 # The logits' deviation is 1.5, and the 50th best is twice that above their mean.
 LOGIT_TOLERANCE = 0.5
+# How far llama.cpp's logits may be from the f32 model's, as a share of their norm.
+LLAMA_TOLERANCE = {"BF16": 0.03, "Q8_0": 0.08, "Q4_0": 0.6}
+
+
+@dataclass
+class LastLogits:
+    """What llama.cpp answers with: the last head's logits, which depend on every pass."""
+
+    weight_type: str
+    values: Tensor
 
 
 class FrameJob:
@@ -29,6 +41,9 @@ class FrameJob:
         random = np.random.default_rng(0)
         self.x = random.standard_normal((INPUTS, MAX_ROWS, self.model.width), dtype=np.float32)
         self.first = random.integers(self.model.vocab, size=(INPUTS, MAX_ROWS))
+        # llama.cpp is given the other codes too.
+        later = random.integers(self.model.vocab, size=(INPUTS, MAX_ROWS, self.model.steps))
+        self.codes = np.concatenate([self.first[..., None], later], -1)
 
     def checkpoint(self) -> Path:
         source = hashlib.sha256(Path(predictors.__file__).read_bytes()).hexdigest()
@@ -40,8 +55,13 @@ class FrameJob:
     def input(self, number: int, rows: int) -> tuple[Tensor, Tensor]:
         return self.x[number % INPUTS, :rows], self.first[number % INPUTS, :rows]
 
-    def check(self, number: int, found: tuple[Tensor, Tensor]) -> None:
+    def check(self, number: int, found: tuple[Tensor, Tensor] | LastLogits) -> None:
         """Draws differ, so each must be among the f32 model's best, given the draws before it."""
+        if isinstance(found, LastLogits):
+            expected = self.model.logits(*self._forced(number, len(found.values)))[:, -1].numpy()
+            error = np.linalg.norm(found.values - expected) / np.linalg.norm(expected)
+            assert error < LLAMA_TOLERANCE[found.weight_type], error
+            return
         picks, embedding = map(torch.as_tensor, found)
         x, first = map(torch.from_numpy, self.input(number, len(picks)))
         codes = torch.cat([first[:, None], picks], 1)
@@ -65,7 +85,26 @@ class FrameJob:
         multiply_adds = (steps + 1) * layers - unused + (heads if int8 else 0)
         return Work(bytes_read, rows * multiply_adds, int8, (pass_bytes + heads) / bytes_read)
 
-    def peers(self, rows: int) -> dict[str, Contender]:
+    def _forced(self, number: int, rows: int) -> tuple[torch.Tensor, torch.Tensor]:
+        x, codes = self.x[number % INPUTS, :rows], self.codes[number % INPUTS, :rows]
+        return torch.from_numpy(x), torch.from_numpy(codes)
+
+    def llama_peers(self, bench: Bench, rows: int, weight_type: str) -> dict[str, Contender]:
+        path = self.checkpoint() / f"{weight_type}.gguf"
+        if not path.exists():
+            write_gguf(self.model.predictor, weight_type, path)
+        inputs = [self.model.inputs(*self._forced(n, rows)).numpy() for n in range(INPUTS)]
+
+        def peer(flash: bool) -> Contender:
+            frames = LlamaFrames(library(bench.isa), path, rows, bench.threads, flash)
+            return lambda n: LastLogits(weight_type, frames.last_logits(inputs[n % INPUTS]))
+
+        return {
+            f"llama.cpp {weight_type}: flash attention": peer(True),
+            f"llama.cpp {weight_type}: plain attention": peer(False),
+        }
+
+    def torch_peers(self, rows: int) -> dict[str, Contender]:
         narrow = copy.deepcopy(self.model)
         # Not the buffers: from_pretrained leaves RoPE's frequencies in f32.
         for weight in narrow.module.parameters():

@@ -1,4 +1,4 @@
-"""The `frame` suite: Qwen3-TTS frames timed at the caller, against its own code in process."""
+"""The `frame` suite: Qwen3-TTS frames timed at the caller, against llama.cpp and its own code."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +11,13 @@ from frame_peers import MAX_ROWS, FrameJob
 from frame_streams import real_time_streams
 from native import Bench, Tensor
 from servers import serve_models
-from timing import Case, Cases, Contender
+from timing import Case, Cases, Contender, same_cores
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "client" / "python"))
 import lanewise
 
-PRECISIONS = ["bf16", "int8"]
+# Each of ours, with the type of llama.cpp's that is as accurate.
+PRECISIONS = {"bf16": "BF16", "int8": "Q8_0"}
 
 
 def callers(job: FrameJob, address: str, model: str, count: int) -> Contender:
@@ -36,16 +37,22 @@ def callers(job: FrameJob, address: str, model: str, count: int) -> Contender:
     return frames
 
 
-def case(job: FrameJob, address: str, precision: str, count: int) -> Case:
-    """The peer gets the callers' rows as one batch."""
+def case(bench: Bench, job: FrameJob, address: str, precision: str, count: int) -> Case:
+    """A peer gets the callers' rows as one batch. Q4_0 loses too many picks to count as one."""
+    references = job.llama_peers(bench, count, "Q4_0") if precision == "int8" else {}
+    for reference in references.values():
+        job.check(0, reference(0))
+    if count > 1:
+        references["one caller"] = callers(job, address, precision, 1)
     return Case(
         callers(job, address, precision, count),
-        job.peers(count),
+        job.llama_peers(bench, count, PRECISIONS[precision]) | job.torch_peers(count),
         job.check,
         job.work(count, precision == "int8"),
-        {"one caller": callers(job, address, precision, 1)} if count > 1 else {},
+        references,
         turn_seconds=0.2,
-        turn_calls=3,
+        turn_calls=2,
+        times_every_library=True,
     )
 
 
@@ -55,11 +62,11 @@ def cases(bench: Bench) -> Cases:
         {"name": precision, "file": "model.safetensors", "predictor": {"precision": precision}}
         for precision in PRECISIONS
     ]
-    with serve_models(bench, job.checkpoint(), models) as server:
+    with same_cores(bench), serve_models(bench, job.checkpoint(), models) as server:
         for precision in PRECISIONS:
             for count, who in (1, "one caller"), (MAX_ROWS, f"{MAX_ROWS} callers"):
                 name = f"Qwen3-TTS 0.6B, {precision}, {who}"
-                yield name, partial(case, job, server.address, precision, count)
+                yield name, partial(case, bench, job, server.address, precision, count)
         yield (
             "Qwen3-TTS 0.6B, int8, real-time streams",
             partial(real_time_streams, bench, server, "int8", job.work(1, True)),

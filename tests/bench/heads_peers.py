@@ -1,4 +1,4 @@
-"""Head argmax in ONNX Runtime, PyTorch and NumPy, in every layout that could be their fastest.
+"""Head argmax in ONNX Runtime, OpenVINO, PyTorch and NumPy, in each layout that could be fastest.
 
 Inputs are put in each peer's layout ahead of the timing. Each returns its picks by head.
 """
@@ -12,11 +12,11 @@ from onnx.helper import make_node
 
 from heads_job import HeadsJob
 from native import Tensor
-from onnx_session import open_session
+from onnx_session import runner
 from timing import Contender, rotating
 
 
-def onnx_peers(job: HeadsJob, threads: int) -> dict[str, Contender]:
+def onnx_peers(library: str, job: HeadsJob, threads: int) -> dict[str, Contender]:
     heads, vocab, width = job.weights.shape
     xs = [np.ascontiguousarray(job.by_head(x)) for x in job.inputs]
     batch = xs[0].shape[1]
@@ -30,10 +30,10 @@ def onnx_peers(job: HeadsJob, threads: int) -> dict[str, Contender]:
     def one_graph(
         nodes: list[Any], weights: dict[str, Tensor], inputs: Sequence[Tensor]
     ) -> Contender:
-        session = open_session(
-            [*nodes, pick("s", "y")], weights | k, {"x": inputs[0]}, ["y"], threads
+        run = runner(
+            library, [*nodes, pick("s", "y")], weights | k, {"x": inputs[0]}, ["y"], threads
         )
-        return rotating(inputs, lambda x: session.run(None, {"x": x})[0])
+        return rotating(inputs, lambda x: run({"x": x})[0])
 
     def head_graphs(weights_first: bool) -> Contender:
         """One product for each head. A single session runs them in turn, at no cost per call."""
@@ -49,17 +49,17 @@ def onnx_peers(job: HeadsJob, threads: int) -> dict[str, Contender]:
                 nodes.append(make_node("MatMul", [x, w], [s]))
             nodes.append(pick(s, f"y{h}"))
         feeds = [{f"x{h}": x[h] for h in range(heads)} for x in xs]
-        session = open_session(nodes, weights, feeds[0], [f"y{h}" for h in range(heads)], threads)
-        return rotating(feeds, lambda feed: session.run(None, feed))
+        run = runner(library, nodes, weights, feeds[0], [f"y{h}" for h in range(heads)], threads)
+        return rotating(feeds, run)
 
     peers = {
-        "onnxruntime: prepacked MatMul for each head": head_graphs(False),
-        "onnxruntime: Gemm for each head, weights first": head_graphs(True),
+        f"{library}: prepacked MatMul for each head": head_graphs(False),
+        f"{library}: Gemm for each head, weights first": head_graphs(True),
     }
     if job.in_turn or heads == 1:
         return peers
     stacked = {"w": job.weights.swapaxes(1, 2)}
-    peers["onnxruntime: batched MatMul"] = one_graph(
+    peers[f"{library}: batched MatMul"] = one_graph(
         [make_node("MatMul", ["x", "w"], ["s"])], stacked, xs
     )
     if job.inputs[0].ndim == 2:
@@ -69,7 +69,7 @@ def onnx_peers(job: HeadsJob, threads: int) -> dict[str, Contender]:
         ]
         weights = {"w": job.weights.reshape(-1, width).T, "to": np.array([batch, heads, vocab])}
         fused = one_graph(nodes, weights, job.inputs)
-        peers["onnxruntime: one prepacked MatMul"] = lambda n: fused(n).swapaxes(0, 1)
+        peers[f"{library}: one prepacked MatMul"] = lambda n: fused(n).swapaxes(0, 1)
     return peers
 
 
@@ -137,4 +137,5 @@ def heads_peers(job: HeadsJob, threads: int) -> dict[str, Contender]:
     # On CPUs, only PyTorch multiplies bf16 weights as they are stored.
     if job.weights.dtype != np.float32:
         return torch_peers(job)
-    return onnx_peers(job, threads) | torch_peers(job) | numpy_peers(job)
+    peers = onnx_peers("onnxruntime", job, threads) | onnx_peers("openvino", job, threads)
+    return peers | torch_peers(job) | numpy_peers(job)

@@ -1,7 +1,6 @@
-"""The `heads` suite: the kernel in process."""
+"""The `heads` suite: head argmax, timed by the reply's compute_us."""
 
-import ctypes
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import ml_dtypes
@@ -11,43 +10,45 @@ from heads_job import HeadsJob, gaussian_inputs, gaussian_weights
 from heads_peers import heads_peers
 from native import Bench, Handle, Tensor, bind
 from real_heads import MODELS, real_job
-from timing import Case, Cases, Contender, Row
+from served import Served, compute_us
+from timing import Case, Cases, Row, same_cores
 
 
-def shim_contender(job: HeadsJob, function: str, *leading: object) -> Contender:
-    """Runs a job through the shim's RunHeads or CallHeads."""
-    heads, batch = len(job.weights), len(job.inputs[0])
-    if job.in_turn:
-        picks = np.empty((heads, batch, max(job.top_k, 1)), np.int32)
-        calls = [
-            [bind(function, *leading, x[:, h].copy(), h, job.top_k, picks[h]) for h in range(heads)]
-            for x in job.inputs
-        ]
-    else:
-        index = np.empty((batch, heads, max(job.top_k, 1)), np.int32)
-        calls = [[bind(function, *leading, x, -1, job.top_k, index)] for x in job.inputs]
-        picks = index.swapaxes(0, 1)
-
-    def run(number: int) -> Tensor:
-        for call in calls[number % len(calls)]:
-            call()
-        return picks
-
-    return run
+@dataclass
+class Answer:
+    picks: Tensor  # [H, B] or [H, B, k]
+    compute_us: int  # Over all the calls.
 
 
 def case(bench: Bench, job: HeadsJob, screen: bool = True) -> Case:
-    totals = (ctypes.c_int64 * 4)()  # A lanewise::HeadStats.
+    model = {"name": "codes", "heads": {"weight": "weights", "screen": screen}}
+    served = Served(bench, [model], {"weights": job.weights})
+
+    def ours(number: int) -> Answer:
+        call = partial(served.client.head_argmax, "codes", top_k=job.top_k or None)
+        x = job.input(number)
+        if job.in_turn:
+            replies = [call(x[:, head], heads=[head]) for head in range(len(job.weights))]
+        else:
+            replies = [call(x)]
+        picks = np.concatenate([reply.index for reply in replies], 1).swapaxes(0, 1)
+        return Answer(picks, sum(reply.compute_us for reply in replies))
 
     def notes() -> Row:
-        searches, *counts = totals
-        names = ["survivors", "rescored", "full_scans"]
-        return {name: round(count / searches, 2) for name, count in zip(names, counts, strict=True)}
+        searches = served.counter("lanewise_screen_searches_total")
+        return {
+            name: round(served.counter(f"lanewise_screen_{name}_total") / searches, 2)
+            for name in (["survivors", "fallbacks"] if screen else [])
+        }
 
-    ours = shim_contender(
-        job, "RunHeads", bench, Handle("Heads", bench, job.weights, screen), totals
+    return Case(
+        ours,
+        heads_peers(job, bench.threads),
+        lambda number, result: job.check(number, getattr(result, "picks", result)),
+        job.work(screen),
+        notes=notes,
+        our_time_us=compute_us,
     )
-    return Case(ours, heads_peers(job, bench.threads), job.check, job.work(screen), notes=notes)
 
 
 def headline_jobs() -> dict[str, HeadsJob]:
@@ -74,7 +75,7 @@ def real_case(bench: Bench, model: str) -> Case:
     return case(bench, real_job(model))
 
 
-def cases(bench: Bench) -> Cases:
+def all_cases(bench: Bench) -> Cases:
     jobs = headline_jobs()
     for name, job in jobs.items():
         yield name, partial(case, bench, job)
@@ -92,3 +93,8 @@ def cases(bench: Bench) -> Cases:
         yield name, partial(gaussian_case, bench, *shape, shared=True)
     for model in MODELS:
         yield f"{model} f32, 1 real query", partial(real_case, bench, model)
+
+
+def cases(bench: Bench) -> Cases:
+    with same_cores(bench):
+        yield from all_cases(bench)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from onnx import helper
 
-from native import Bench, bind
-from onnx_session import open_session
+from native import Bench
+from onnx_session import runner
+from served import Served, compute_us
 from timing import Case, Cases, Contender, Work
 
 # The batch, M, K and N, and which of a and b are stored transposed.
@@ -28,7 +29,7 @@ SHAPES = [
 ]
 
 
-def case(bench: Bench, batch: int, m: int, k: int, n: int, transposed: str) -> Case:
+def case(bench: Bench, served: Served, batch: int, m: int, k: int, n: int, transposed: str) -> Case:
     normal: Any = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     lead = (batch,) if batch > 1 else ()
     flip_a, flip_b = "a" in transposed, "b" in transposed
@@ -36,10 +37,6 @@ def case(bench: Bench, batch: int, m: int, k: int, n: int, transposed: str) -> C
     b = normal((*lead, n, k) if flip_b else (*lead, k, n))
     left, right = a.mT if flip_a else a, b.mT if flip_b else b
     expected = left @ right
-    y = np.empty_like(expected)
-    timed, kept = (
-        bind("RunMatmul", bench, a, b, int(flip_a), int(flip_b), out) for out in (None, y)
-    )
     in_torch = torch.from_numpy(left), torch.from_numpy(right)
     node = helper.make_node(
         "FusedMatMul",
@@ -49,22 +46,26 @@ def case(bench: Bench, batch: int, m: int, k: int, n: int, transposed: str) -> C
         transA=int(flip_a),
         transB=int(flip_b),
     )
-    session = open_session([node], {}, {"a": a, "b": b}, ["y"], bench.threads)
+    feed = {"a": a, "b": b}
+    in_onnx = runner("onnxruntime", [node], {}, feed, ["y"], bench.threads)
+    in_vino = runner("openvino", [node], {}, feed, ["y"], bench.threads)
     peers: dict[str, Contender] = {
         "NumPy": lambda _: left @ right,
         "PyTorch": lambda _: torch.matmul(*in_torch),
-        "ONNX Runtime": lambda _: session.run(None, {"a": a, "b": b})[0],
+        "ONNX Runtime": lambda _: in_onnx(feed)[0],
+        "OpenVINO": lambda _: in_vino(feed)[0],
     }
 
     def check(_: int, found: Any) -> None:
-        np.testing.assert_allclose(found, expected, atol=1e-5 * k)
+        np.testing.assert_allclose(getattr(found, "y", found), expected, atol=1e-5 * k)
 
-    work = Work(a.nbytes + b.nbytes + y.nbytes, batch * m * k * n)
-    return Case(lambda number: timed() if number >= 2 else (kept(), y)[1], peers, check, work)
+    work = Work(a.nbytes + b.nbytes + expected.nbytes, batch * m * k * n)
+    ours = partial(served.client.matmul, a, b, transpose_a=flip_a, transpose_b=flip_b)
+    return Case(lambda _: ours(), peers, check, work, our_time_us=compute_us)
 
 
-def matmul_cases(bench: Bench) -> Cases:
+def matmul_cases(bench: Bench, served: Served) -> Cases:
     for batch, m, k, n, transposed in SHAPES:
         name = f"matmul {f'{batch} of ' if batch > 1 else ''}{m}x{k}x{n}"
         name += f", {' and '.join(transposed)} transposed" if transposed else ""
-        yield name, partial(case, bench, batch, m, k, n, transposed)
+        yield name, partial(case, bench, served, batch, m, k, n, transposed)

@@ -21,6 +21,7 @@ CODEC = "codec"
 class Server:
     address: str
     pid: int
+    metrics_url: str = ""
 
     def megabytes(self, field: str) -> float:
         kib = Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]
@@ -43,7 +44,8 @@ def start(program: str, arguments: Sequence[str]) -> Iterator[Server]:
             for line in process.stderr or ():
                 log += line
                 if listening := re.search(r"listening on (\S+)", line):
-                    yield Server(listening[1], process.pid)
+                    metrics = re.findall(r"metrics at (\S+)", log)
+                    yield Server(listening[1], process.pid, *metrics)
                     return
             raise RuntimeError(log)
         finally:

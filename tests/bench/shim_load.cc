@@ -1,4 +1,4 @@
-// Remote calls: from several callers at once, and at a fixed rate.
+// Calls through the C++ client: one at a time, from several callers at once, and at a fixed rate.
 #include <algorithm>
 #include <chrono>
 #include <thread>
@@ -39,6 +39,15 @@ void CallDense(const Client* client, const char* model, const Array* x, int64_t 
   std::vector<std::jthread> others(callers - 1);
   for (std::jthread& other : others) other = std::jthread(call, nullptr);
   call(y);
+}
+
+// A negative `head` means all of them, and a `top_k` of 0 means a plain argmax.
+void CallHeads(const Client* client, const char* model, const Array* x, int64_t head, int64_t top_k,
+               const Array* index) {
+  HeadArgmaxCall input = {.x = x->view()};
+  if (head >= 0) input.heads = {static_cast<int32_t>(head)};
+  if (top_k > 0) input.top_k = top_k;
+  index->Fill(OrDie(client->HeadArgmax(model, input)).index);
 }
 
 void CallChain(const Client* client, const char* model, const Array* x, const Array* y) {

@@ -101,9 +101,12 @@ class Qwen(Predictor):
         tables = [self.first_table, *self.predictor.get_input_embeddings()]
         return torch.stack([table(code) for table, code in zip(tables, codes.T, strict=True)], 1)
 
+    def inputs(self, x: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+        """[B, steps + 1, width]: what the predictor reads at each position of a frame."""
+        return torch.cat([x[:, None], self._rows(codes)[:, :-1]], 1)
+
     def logits(self, x: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
-        inputs = torch.cat([x[:, None], self._rows(codes)[:, :-1]], 1)
-        return self.predictor.forward_finetune(inputs_embeds=inputs).logits
+        return self.predictor.forward_finetune(inputs_embeds=self.inputs(x, codes)).logits
 
     def generate(self, x: torch.Tensor, first: torch.Tensor, **sampling: Any) -> torch.Tensor:
         inputs = torch.stack([x, self.first_table(first)], 1)
