@@ -65,11 +65,11 @@ struct Job {
   Clock::time_point due = {};
   Listening listening = {};  // For a call in parts.
   int64_t work = 0;
-  int64_t rows = 0;               // That it adds to a batch. 0 if it runs alone.
-  Timings* timings = nullptr;     // Its model's. The scheduler's lock guards them.
-  Clock::duration expected = {};  // For all its passes, by itself.
+  int64_t rows = 0;                   // That it adds to a batch. 0 if it runs alone.
+  Timings* timings = nullptr;         // Its model's. The scheduler's lock guards them.
+  Clock::duration expected = {};      // For all its passes, by itself.
   Clock::duration longest_pass = {};  // That its next one may well take.
-  bool on_trial = false;          // It runs although it is not expected to meet its deadline.
+  bool on_trial = false;              // It runs although it is not expected to meet its deadline.
   int64_t passes = 0;
   Clock::duration last_pass = {};  // How long it took, until that is added to the timings.
   std::unique_ptr<Model::Task> task = nullptr;

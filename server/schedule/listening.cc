@@ -16,8 +16,9 @@ double SampleRateOf(const Model& model) {
   const auto& properties = model.description().properties;
   const auto own = properties.find("sample_rate");
   double rate = 0;
-  return own != properties.end() && absl::SimpleAtod(own->second, &rate) && rate >= 1 ? rate
-                                                                                      : kHighestRate;
+  return own != properties.end() && absl::SimpleAtod(own->second, &rate) && rate >= 1
+             ? rate
+             : kHighestRate;
 }
 
 }  // namespace
@@ -30,11 +31,12 @@ void Listening::Add(const Model& model, const Tensor& part, Clock::duration took
   audio_ends_ =
       std::max(audio_ends_, now) +
       duration_cast<Clock::duration>(std::chrono::duration<double>(length / SampleRateOf(model)));
-  const int64_t next = graph::EndOfPart(samples_, std::numeric_limits<int64_t>::max(), 1) - samples_;
+  const int64_t next =
+      graph::EndOfPart(samples_, std::numeric_limits<int64_t>::max(), 1) - samples_;
   // Parts of wide rows have fewer of them than that, but they grow no faster.
   constexpr double kMostGrowth = 5;
-  next_part_time_ =
-      duration_cast<Clock::duration>(took * std::min(static_cast<double>(next) / length, kMostGrowth));
+  next_part_time_ = duration_cast<Clock::duration>(
+      took * std::min(static_cast<double>(next) / length, kMostGrowth));
 }
 
 Clock::time_point Listening::NextDue(Clock::time_point now) const {
