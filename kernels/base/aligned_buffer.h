@@ -1,4 +1,5 @@
-// Memory for packed weights and scratch.
+// Cache-line-aligned memory, in which packed weights and kernels' scratch arrays live.
+// runtime/scratch.h lends such buffers out, so that calls can reuse them.
 #pragma once
 
 #include <cstdint>
@@ -20,10 +21,10 @@ class AlignedBuffer {
   // Fails with RESOURCE_EXHAUSTED when the system refuses the memory.
   static absl::StatusOr<AlignedBuffer> Allocate(int64_t size);
 
-  // Of all the large buffers in the process, touched or not.
+  // The total size of the process's large buffers, whether or not their pages have been touched.
   static int64_t MappedBytes();
-  // For a host that must stay within a memory limit. `check` is called for each large buffer, which
-  // MappedBytes already counts, and its error fails the allocation.
+  // Installs a check for a host program that must stay within a memory limit. `check` is called for
+  // each new large buffer, after MappedBytes has counted it. An error from it fails the allocation.
   static void SetCheck(absl::Status (*check)());
 
   template <typename T>
@@ -41,8 +42,8 @@ class AlignedBuffer {
   std::unique_ptr<void, Release> memory_;
 };
 
-// Cuts one buffer into cache-line-aligned arrays. Run the same cuts on a null base to learn the
-// size that they need.
+// Cuts one buffer into cache-line-aligned arrays. To learn how large the buffer must be, make the
+// same calls of Take on a Carver with a null base, and read used().
 class Carver {
  public:
   explicit Carver(char* base) : base_(base) {}
@@ -60,7 +61,8 @@ class Carver {
   int64_t used_ = 0;
 };
 
-// The bytes that Arrays(arguments..., carver) cuts.
+// The size of buffer that `Arrays` needs. That is a struct whose constructor takes `arguments` and
+// then a Carver, from which it takes its arrays.
 template <typename Arrays, typename... Arguments>
 int64_t CarvedBytes(const Arguments&... arguments) {
   Carver size(nullptr);

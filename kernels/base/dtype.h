@@ -1,4 +1,4 @@
-// Element types of tensors.
+// The element types that a tensor can have. tensor.h has the tensors themselves.
 #pragma once
 
 #include <cstdint>

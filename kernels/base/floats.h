@@ -1,4 +1,5 @@
-// Checks and conversions on runs of floating-point values. Inputs need no alignment.
+// Checks and conversions on arrays of floating-point values, for weights at load and for callers'
+// inputs. The input arrays need no alignment.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +12,11 @@
 
 namespace lanewise {
 
-// A `dtype` here is f32, f16 or bf16.
+// Wherever a function here takes a `dtype`, it must be f32, f16 or bf16.
 
 void WidenToF32(DType dtype, const void* values, int64_t count, float* out);
 
-// The index of the first NaN or infinity.
+// The index of the first NaN or infinity, if there is one.
 std::optional<int64_t> FindNonFinite(DType dtype, const void* values, int64_t count);
 
 // Refuses a tensor that holds a NaN or an infinity, naming its position.
@@ -30,7 +31,7 @@ void ZeroSubnormals(DType dtype, void* values, int64_t count);
 // Rounds f64 values to f32. Stops at the first finite one that is too large, and returns its index.
 std::optional<int64_t> NarrowToF32(const void* values, int64_t count, float* out);
 
-// The same for a whole f64 tensor; the error names the position and the value.
+// Rounds a whole f64 tensor to f32. If a value is too large, the error names it and its position.
 absl::StatusOr<Tensor> NarrowToF32(const TensorView& tensor);
 
 }  // namespace lanewise

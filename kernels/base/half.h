@@ -33,7 +33,8 @@ struct BF16 {
   return __builtin_bit_cast(float, sign | bits);
 }
 
-// These round to nearest, ties to even. Too large gives infinity, and NaN stays NaN.
+// Narrow rounds to nearest, ties to even. A value that is too large becomes infinity, and NaN stays
+// NaN.
 
 [[gnu::always_inline]] inline void Narrow(float value, float& to) { to = value; }
 

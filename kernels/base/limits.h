@@ -1,4 +1,5 @@
-// What one call may cost. Every op works out its cost and checks it before it allocates.
+// Limits on what one call may cost, so that an absurd request is refused instead of exhausting the
+// machine. Every op works out its Cost, and checks it before it allocates.
 #pragma once
 
 #include <cstdint>
@@ -13,14 +14,18 @@ struct Cost {
   int64_t multiply_adds = 0;
 };
 
-// A host's say in one call. Its errors end the call.
+// Lets the host program, such as the server's scheduler, watch over one call. An error from either
+// method ends the call.
 class Supervisor {
  public:
   virtual ~Supervisor() = default;
 
-  // Before the call allocates. It may be asked again, as the cost becomes better known.
+  // Called before the call allocates memory. It may be called again as the cost becomes better
+  // known.
   virtual absl::Status Admit(const Cost& cost) = 0;
-  // On the calling thread, while no other works on the call. `multiply_adds` is its whole size.
+  // Called between slices of long work (runtime/slices.h), so that the host can cancel the call or
+  // run other work. It runs on the calling thread, while no other thread works on the call.
+  // `multiply_adds` is the size of the whole call.
   virtual absl::Status BetweenSlices(int64_t multiply_adds) = 0;
 };
 

@@ -1,5 +1,5 @@
-// Lets a host refuse the memory that packing some weights needs, before it is taken. A small file
-// can ask for a great deal, through padding or a sparse shape.
+// Lets a host program refuse the memory for packing weights before it is allocated. The file's size
+// is no guide: a small file can ask for a great deal, through padding or a sparse shape.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,8 @@
 
 namespace lanewise {
 
-// While it lives, it is asked about every large allocation that this thread makes.
+// While a meter exists, its `allow` is asked about each AlignedBuffer that this thread allocates,
+// and about whatever else is passed to Charge.
 class ScopedMemoryMeter {
  public:
   explicit ScopedMemoryMeter(std::function<absl::Status(int64_t bytes)> allow)

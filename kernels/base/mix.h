@@ -1,11 +1,13 @@
-// The hash behind every seeded draw. Results that callers have stored depend on it.
+// The hash behind every seeded random value. It must not change, because callers have stored
+// results that depend on it.
 #pragma once
 
 #include <cstdint>
 
 namespace lanewise {
 
-// One step of SplitMix64, from the state `value`. It is static so that kernel bodies may use it.
+// SplitMix64's output for the state `value`. It is static so that kernel bodies may use it: each
+// object then has its own copy, compiled for its own instruction set.
 static constexpr uint64_t Mix(uint64_t value) {
   value += 0x9E3779B97F4A7C15;
   value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9;

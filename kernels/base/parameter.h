@@ -1,4 +1,5 @@
-// The scalar options of a call.
+// The value of a call's scalar option, such as a seed or a temperature. The client and the server
+// share this type.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// Text from callers and files, made safe for messages and logs.
+// Quotes text that came from callers or files, so that it is safe to put in error messages and
+// logs.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +21,7 @@ inline std::string Quote(absl::string_view text) {
                       text.size() > kMaxBytes ? "\"..." : "\"");
 }
 
-// A short name made of letters, digits and underscores as it is, and anything else quoted.
+// Leaves a short name of letters, digits and underscores as it is, and quotes anything else.
 inline std::string QuoteIfOdd(absl::string_view name) {
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
   const bool odd =

@@ -1,4 +1,4 @@
-// How a call wants its codes drawn.
+// A call's settings for sampling codes at random, which heads and predictors share.
 #pragma once
 
 #include <cstdint>
@@ -8,25 +8,28 @@
 
 namespace lanewise {
 
-// Any of the first three makes a pick a draw.
+// Setting `temperature`, `top_p` or `seed` makes the call draw at random instead of taking the
+// argmax.
 struct Sampling {
-  std::optional<double> temperature = std::nullopt;  // 0 takes the best row.
+  std::optional<double> temperature = std::nullopt;  // 0 takes the highest score.
   std::optional<double> top_p = std::nullopt;
-  std::optional<int64_t> seed = std::nullopt;  // By default a fresh one, which the result carries.
-  // int32 or int64 [B]. With the seed and the head, it decides a row's draw, so advance it for each
-  // frame. By default, a hash of the row of x.
+  // By default a fresh seed is made, and returned with the result.
+  std::optional<int64_t> seed = std::nullopt;
+  // int32 or int64 [B]. A row's draw follows from its counter, the seed and the head, so the caller
+  // should advance it for each frame. By default it is a hash of the row of x.
   std::optional<TensorView> counter = std::nullopt;
 
   bool draws() const { return temperature || top_p || seed; }
 };
 
-// Fresh seeds have a range of their own, just below 2^53 so that they survive JSON. With one of
-// them, a row's number in its call takes part in its draw, so that equal rows draw apart. With any
-// other seed, a row draws the same wherever it stands.
+// Fresh seeds come from a range of their own, just below 2^53 so that JSON holds them exactly. With
+// a seed in that range, a row's index in its call also goes into its draw, so that equal rows draw
+// different codes. With any other seed, a row draws the same wherever it stands in a batch.
 inline constexpr int64_t kFreshSeedsEnd = (int64_t{1} << 53) - (int64_t{1} << 44);
 inline constexpr int64_t kFirstFreshSeed = kFreshSeedsEnd - (int64_t{1} << 44);
 
-// Thread-safe, and a forked process does not repeat its parent's.
+// A random seed from that range. Thread-safe, and a forked process does not repeat its parent's
+// seeds.
 int64_t FreshSeed();
 
 }  // namespace lanewise

@@ -1,4 +1,4 @@
-// Arithmetic on sizes.
+// Rounding and overflow-safe arithmetic for sizes, which are int64 throughout.
 #pragma once
 
 #include <cstdint>

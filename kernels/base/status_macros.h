@@ -1,4 +1,5 @@
-// Early returns for absl::Status, which Abseil itself does not export.
+// Helpers for absl::Status: macros that return early on an error, which Abseil does not export, and
+// functions that build error messages.
 #pragma once
 
 #include <utility>

@@ -22,10 +22,10 @@ inline constexpr int kMaxRank = 8;
 
 using Shape = absl::InlinedVector<int64_t, kMaxRank>;
 
-// "[2, 3]". Axes beyond kMaxRank are elided.
+// Formats a shape as "[2, 3]". Axes beyond kMaxRank are elided.
 std::string ShapeString(absl::Span<const int64_t> shape);
 
-// "[1, 2]" for element 5 of shape [2, 3].
+// Formats an element's position: "[1, 2]" for element 5 of shape [2, 3].
 std::string PositionString(absl::Span<const int64_t> shape, int64_t element);
 
 // The dtype that DTypeName calls `name`.
@@ -33,10 +33,12 @@ absl::StatusOr<DType> DTypeNamed(absl::string_view name);
 
 absl::Status CheckRank(int64_t rank);
 
-// The size of a tensor's bytes. Refuses negative axes, more than kMaxRank axes and overflow.
+// The bytes that a tensor of this type and shape takes. Refuses negative axes, more than kMaxRank
+// axes and overflow.
 absl::StatusOr<int64_t> ByteSize(DType dtype, absl::Span<const int64_t> shape);
 
-// Two axes, or a 1x1 convolution's weight, which ends in one or two more of length 1.
+// Whether the shape has two axes, or is that of a 1x1 convolution's weight: two axes, followed by
+// one or two of length 1.
 bool IsMatrix(absl::Span<const int64_t> shape);
 
 template <typename T>
@@ -52,7 +54,7 @@ template <> constexpr DType DTypeOf<int32_t>() { return DType::kI32; }
 template <> constexpr DType DTypeOf<int64_t>() { return DType::kI64; }
 // clang-format on
 
-// Borrows its bytes.
+// A tensor that borrows its bytes, which must outlive it.
 struct TensorView {
   DType dtype = DType::kF32;
   Shape shape;
@@ -73,10 +75,11 @@ struct TensorView {
 
 // Refuses a tensor that is malformed, or is not int32 or int64.
 absl::Status CheckIntegers(const TensorView& tensor);
-// `tensor` has passed CheckIntegers.
+// Reads one element of a tensor that has passed CheckIntegers.
 int64_t IntegerAt(const TensorView& tensor, int64_t index);
 
-// Owns its bytes, as a string so that they move into and out of a message without a copy.
+// A tensor that owns its bytes. They are a string so that they can move into and out of a protocol
+// buffer without a copy.
 struct Tensor {
   DType dtype = DType::kF32;
   Shape shape;
@@ -84,7 +87,7 @@ struct Tensor {
 
   // `shape` must have passed ByteSize.
   static Tensor Zeros(DType dtype, Shape shape);
-  // The same with arbitrary bytes, all of which the caller must write.
+  // Like Zeros, but the bytes are arbitrary, so the caller must write all of them.
   static Tensor Unfilled(DType dtype, Shape shape);
 
   TensorView view() const { return {dtype, shape, bytes}; }

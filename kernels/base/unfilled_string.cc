@@ -8,7 +8,8 @@
 namespace lanewise {
 namespace {
 
-// Huge pages take far fewer faults, and are quicker to write. It is advice: refusal is harmless.
+// Huge pages take far fewer faults, and are quicker to write. This is only advice to the operating
+// system, so a refusal is harmless.
 void AskForHugePages(std::string& bytes) {
   constexpr size_t kHugePage = size_t{2} << 20;
   const size_t lead = -reinterpret_cast<uintptr_t>(bytes.data()) % kHugePage;

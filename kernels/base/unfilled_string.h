@@ -1,4 +1,5 @@
-// Zeroing an output that a kernel is about to overwrite can cost half as much as the kernel.
+// Allocates the bytes of Tensor::Unfilled without zeroing them. Zeroing an output that a kernel is
+// about to overwrite can cost half as much as the kernel.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,7 @@
 
 namespace lanewise {
 
-// Has arbitrary contents.
+// A string of `size` bytes with arbitrary contents.
 std::string UnfilledString(size_t size);
 
 }  // namespace lanewise

@@ -1,5 +1,6 @@
-// Another processor that ops can hand their arithmetic to. They check the call first, and keep the
-// rest of their work, so a device sees only sizes that are legal and not zero.
+// The interface to another processor, such as a GPU, that ops can hand their arithmetic to.
+// kernels/opencl implements it. An op checks its call first and does the rest of its work itself,
+// so a device sees only sizes that are legal and not zero.
 #pragma once
 
 #include <cstdint>
@@ -12,10 +13,10 @@
 
 namespace lanewise {
 
-struct ElementwiseJob;
-struct ReduceJob;
+struct ElementwiseArgs;
+struct ReduceArgs;
 
-// Thread-safe. A failure ends only its own call. It outlives the ops that use it.
+// Thread-safe. A failure ends only the call that met it. A device must outlive the ops that use it.
 class Device {
  public:
   // Weights that stay on the device.
@@ -25,7 +26,7 @@ class Device {
   };
 
   // sums [rows][outputs] = x [rows][inputs] times the transposed weights, plus the bias.
-  struct DenseJob {
+  struct DenseArgs {
     const Memory& weights;  // f32 [outputs][inputs]
     const Memory& bias;     // f32 [outputs]
     int64_t rows;
@@ -36,7 +37,7 @@ class Device {
   };
 
   // One head's full scan, as kernels/ops/heads/kernel_table.h defines it.
-  struct ScanJob {
+  struct ScanArgs {
     const Memory& weights;  // [rows][width]
     const Memory& bias;     // f32 [rows]
     DType dtype;            // Of the weights: f32, f16 or bf16.
@@ -48,7 +49,8 @@ class Device {
     int64_t scores_stride;
   };
 
-  // y [matrices][rows][columns] = a times b. Each has that many matrices, row-major and adjacent.
+  // y [matrices][rows][columns] = a times b. Each of the three holds `matrices` row-major matrices,
+  // one after another.
   struct Product {
     int64_t matrices;
     int64_t rows;
@@ -57,7 +59,7 @@ class Device {
     bool transpose_a;
     bool transpose_b;
   };
-  struct MultiplyJob {
+  struct MultiplyArgs {
     Product product;
     const float* a;
     const float* b;
@@ -67,19 +69,20 @@ class Device {
   virtual ~Device() = default;
 
   virtual std::string name() const = 0;
-  // f32 always, and f64 on some.
+  // Every device computes in f32, and some in f64 too.
   virtual bool Computes(DType dtype) const = 0;
 
+  // Copies weights to the device, where they stay until the result is destroyed.
   virtual absl::StatusOr<std::shared_ptr<const Memory>> Keep(absl::string_view bytes) = 0;
 
-  virtual absl::Status Dense(const DenseJob& job) = 0;
-  virtual absl::Status Scan(const ScanJob& job) = 0;
-  virtual absl::Status Elementwise(const ElementwiseJob& job) = 0;
-  virtual absl::Status Reduce(const ReduceJob& job) = 0;  // Its y is the op's final output.
-  virtual absl::Status Multiply(const MultiplyJob& job) = 0;
+  virtual absl::Status Dense(const DenseArgs& args) = 0;
+  virtual absl::Status Scan(const ScanArgs& args) = 0;
+  virtual absl::Status Elementwise(const ElementwiseArgs& args) = 0;
+  virtual absl::Status Reduce(const ReduceArgs& args) = 0;  // `args.y` gets the op's final output.
+  virtual absl::Status Multiply(const MultiplyArgs& args) = 0;
 };
 
-// A layer's or a head's.
+// The weights and the bias of a dense layer or a head, after they have been copied to a device.
 struct DeviceWeights {
   static absl::StatusOr<DeviceWeights> Keep(Device& device, absl::string_view weights,
                                             const float* bias, int64_t outputs) {

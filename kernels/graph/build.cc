@@ -1,4 +1,6 @@
-// From a graph's description to its instructions, in one pass over the operators in their order.
+// Graph::Build, which turns a graph's description into instructions. It takes the operators in
+// order. For each one it applies the patterns, reuses an earlier equal operator if there is one,
+// and runs it now if all its inputs are constants. build.h declares its helpers.
 #include <malloc.h>
 
 #include <algorithm>
@@ -22,19 +24,23 @@
 namespace lanewise::graph {
 namespace {
 
-// Constants up to this size are shared if they are equal, and stay for patterns to look at.
+// Constants up to this size are stored once if they are equal, and are never freed during the
+// build, so that patterns can read them.
 constexpr size_t kSmallConstantBytes = 128;
-// What may be spent on working out constants. Whatever is beyond these is left to each call.
+// The memory and the work that may be spent on folding constants. Operators beyond these limits are
+// run in each call instead.
 constexpr int64_t kMostFoldedBytes = int64_t{1} << 30;
 constexpr int64_t kMostFoldingWork = int64_t{1} << 35;
-// How much of the weights may be freed before that memory is given back to the system.
+// Each time this many bytes of weights have been freed, malloc is asked to return them to the
+// system.
 constexpr int64_t kMostFreedBytes = int64_t{4} << 20;
 
 std::string KeyOf(const Tensor& tensor) {
   return absl::StrCat(DTypeName(tensor.dtype), ShapeString(tensor.shape), tensor.bytes);
 }
 
-// Equal for operators that give equal results.
+// A key that is equal for two operators if they have the same op, inputs and attributes, and so the
+// same results.
 std::string KeyOf(const Wiring& wiring) {
   std::string key = absl::StrCat(wiring.spec.op, " ", wiring.spec.outputs.size(), " ",
                                  absl::StrJoin(wiring.inputs, ","));
@@ -60,9 +66,11 @@ struct Facts {
   static constexpr int kNoInput = -1;
   static constexpr int kManyInputs = -2;
 
-  bool typed;                // If not, it follows from something lacking, and its type is a guess.
-  int source = kNoInput;     // The graph's input that it depends on.
-  int condition = kLeftOut;  // Inside a branch: the value that says whether it is made.
+  // False if the value comes from an unsupported operator or type. Its own type is then a guess.
+  bool typed;
+  int source = kNoInput;  // The one input of the graph that it depends on, if there is just one.
+  // For a value made in a branch of an If: the value that says whether the branch runs.
+  int condition = kLeftOut;
   bool folded = false;
   bool read_in_calls = false;
 };
@@ -101,7 +109,8 @@ class Builder {
     if (const auto found = small_constants_.find(key); found != small_constants_.end())
       return found->second;
     const int id = NewId(tensor.dtype);
-    // A short string keeps its bytes inside itself, where they may not be aligned.
+    // A short string keeps its bytes inside itself, where they may not be aligned. Reserving more
+    // moves them to the heap.
     tensor.bytes.reserve(std::max(tensor.bytes.size(), kSmallConstantBytes));
     const auto bytes = std::make_shared<std::string>(std::move(tensor.bytes));
     graph_.values_[id] = {tensor.dtype, tensor.shape, {bytes, bytes->data()}};
@@ -139,7 +148,8 @@ class Builder {
     return absl::OkStatus();
   }
 
-  // Of a condition, if that is known at load.
+  // Whether a condition is true, if that is known at load. An operator with no condition always
+  // runs.
   std::optional<bool> TruthOf(int id) const {
     if (id == kLeftOut || id == unreached_) return id == kLeftOut;
     const Value& value = graph_.values_[id];
@@ -178,7 +188,8 @@ class Builder {
     return absl::OkStatus();
   }
 
-  // Weights that have been packed or folded go at once, so that a load needs little spare memory.
+  // Frees a constant whose last reader has packed or folded it. Doing so at once means that a load
+  // needs little spare memory.
   void Release(int id) {
     Value& value = graph_.values_[id];
     if (facts_[id].read_in_calls || value.data == nullptr ||
@@ -187,15 +198,16 @@ class Builder {
     freed_bytes_ += std::ssize(value.view().bytes);
     if (facts_[id].folded) folded_bytes_ -= std::ssize(value.view().bytes);
     value.data = nullptr;
-    // Packed weights have mappings of their own, and so never reuse what malloc holds.
+    // Packed weights are mapped on their own, so they would never reuse the memory that malloc has
+    // kept.
     if (freed_bytes_ > kMostFreedBytes) {
       malloc_trim(0);
       freed_bytes_ = 0;
     }
   }
 
-  // Arithmetic on 16-bit floats is done in f32. Its inputs are widened, and whatever follows from
-  // them stays wide until it is an output or the file casts it.
+  // Adds an operator, doing any arithmetic on 16-bit floats in f32. Such inputs are widened, and
+  // whatever follows from them stays f32 until it is an output or the file casts it.
   absl::Status AddInF32(OperatorSpec spec, int condition) {
     const TableRow* row = FindOperator(spec.op, /*from_pattern=*/false);
     const auto type_of = [&](const std::string& name) {
@@ -215,25 +227,26 @@ class Builder {
       LANEWISE_RETURN_IF_ERROR(Convert(name, DType::kF32));
     }
     const std::vector<std::string> results = spec.outputs;
-    LANEWISE_RETURN_IF_ERROR(AddStep(std::move(spec), condition));
+    LANEWISE_RETURN_IF_ERROR(AddOrReuse(std::move(spec), condition));
     for (const std::string& name : results) {
       if (half && !name.empty() && type_of(name) == DType::kF32) widened_[name] = *half;
     }
     return absl::OkStatus();
   }
 
-  // From here on, the name stands for its value in another type.
+  // Adds a Cast, and makes `name` stand for its result from here on.
   absl::Status Convert(const std::string& name, DType dtype) {
     int64_t code = 0;
     while (TypeOfCode(code) != dtype) ++code;
     const int old = ids_.at(name);
     LANEWISE_RETURN_IF_ERROR(
-        AddStep({"Cast", name, {name}, {name}, {{"to", code}}}, facts_[old].condition));
+        AddOrReuse({"Cast", name, {name}, {name}, {{"to", code}}}, facts_[old].condition));
     Release(old);
     return absl::OkStatus();
   }
 
-  absl::Status AddStep(OperatorSpec spec, int condition) {
+  // Adds an operator after applying the patterns, or reuses the results of an equal one.
+  absl::Status AddOrReuse(OperatorSpec spec, int condition) {
     Wiring& wiring = wirings_.emplace_back(Wiring{std::move(spec)});
     for (const std::string& name : wiring.spec.inputs) wiring.inputs.push_back(IdOf(name));
     const std::string label = LabelOf(wiring.spec);
@@ -250,7 +263,8 @@ class Builder {
     return absl::OkStatus();
   }
 
-  // Gives the numbers of the operator's results.
+  // Makes an operator, and either folds it or keeps it as an instruction. Returns the ids of its
+  // results.
   absl::StatusOr<std::vector<int>> Make(const Wiring& wiring, int condition,
                                         const std::string& label, const std::string& key) {
     std::vector<std::optional<Setup::Input>> inputs;
@@ -290,12 +304,14 @@ class Builder {
     while (instruction.inputs.size() > op.packed_from && instruction.inputs.back() == kLeftOut)
       instruction.inputs.pop_back();
     if (op.random) instruction.random_stream = ++random_operators_;
-    // A step that cannot work is no fault in a branch that is never taken.
+    // An operator that fails on its constants is not an error inside a branch, which may never be
+    // taken. It is left to the calls.
     absl::StatusOr<bool> folded = Fold(instruction);
     if (absl::IsInvalidArgument(folded.status()) && condition != kLeftOut) folded = false;
     LANEWISE_RETURN_IF_ERROR(folded.status());
     std::vector<int> outputs = instruction.outputs;
-    // A large constant is freed after its last reader by name, so it must have only one name.
+    // A large constant is freed after the last reader of its name, so it must not be shared under a
+    // second name.
     const auto is_large = [&](int id) {
       return graph_.values_[id].view().bytes.size() > kSmallConstantBytes;
     };
@@ -305,13 +321,14 @@ class Builder {
     return outputs;
   }
 
-  // Leaves an instruction to each call.
+  // Appends an instruction, to be run in each call.
   void Keep(Instruction instruction, const Wiring& wiring, int condition) {
     if (condition != kLeftOut) {
       instruction.op = Conditional(std::move(instruction.op));
       instruction.inputs.push_back(condition);
     }
-    // An error should name the inputs that it reads, or else the only one that can be at fault.
+    // The label starts with the graph's inputs that may be at fault in an error: those that the
+    // instruction reads directly, and the only one that it depends on, if there is just one.
     std::set<int> named;
     int source = Facts::kNoInput;
     for (const int id : instruction.inputs) {
@@ -334,6 +351,7 @@ class Builder {
   }
 
   // Runs an instruction now if all its inputs are constants, and makes its outputs constants too.
+  // Returns whether it did.
   absl::StatusOr<bool> Fold(Instruction& instruction) {
     const auto is_constant = [&](int id) {
       return id == kLeftOut || graph_.values_[id].data != nullptr;
@@ -397,15 +415,17 @@ class Builder {
 
   GraphSpec& spec_;
   Graph graph_;
-  std::unordered_map<std::string, int> ids_;           // By name.
-  std::unordered_map<std::string, int> readers_left_;  // The same.
+  std::unordered_map<std::string, int> ids_;           // Each name's value.
+  std::unordered_map<std::string, int> readers_left_;  // How many reads of each name are to come.
   std::unordered_map<std::string, int> small_constants_;
-  std::unordered_map<std::string, std::vector<int>> results_;  // Of each different operator.
-  std::unordered_map<std::string, DType> widened_;  // By name: the type that the file gives it.
+  // By KeyOf: the results of each distinct operator.
+  std::unordered_map<std::string, std::vector<int>> results_;
+  // By name: the 16-bit type that the file gives a value which is held in f32.
+  std::unordered_map<std::string, DType> widened_;
   std::deque<Wiring> wirings_;
-  std::vector<Facts> facts_;           // By value.
-  std::vector<const Wiring*> makers_;  // The same.
-  int unreached_ = kLeftOut;           // It stands for every value of a branch that is never taken.
+  std::vector<Facts> facts_;           // Indexed by value.
+  std::vector<const Wiring*> makers_;  // Indexed by value.
+  int unreached_ = kLeftOut;           // Stands for every value of a branch that is never taken.
   Setup::SharedWeights shared_weights_;
   Lacks lacks_;
   uint64_t random_operators_ = 0;

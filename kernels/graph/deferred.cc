@@ -10,8 +10,9 @@
 namespace lanewise::graph {
 namespace {
 
-// A tensor as a signal, with any axes that it lacks put in front. Unless it has three, all its axes
-// but the channels count as rows.
+// The batch, length and width of a tensor that is read as a signal of `rank` axes. Missing axes are
+// added in front. With three axes the first is the batch. Otherwise all axes but the channels count
+// as rows.
 struct SignalShape {
   SignalShape(const Shape& given, int rank, int channel_axis) {
     Shape shape(rank - given.size(), 1);
@@ -25,8 +26,9 @@ struct SignalShape {
   Size size;
 };
 
-// The memory of a residual that a signal's node may write over, because nothing else will read it.
-// Null if there is none. That saves a whole signal where norms over time make each one be stored.
+// Finds memory in which `signal` can be stored for free: that of a residual which its node adds and
+// nothing else reads. Returns null if there is none. This saves a whole signal's memory where norms
+// over time force each signal to be stored.
 std::shared_ptr<char> SpentResidual(const Region& region, const std::vector<Import>& imports,
                                     const Signal& signal) {
   const auto maker = std::ranges::find(region.nodes(), signal.id, &WiredNode::result);
@@ -58,13 +60,15 @@ std::optional<float> Value::scalar() const {
 }
 
 absl::StatusOr<Value> NewValue(DType dtype, const Shape& shape, Workspace& workspace) {
-  // Most values are a few sizes or indices, which would only cut up the workspace's memory.
+  // Most values are just a few sizes or indices. They go on the heap, so that they do not fragment
+  // the workspace.
   constexpr int64_t kMostHeapBytes = 128;
   struct Small {
     alignas(int64_t) char bytes[kMostHeapBytes];
   };
   LANEWISE_ASSIGN_OR_RETURN(const int64_t bytes, ByteSize(dtype, shape));
-  // Operators multiply the axes of an empty tensor too, and by any element's size.
+  // Operators multiply the axes of even an empty tensor, and by any element size, so no such
+  // product may overflow.
   LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, shape).status());
   if (bytes <= kMostHeapBytes) {
     const auto small = std::make_shared<Small>();
@@ -83,7 +87,8 @@ int Deferred::ImportOf(const std::shared_ptr<char>& data, int64_t bytes, const P
   const auto key = [](const Port& p, const Size& s) {
     return std::tie(p.data, p.item_stride, p.row_stride, p.channel_stride, s.length, s.width);
   };
-  // An operand is most often read again soon, and a longer search would take quadratic time.
+  // Only the latest imports are searched. An operand that is read again is usually read soon, and a
+  // full search would take quadratic time.
   constexpr int64_t kLookBack = 16;
   for (int64_t i = std::max<int64_t>(std::ssize(imports_) - kLookBack, 0); i < std::ssize(imports_);
        ++i) {
@@ -94,7 +99,8 @@ int Deferred::ImportOf(const std::shared_ptr<char>& data, int64_t bytes, const P
 
 absl::StatusOr<Value> Deferred::Add(NodePtr node, absl::Span<Value* const> operands,
                                     int channel_axis, const Shape& like, absl::string_view label) {
-  // This bounds how deep the running of a region's segments nests.
+  // Running a region recurses through its segments, so a limit on its nodes bounds the depth of the
+  // stack.
   constexpr size_t kMostNodes = 2048;
   const auto rank = static_cast<int>(like.size());
   const SignalShape wanted(like, rank, channel_axis);
@@ -108,7 +114,8 @@ absl::StatusOr<Value> Deferred::Add(NodePtr node, absl::Span<Value* const> opera
     } else if (operand->signal->rows == nullptr &&
                (operand->signal->batch != wanted.batch ||
                 operand->signal->size.length != wanted.size.length)) {
-      LANEWISE_RETURN_IF_ERROR(Flush());  // Only a region's inputs can be repeated.
+      // This operand must broadcast, which only a region's inputs can do.
+      LANEWISE_RETURN_IF_ERROR(Flush());
     }
   }
 

@@ -1,7 +1,7 @@
-// The work that a call's operators have put off: a region that is gathered node by node, and is run
-// when an operator needs the elements of something in it.
+// Collects the work that a call's operators put off. Each such operator adds a node to a region
+// (region.h), and the region runs when another operator needs the elements of one of its results.
 //
-// A file's shapes depend on its data, so a region is planned for each call, when they are all
+// A file's shapes depend on its data, so the region is planned in each call, when they are all
 // known. That takes microseconds, and needs no guess about what will broadcast.
 #pragma once
 
@@ -16,26 +16,31 @@
 
 namespace lanewise::graph {
 
-// With arbitrary elements. Its size, and the work of touching it once, are checked first.
+// Allocates a value with arbitrary elements. Its size, and the work of touching it once, are
+// checked against the limits first.
 absl::StatusOr<Value> NewValue(DType dtype, const Shape& shape, Workspace& workspace);
 
 class Deferred {
  public:
   explicit Deferred(Workspace& workspace) : workspace_(workspace) {}
 
-  // Gives the result of `node`. The operands are f32, and are read as signals whose channels are
-  // their `channel_axis`. Along the other axes they must broadcast to the shape `like`.
+  // Adds `node` to the region, and returns its result, which has no elements yet. The operands must
+  // be f32, and are read as signals whose channels lie along `channel_axis`. Along their other axes
+  // they must broadcast to the shape `like`.
   absl::StatusOr<Value> Add(NodePtr node, absl::Span<Value* const> operands, int channel_axis,
                             const Shape& like, absl::string_view label);
 
-  // Gives the value its row-major `data`, running the region if need be.
+  // Makes a value plain (value.h), which runs the region if the value is still in it.
   absl::Status MakePlain(Value& value);
-  // Hands over the region, to make `value` in parts along its last axis. Null, with nothing
-  // changed, if that cannot be done.
+  // Moves the region into a Parts, which will compute `value` piece by piece along its last axis.
+  // Returns null, with nothing changed, if the value cannot be computed so.
   absl::StatusOr<std::unique_ptr<Parts>> InParts(const Value& value);
 
  private:
+  // Runs the region, and starts an empty one.
   absl::Status Flush();
+  // The id of the region's input for this tensor. It adds one unless the tensor was imported
+  // lately.
   int ImportOf(const std::shared_ptr<char>& data, int64_t bytes, const Port& port,
                const Size& size);
 
@@ -43,7 +48,8 @@ class Deferred {
   Region region_;
   int64_t batch_ = 0;
   std::vector<Import> imports_;
-  // Those that no value refers to any more when the region runs are not kept.
+  // The results of the region's nodes. When the region runs, it stores only those that some value
+  // still refers to.
   std::vector<std::weak_ptr<Signal>> results_;
 };
 

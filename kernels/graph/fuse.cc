@@ -1,3 +1,5 @@
+// Lets nodes absorb the pointwise nodes next to them, so that the values between them are never
+// written out. Node::AbsorbBefore and Node::AbsorbAfter decide what a node can take.
 #include "kernels/graph/fuse.h"
 
 #include <utility>
@@ -23,7 +25,7 @@ class Fuser {
   void Run() {
     for (WiredNode& wired : nodes_) {
       FindGate(wired);
-      while (wired.node->AbsorbBefore(StepThatMakes(wired.inputs[0])))
+      while (wired.node->AbsorbBefore(PointwiseThatMakes(wired.inputs[0])))
         Rewire(wired, {maker_[wired.inputs[0]]->inputs[0]});
     }
     WiredNode* previous = nullptr;
@@ -35,11 +37,11 @@ class Fuser {
   }
 
  private:
-  Pointwise StepThatMakes(int signal) const {
+  Pointwise PointwiseThatMakes(int signal) const {
     return maker_[signal] == nullptr ? Pointwise() : maker_[signal]->node->pointwise();
   }
 
-  // Nodes that only `wired` was reading go away.
+  // Gives `wired` new inputs, and removes the nodes that then have no reader.
   void Rewire(WiredNode& wired, SignalIds inputs) {
     for (const int signal : inputs) ++uses_[signal];
     for (const int signal : std::exchange(wired.inputs, std::move(inputs))) {
@@ -49,16 +51,17 @@ class Fuser {
     }
   }
 
-  // A product of the two halves of one signal, each perhaps through an activation, is a gate.
+  // Replaces a product of the two halves of one signal, each perhaps through an activation, with
+  // one gate node.
   void FindGate(WiredNode& wired) {
     if (wired.node->pointwise().kind != Kind::kMultiply) return;
     Activation activations[2] = {};
     int wholes[2] = {-1, -2};
     for (int signal : wired.inputs) {
-      const Pointwise last = StepThatMakes(signal);
+      const Pointwise last = PointwiseThatMakes(signal);
       const bool activated = last.kind == Kind::kActivation;
       if (activated) signal = maker_[signal]->inputs[0];
-      const Kind kind = StepThatMakes(signal).kind;
+      const Kind kind = PointwiseThatMakes(signal).kind;
       if (kind != Kind::kFirstHalf && kind != Kind::kSecondHalf) return;
       const int half = kind == Kind::kFirstHalf ? 0 : 1;
       activations[half] = activated ? last.activation : Activation::kNone;
@@ -69,7 +72,9 @@ class Fuser {
     Rewire(wired, {wholes[0]});
   }
 
-  // Stored stream states depend on which of a chain's steps this joins.
+  // Lets `wired` absorb the node after it, and returns whether it did. The layout of a chain's
+  // stream state depends on which nodes are joined, and callers have stored such states, so the
+  // rule must not change for chains.
   bool Absorb(WiredNode& wired, WiredNode& next) const {
     if (next.inputs[0] != wired.result || uses_[wired.result] != 1 ||
         !wired.node->AbsorbAfter(next.node->pointwise())) {
@@ -85,7 +90,7 @@ class Fuser {
   }
 
   std::vector<WiredNode>& nodes_;
-  std::vector<WiredNode*> maker_;  // By signal. Null for an input.
+  std::vector<WiredNode*> maker_;  // The node that makes each signal. Null for an input.
   std::vector<int> uses_;
 };
 

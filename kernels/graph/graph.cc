@@ -14,7 +14,7 @@
 namespace lanewise::graph {
 namespace {
 
-// "[batch_size, 80, ?]"
+// Formats a declared shape, as "[batch_size, 80, ?]".
 std::string DeclaredShape(const std::vector<ValueSpec::Dimension>& shape) {
   const auto add = [](std::string* out, const ValueSpec::Dimension& axis) {
     *out += axis.size >= 0      ? absl::StrCat(axis.size)
@@ -24,7 +24,7 @@ std::string DeclaredShape(const std::vector<ValueSpec::Dimension>& shape) {
   return absl::StrCat("[", absl::StrJoin(shape, ", ", add), "]");
 }
 
-// The first element that is no value of its type, or is NaN.
+// Refuses a tensor at its first element for which `is_bad` is true.
 template <typename T, typename Test>
 absl::Status CheckEach(const TensorView& tensor, const char* expected, const Test& is_bad) {
   for (int64_t i = 0, count = tensor.elements(); i < count; ++i) {
@@ -37,7 +37,7 @@ absl::Status CheckEach(const TensorView& tensor, const char* expected, const Tes
   return absl::OkStatus();
 }
 
-// By an axis's name: its length, and the input that first had it.
+// For each named axis: its length, and the input in which it was first seen.
 using NamedAxes = std::map<absl::string_view, std::pair<int64_t, absl::string_view>>;
 
 absl::Status CheckInput(const ValueSpec& spec, const TensorView& tensor, NamedAxes& named) {
@@ -120,7 +120,7 @@ absl::StatusOr<Graph::Started> Graph::Evaluate(absl::Span<const TensorView> inpu
   }
   for (const Instruction& instruction : instructions_) {
     LANEWISE_RETURN_IF_ERROR(Execute(instruction, values, seed, workspace, deferred));
-    // Their shapes stay, since an operator may yet read those.
+    // Only the elements are freed. A later operator may still read the shape.
     for (const int id : instruction.last_uses) {
       values[id].data = nullptr;
       values[id].signal = nullptr;
@@ -147,7 +147,8 @@ absl::StatusOr<Graph::Started> Graph::Evaluate(absl::Span<const TensorView> inpu
 }
 
 int64_t Graph::Work(absl::Span<const TensorView> inputs) const {
-  // The rows that a call starts with are taken to be the most that any input's free axes hold.
+  // The number of rows that a call starts with is guessed as the most that the free axes of any
+  // input hold.
   int64_t rows = 1;
   for (size_t i = 0; i < std::min(inputs.size(), inputs_.size()); ++i) {
     const auto& declared = inputs_[i].shape;

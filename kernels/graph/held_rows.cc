@@ -40,7 +40,7 @@ absl::StatusOr<Rows> HeldRows::Append(int64_t count, Workspace& workspace) {
   }
   const int64_t room = memory_.data() + memory_.size() - reinterpret_cast<char*>(rows_.data);
   if (!borrowed_ && room < BytesFor(held + count)) {
-    // Where many rows wait, spare room keeps them from being copied for every block.
+    // The buffer at least doubles, so that many waiting rows are not copied again for every block.
     LANEWISE_ASSIGN_OR_RETURN(Workspace::Buffer larger,
                               workspace.Take(BytesFor(held + std::max(count, held))));
     std::copy_n(rows_.data, held * rows_.width, larger.floats());

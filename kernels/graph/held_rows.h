@@ -1,4 +1,5 @@
-// The rows of one signal that have been made, and that some stage has yet to read.
+// A queue of the rows of one signal that have been computed, and that some stage has yet to read.
+// The runner (runner.h) has one for each signal.
 #pragma once
 
 #include <cstdint>
@@ -9,23 +10,26 @@
 
 namespace lanewise::graph {
 
-// The rows always lie as [batch][rows][width], with no gaps. With a batch of one, as a long signal
-// has, a range of them is used where it lies. With more, it may have to be copied.
+// The rows always lie as [batch][rows][width], with no gaps. A long signal runs with a batch of
+// one, and then any range of its rows can be used in place. With a larger batch, a range may have
+// to be copied.
 class HeldRows {
  public:
-  // Starts with no rows, the first of which will be `position`.
+  // Empties the queue. The next row to be appended is row `position` of the signal.
   void Reset(int64_t batch, int64_t position, int64_t width);
-  // Then, to use a caller's memory: it has the first `filled` rows, and room for all that follow.
+  // After Reset, makes the queue use a caller's memory. That memory holds the first `filled` rows
+  // already, and has room for all that follow.
   void Borrow(float* memory, int64_t filled);
 
-  // Room for the next `count` rows. They count as made once Commit has been called.
+  // Returns memory for the next `count` rows. They join the queue when Commit is called.
   absl::StatusOr<Rows> Append(int64_t count, Workspace& workspace);
   absl::Status Commit(const Rows& fresh, Workspace& workspace);
 
-  // Those rows of `wanted` that are held. `copy` keeps them if they could not be used in place.
+  // Returns those rows of `wanted` that are held. If they cannot be used in place, they are copied
+  // into `copy`.
   absl::StatusOr<Rows> Read(Range wanted, Workspace& workspace, Workspace::Buffer& copy) const;
-  // Forgets the rows before `first`. With `shrink`, the few that remain move out of a large buffer,
-  // so that the next signal to be made finds that buffer still in the cache.
+  // Forgets the rows before `first`. With `shrink`, a few remaining rows are moved out of a large
+  // buffer, so that the next signal can reuse that buffer while it is still in the cache.
   absl::Status DropBefore(int64_t first, bool shrink, Workspace& workspace);
 
   const Rows& rows() const { return rows_; }
@@ -37,10 +41,10 @@ class HeldRows {
   Rows rows_;
   bool borrowed_ = false;
   Workspace::Buffer memory_;
-  Workspace::Buffer fresh_;  // New rows that cannot yet lie after the old ones.
+  Workspace::Buffer fresh_;  // With a batch of several: new rows, which Commit joins to the old.
 };
 
-// Copies the rows that the two have in common.
+// Copies the rows that lie in both ranges.
 void CopyRows(int64_t batch, const Rows& from, const Rows& to);
 
 }  // namespace lanewise::graph

@@ -7,7 +7,7 @@ namespace lanewise::graph {
 
 void Lacks::AddOperator(const std::string& op, const std::string& detail) {
   ++counts_[absl::StrCat(QuoteIfOdd(op), detail.empty() ? "" : " with ", detail)];
-  // These are in the names of the quantised operators of ONNX and of ONNX Runtime.
+  // The names of the quantised operators of ONNX and of ONNX Runtime contain one of these.
   for (const char* mark :
        {"Quantize", "Dequantize", "QLinear", "Integer", "NBits", "Bnb4", "QGemm"})
     quantised_ = quantised_ || absl::StrContains(op, mark);

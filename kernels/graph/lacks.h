@@ -8,9 +8,10 @@
 
 namespace lanewise::graph {
 
+// Collects everything that a file needs and Lanewise lacks, so that one error can name it all.
 class Lacks {
  public:
-  // With an empty `detail`, the whole operator is lacking.
+  // Records an unsupported operator or, with a `detail`, an unsupported way of using one.
   void AddOperator(const std::string& op, const std::string& detail);
   void AddType(const std::string& type) { ++counts_["the type " + type]; }
 

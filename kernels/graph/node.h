@@ -4,9 +4,11 @@
 //    into a Region (region.h), which takes a block of rows through many nodes while it is in the
 //    cache.
 //  - An Operator (operator.h) works on whole tensors, as ONNX defines it. A Graph (graph.h) runs
-//    its operators in order, and those that can, put off their work by adding nodes to a region.
+//    its operators in order. An operator that has a node may defer its work, by adding that node to
+//    a region (deferred.h).
 //
-// A node says all that the planner needs to know of it. Nothing outside nodes/ asks for its type.
+// A node's methods tell the planner all that it needs, so nothing outside nodes/ asks for a node's
+// type.
 #pragma once
 
 #include <cstdint>
@@ -22,14 +24,15 @@
 
 namespace lanewise::graph {
 
-// Which rows of its first input a row of a node's result depends on.
+// A node's receptive field: which rows of its first input a row of its result depends on. A node
+// with kWindow is called a window.
 enum class Reach : uint8_t {
   kRow,     // The same row, of every input. Such nodes run together, on small blocks.
   kWindow,  // Nearby rows. Any further inputs are read at the result's own rows.
   kWhole,   // All rows, of every input. The region then cannot be cut into blocks or streamed.
 };
 
-// Of a signal, for each item of the batch.
+// The size of a signal, for one item of the batch: its rows, and its channels.
 struct Size {
   int64_t length = 0;
   int64_t width = 0;
@@ -42,9 +45,10 @@ struct Rows {
   float* data = nullptr;
 };
 
-// One piece of a node's work. Unless the node allows it, the result overlaps no input.
+// The arguments for computing some rows of a node's result. The result overlaps no input, unless
+// Node::may_overwrite_later_inputs allows it.
 struct NodeCall {
-  // For a node that takes each row by itself.
+  // The result's rows in all the items of the batch together.
   int64_t rows() const { return batch * result.range.size(); }
 
   int64_t batch;
@@ -56,7 +60,8 @@ struct NodeCall {
   absl::Span<float> cache = {};  // See Node::CacheFloats.
 };
 
-// A simple step, described so that a neighbour can do it while the values are at hand.
+// Describes an elementwise node, so that a neighbour can do its work while the values are in the
+// cache. The comments say which fields a kind uses.
 struct Pointwise {
   enum class Kind : uint8_t {
     kOther,
@@ -91,46 +96,51 @@ class Node {
 
   virtual Reach reach() const { return Reach::kRow; }
 
-  // The rows that these inputs give. Unless they have `ended`, only the rows that no later input
-  // can change. By default, the size of the first input, whose width the others must have.
+  // The size of the result, given inputs of these sizes. If the inputs have not `ended`, it counts
+  // only the rows that no later input can change. By default it is the size of the first input, and
+  // the other inputs must have the same width.
   virtual absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool ended) const;
 
-  // For a window: the first row of its first input that it still needs, when it has been offered
-  // `consumed` rows and has given `produced`. The rows from there on are the state that a stream
-  // carries for it. Any before row 0 are stored as zeros. It may have given fewer rows than it
-  // could.
+  // For a window: the first row of its first input that it still needs, after it has been offered
+  // `consumed` rows and has computed `produced`. A stream keeps the rows from there on as this
+  // node's state, and stores any before row 0 as zeros. `produced` may be less than SizeOf allows.
   virtual int64_t FirstNeeded(int64_t /*consumed*/, int64_t produced) const { return produced; }
-  // Names whatever else decides the meaning of that state.
+  // A hash of the settings that give that state its meaning, so that a state from a different node
+  // can be refused.
   virtual uint64_t fingerprint() const { return 0; }
-  // For a window that keeps something of its own from one call to the next, such as attention's
-  // keys and values: how much, for a signal of up to `rows` rows and a batch of one. Calls change
-  // it in place, yet they can be repeated from an earlier row, up to kRepeatableRows back.
+  // For a window that keeps data of its own between calls, such as attention's KV cache: the floats
+  // that it needs for one signal of up to `rows` rows. Calls change the cache in place, but it must
+  // still be possible to go back up to kRepeatableRows rows and run them again.
   virtual int64_t CacheFloats(int64_t /*rows*/) const { return 0; }
   static constexpr int64_t kRepeatableRows = 16;
-  // Whether it gives several rows for each one that it takes.
+  // Whether it upsamples: that is, computes several rows for each row of its input.
   virtual bool lengthens() const { return false; }
 
-  // Whether its result may lie in the very memory of any input but the first, if that has its size.
+  // Whether its result may be written over an input other than the first, if that input has the
+  // result's size.
   virtual bool may_overwrite_later_inputs() const { return false; }
 
-  // Multiply-adds with weights, for each row of the result.
+  // The multiply-adds that it does with its weights, for each row of the result.
   virtual int64_t weight_work() const { return 0; }
-  // Its multiply-adds, and the scratch memory of one thread. It reads only the call's sizes.
+  // A call's multiply-adds, and the scratch memory of one thread. This reads only the call's sizes,
+  // and its pointers may be null.
   virtual Cost CostOf(const NodeCall& call) const;
   // Memory held for its weights.
   virtual int64_t bytes() const { return 0; }
 
   virtual absl::Status Run(const NodeCall& call) const = 0;
-  // For a window: the calls of several streams, each at its own position. A node with weights
-  // overrides this to read them once.
+  // For a window: runs the calls of several streams, each at its own position. A node with weights
+  // overrides this, so as to read them once for all the calls.
   virtual absl::Status RunTogether(absl::Span<const NodeCall> calls) const;
 
-  // What it is, if it is simple enough for a neighbour to take over.
+  // Describes this node if it is simple enough for a neighbour to absorb. Otherwise the kind is
+  // kOther.
   virtual Pointwise pointwise() const { return {}; }
-  // These take over the step before or after this one, or return false and change nothing. That
-  // never changes a bit. The second input of a step after becomes this node's last input.
-  virtual bool AbsorbBefore(const Pointwise& /*step*/) { return false; }
-  virtual bool AbsorbAfter(const Pointwise& /*step*/) { return false; }
+  // These take over the work of the node before or after this one, or return false and change
+  // nothing. Absorbing must never change a result's bits. If the node after has a second input,
+  // that becomes this node's last input.
+  virtual bool AbsorbBefore(const Pointwise& /*other*/) { return false; }
+  virtual bool AbsorbAfter(const Pointwise& /*other*/) { return false; }
 };
 
 using NodePtr = std::unique_ptr<Node>;
@@ -138,7 +148,9 @@ using NodePtr = std::unique_ptr<Node>;
 // Touching a float takes about as long as this many multiply-adds.
 inline constexpr int64_t kWorkPerFloat = 16;
 
-// A product that is beyond every limit if it is large, but of which thousands can still be added.
+// The product of `factors`, capped at 2^46, for sizes and costs that are yet to be checked. The cap
+// is above every limit, yet low enough that thousands of such products can be added without
+// overflow.
 int64_t Bounded(std::initializer_list<int64_t> factors);
 
 // The error for two signals that should be equally long.

@@ -76,7 +76,8 @@ std::vector<std::string> Setup::TakeLacks() {
 
 std::optional<DType> TypeOfCode(int64_t code) {
   using enum DType;
-  // Those left out are strings, complex numbers, and types of under a byte or 8-bit floats.
+  // Indexed by ONNX's code. The gaps are strings and complex numbers. Higher codes are 8-bit floats
+  // and types of under a byte.
   constexpr std::optional<DType> kTypes[] = {{},    kF32, kU8,  kI8,  kU16, kI16, kI32, kI64, {},
                                              kBool, kF16, kF64, kU32, kU64, {},   {},   kBF16};
   return code >= 0 && code < std::ssize(kTypes) ? kTypes[code] : std::nullopt;

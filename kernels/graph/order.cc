@@ -44,10 +44,12 @@ absl::StatusOr<Makers> FindMakers(const GraphSpec& spec) {
   return makers;
 }
 
-// By operator: those whose results it reads.
+// For each operator: the operators whose results it reads.
 using Needs = std::vector<std::vector<int>>;
 
-// Each operator comes just after those that it needs, of which the longest chain goes first.
+// Orders the operators in `stack`, and all that they need, so that each comes straight after those
+// that it needs. Of these, the one with the longest chain of operators behind it goes first.
+// `order` is any valid order.
 std::vector<int> DepthFirst(const std::vector<int>& order, Needs before, std::vector<int> stack) {
   std::vector<int> depths(before.size());
   for (const int i : order) {
@@ -128,7 +130,8 @@ absl::Status PutInOrder(GraphSpec& spec) {
     }
   }
   if (std::ssize(order) < count) {
-    // Going back through operators that still wait must end up inside a cycle.
+    // Find an operator to name in the error. Going back far enough through operators that still
+    // wait must end inside a cycle.
     const auto waits = [&](int i) { return waiting[i] > 0; };
     int at = 0;
     while (!waits(at)) ++at;
@@ -136,19 +139,20 @@ absl::Status PutInOrder(GraphSpec& spec) {
     return Invalid("has a cycle: ", LabelOf(spec.operators[at]), " depends on its own result");
   }
 
-  std::vector<int> last_steps;
+  std::vector<int> output_makers;
   for (const ValueSpec& output : spec.outputs) {
     const auto found = makers.find(output.name);
     if (found == makers.end())
       return Invalid("has the output ", Quote(output.name), ", which nothing makes");
-    if (found->second != kGiven) last_steps.push_back(found->second);
+    if (found->second != kGiven) output_makers.push_back(found->second);
   }
-  const std::vector<int> by_need = DepthFirst(order, before, std::move(last_steps));
+  const std::vector<int> by_need = DepthFirst(order, before, std::move(output_makers));
   std::vector<bool> needed(count);
   for (const int i : by_need) needed[i] = true;
   std::erase_if(order, [&](int i) { return !needed[i]; });
-  // Some tools sort a file's nodes by their depth, so that its branches take turns. Then all their
-  // values would be held at once, and no step would follow the one that could absorb it.
+  // Some tools sort a file's nodes by their depth, so that its parallel branches take turns. Then
+  // all the branches' values would be held at once, and no node would follow the one that could
+  // absorb it. Such a file is reordered.
   if (3 * CloseFollowers(order, before) < 2 * CloseFollowers(by_need, before)) order = by_need;
   std::vector<OperatorSpec> ordered;
   ordered.reserve(order.size());

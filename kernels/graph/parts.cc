@@ -8,13 +8,13 @@
 namespace lanewise::graph {
 
 int64_t EndOfPart(int64_t given, int64_t length, int64_t width) {
-  // About a fifth of a second of speech, and three seconds.
+  // The first part is about a fifth of a second of speech, and the largest about three seconds.
   constexpr int64_t kFirstValues = 4096;
   constexpr int64_t kMostValues = 65536;
   constexpr int64_t kGrowth = 4;
   const int64_t rows =
       CeilDiv(std::clamp(Bounded({kGrowth, given, width}), kFirstValues, kMostValues), width);
-  // A short remainder is not worth a pass of its own.
+  // A short remainder is not worth a part of its own.
   return length - given < rows + rows / 2 ? length : given + rows;
 }
 
@@ -32,13 +32,14 @@ absl::StatusOr<std::unique_ptr<Parts>> Parts::Of(Region region, int64_t batch,
   sizes.reserve(imports.size());
   for (const Import& import : imports) sizes.push_back(import.size);
   LANEWISE_ASSIGN_OR_RETURN(Progress whole, region.ProgressAfter(sizes, /*ended=*/true));
-  // A call that is too large is refused before its first part, as it would be whole.
+  // A call that is too large is refused before its first part, just as it would be without parts.
   LANEWISE_RETURN_IF_ERROR(workspace.limits().Check(
       {.multiply_adds =
            CostOf({region, batch, Progress(whole.size()), whole}, workspace).multiply_adds}));
   std::unique_ptr<Parts> parts(
       new Parts(workspace.isa(), std::move(region), batch, std::move(whole), std::move(shape)));
-  // Otherwise each call in progress would keep a large part of a workspace from the others.
+  // The imports are copied out of the workspace. Otherwise each call in progress would keep a whole
+  // slab of memory from the other calls.
   for (Import& import : imports) {
     LANEWISE_RETURN_IF_ERROR(workspace.Hold(import.bytes));
     const auto copy = std::make_shared<std::vector<float>>(

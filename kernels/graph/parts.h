@@ -1,4 +1,5 @@
-// An output that is given a piece at a time, as soon as each is made.
+// Computes a graph's first output a part at a time, so that a listener can hear the start of the
+// audio before the rest exists. Graph::Start sets this up.
 #pragma once
 
 #include <memory>
@@ -10,12 +11,12 @@
 
 namespace lanewise::graph {
 
-// Where the next part ends, of `length` rows of `width` values. The first is small, so that it
-// comes soon. Later ones grow, since each reads all the weights, but take less time to make than
-// those before them take to play.
+// Where the next part ends, when `given` of `length` rows have been sent and a row has `width`
+// values. The first part is small, so that it comes soon. Later parts grow, because each part reads
+// all the weights, but slowly enough that a part is ready before those before it have been played.
 int64_t EndOfPart(int64_t given, int64_t length, int64_t width);
 
-// A tensor that a region reads, and what keeps its elements alive.
+// A tensor that a region reads as its input `id`. `data` keeps the elements alive.
 struct Import {
   std::shared_ptr<char> data;
   int64_t bytes;
@@ -24,16 +25,19 @@ struct Import {
   int id;
 };
 
-// A region whose inputs are all at hand. Each part computes only the rows that it needs, and none
-// is computed twice, so the parts are the bits of the whole. Its graph must outlive it.
+// Runs a region whose inputs are all known. Each part computes only the rows that it needs, and no
+// row is computed twice, so the parts join up to the same bits as the whole. The graph must outlive
+// this object.
 class Parts {
  public:
-  // `region` is planned, with one output, which is the last axis of `shape`. It copies the imports.
+  // `region` must be planned, with one output, whose rows lie along the last axis of `shape`. The
+  // imports are copied.
   static absl::StatusOr<std::unique_ptr<Parts>> Of(Region region, int64_t batch,
                                                    std::vector<Import> imports, Shape shape,
                                                    Workspace& workspace);
 
-  // Keeps a workspace for as long as the region's nodes may refer to its memory.
+  // Takes over the workspace of Graph::Start, because the region's nodes may still refer to its
+  // memory.
   void Outlive(std::unique_ptr<Workspace> workspace);
 
   absl::StatusOr<Tensor> Next(ThreadPool& pool, const Limits& limits);

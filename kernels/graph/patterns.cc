@@ -16,8 +16,9 @@ T AttributeOr(const Wiring& wiring, const std::string& name, const T& usual) {
   return value == nullptr ? usual : *value;
 }
 
-// A Snake's sine loses its accuracy at phases of millions. That does not show while the wave is by
-// then tiny beside x itself.
+// Whether the Snake kernel is accurate enough for these constants. Its sine loses accuracy at
+// phases of millions. If gain * frequency is small, the wave is by then so tiny beside x that the
+// error does not show.
 bool IsGentle(const Value& gain, const Value& frequency) {
   constexpr float kMostSlope = 100;
   return gain.shape == frequency.shape &&
@@ -44,8 +45,9 @@ class Matcher {
       Replace("CentredNorm", {x}, {{"epsilon", epsilon}, {"axis", axis}});
   }
 
-  // A norm along time takes in the scale after it, and then the bias. Branches that scale one norm
-  // in different ways then each read its input, and the norm itself is never stored.
+  // Folds the scale that follows a norm along time into the norm, and then the bias. If several
+  // branches scale one norm in different ways, each then reads the norm's input, and the unscaled
+  // norm is never stored.
   void ScaledNorm() {
     const size_t taken = Is(&last_, "Mul", 2) ? 1 : Is(&last_, "Add", 2) ? 2 : 0;
     for (const int side : {0, 1}) {
@@ -95,7 +97,7 @@ class Matcher {
     }
   }
 
-  // Zeros put at the two ends of a signal are its convolution's own padding.
+  // Turns a Pad with zeros at the two ends of a signal into the padding of the Conv that reads it.
   void PaddedConv() {
     if (last_.spec.op != "Conv" || last_.inputs.empty() ||
         last_.spec.attributes.contains("auto_pad"))
@@ -120,8 +122,9 @@ class Matcher {
     last_.inputs[0] = pad->inputs[0];
   }
 
-  // range(n) < lengths, where the caller gives the lengths and n is the size of an axis. A length
-  // beyond that axis is a mistake, which the mask would hide.
+  // range(n) < lengths, where the caller gives the lengths and n is the size of an axis. It becomes
+  // an operator that refuses a length beyond that axis, which is a mistake that the mask would
+  // hide.
   void LengthMask() {
     if (!Is(&last_, "Less", 2)) return;
     const Wiring* range = Maker(Beneath(last_.inputs[0], "Unsqueeze"), "Range", 3);
@@ -138,8 +141,8 @@ class Matcher {
             {{"input", known_.inputs[lengths].name}});
   }
 
-  // clip(round(durations / speed), least), where the caller gives one speed. A speed below zero is
-  // a mistake, which the clip would hide.
+  // clip(round(durations / speed), least), where the caller gives one speed. It becomes an operator
+  // that refuses a speed of zero or less, which is a mistake that the clip would hide.
   void ClipDurations() {
     if (last_.spec.op != "Clip" || last_.inputs.size() < 2 || last_.inputs.size() > 3 ||
         !(Number(last_.inputs[1]) >= 1))
@@ -165,7 +168,8 @@ class Matcher {
   const Wiring* Maker(int value, const char* op, size_t inputs) const {
     return Is(AnyMaker(value), op, inputs) ? AnyMaker(value) : nullptr;
   }
-  // The value that some steps of `op` were applied to.
+  // Looks back through any number of `op` operators, and returns the value that they were applied
+  // to.
   int Beneath(int value, const char* op) const {
     for (int depth = 0;
          depth < kMaxRank && AnyMaker(value) != nullptr && AnyMaker(value)->spec.op == op; ++depth)
@@ -176,13 +180,14 @@ class Matcher {
     return value != kLeftOut && known_.values[value].dtype == DType::kF32;
   }
 
-  // NaN unless it is an f32 constant with no axes, which cannot change a result's shape.
+  // The value of an f32 constant with no axes, or NaN for anything else. A constant with axes does
+  // not count, because it could change a result's shape.
   float Number(int value) const {
     return IsF32(value) && known_.values[value].rank() == 0
                ? known_.values[value].scalar().value_or(NAN)
                : NAN;
   }
-  // Empty unless it is a constant int64 list.
+  // The elements of a short int64 constant, or an empty list for anything else.
   std::vector<int64_t> List(int value) const {
     if (value == kLeftOut) return {};
     const Value& list = known_.values[value];
@@ -190,15 +195,16 @@ class Matcher {
       return {};
     return {list.as<int64_t>(), list.as<int64_t>() + list.elements()};
   }
-  // For an op whose inputs may be swapped: the one that is not a number, and the number.
+  // If `value` is the result of `op`, whose inputs may be swapped, returns the input that is not a
+  // constant number, and the number.
   std::pair<int, float> WithNumber(int value, const char* op) const {
     const Wiring* maker = Maker(value, op, 2);
     if (maker == nullptr) return {kLeftOut, NAN};
     const int side = std::isnan(Number(maker->inputs[1])) ? 0 : 1;
     return {maker->inputs[1 - side], Number(maker->inputs[side])};
   }
-  // For a product with an f32 constant that is long along just one axis: the other factor, and
-  // that.
+  // If `value` is a product with an f32 constant that is longer than 1 along just one axis, returns
+  // the other factor and the constant.
   std::pair<int, int> WithChannels(int value) const {
     const Wiring* product = Maker(value, "Mul", 2);
     for (int side = 0; product != nullptr && side < 2; ++side) {
@@ -210,7 +216,7 @@ class Matcher {
     }
     return {kLeftOut, kLeftOut};
   }
-  // The value of which this is the square.
+  // If `value` is a square, returns the value that was squared. Otherwise returns kLeftOut.
   int SquareOf(int value) const {
     const Wiring* product = Maker(value, "Mul", 2);
     if (product != nullptr && product->inputs[0] == product->inputs[1]) return product->inputs[0];
@@ -221,7 +227,7 @@ class Matcher {
                                                List(exponent) == std::vector<int64_t>{2});
     return two ? power->inputs[0] : kLeftOut;
   }
-  // The value of which this is the mean over one axis, and that axis.
+  // If `value` is a mean over one axis, returns the value that was averaged, and the axis.
   std::pair<int, int64_t> MeanOf(int value) const {
     const Wiring* mean = AnyMaker(value);
     if (mean == nullptr || mean->spec.op != "ReduceMean" ||
@@ -233,7 +239,7 @@ class Matcher {
     if (axes.size() != 1) return {kLeftOut, 0};
     return {mean->inputs[0], axes[0]};
   }
-  // sqrt(2 / pi) * (x + 0.044715 * x^3)
+  // Whether `value` is sqrt(2 / pi) * (x + 0.044715 * x^3).
   bool IsGeluCubic(int value, int x) const {
     const auto near = [](float a, float b) { return std::abs(a - b) <= 2e-7F * b; };
     const auto [sum, outer] = WithNumber(value, "Mul");
@@ -259,7 +265,8 @@ class Matcher {
 
   void Replace(const char* op, std::vector<int> inputs,
                std::map<std::string, Attribute> attributes) {
-    if (!last_.spec.attributes.empty()) return;  // It must still be refused for them.
+    // An operator with unknown attributes is left alone, so that it is still refused for them.
+    if (!last_.spec.attributes.empty()) return;
     last_.spec.op = op;
     last_.spec.attributes = std::move(attributes);
     last_.inputs = std::move(inputs);

@@ -1,4 +1,4 @@
-// Where the time of a graph's calls goes, by operator.
+// Measures how the time of a graph's calls is divided among its operators.
 #pragma once
 
 #include <chrono>
@@ -9,8 +9,8 @@
 
 namespace lanewise::graph {
 
-// While it lives, it times the work that its own thread does. A pool's other threads do the same
-// kinds of work meanwhile, so the times add up to those of the calls.
+// While a Profile exists, it times the work that its own thread does. A pool's other threads do the
+// same kinds of work meanwhile, so the times add up to those of the calls.
 class Profile {
   using Clock = std::chrono::steady_clock;
 
@@ -20,8 +20,8 @@ class Profile {
   Profile(const Profile&) = delete;
   Profile& operator=(const Profile&) = delete;
 
-  // Counts the time until it dies for one operator, less the time of any timers inside it. Two
-  // operators' labels may read the same, so they are told apart by where they are stored.
+  // Charges its own lifetime to one operator, less that of any timers inside it. Two operators may
+  // have equal labels, so an operator is identified by the address of its label.
   class Timer {
    public:
     explicit Timer(absl::string_view label) {
@@ -38,7 +38,7 @@ class Profile {
     const char* outer_ = nullptr;
   };
 
-  // What a region spends between its nodes: on planning, and on moving rows.
+  // The label for the time that a region spends outside its nodes: on planning, and on moving rows.
   static constexpr absl::string_view kBetweenNodes = "between nodes";
 
   double SecondsOf(absl::string_view label) const {
@@ -47,7 +47,7 @@ class Profile {
   }
 
  private:
-  // Gives the operator that was being timed.
+  // Starts timing `next`, and returns the operator that was being timed.
   const char* SwitchTo(const char* next) {
     const Clock::time_point now = Clock::now();
     spent_[running_] += now - std::exchange(since_, now);

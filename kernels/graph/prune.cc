@@ -34,7 +34,7 @@ void DropUnused(std::vector<Instruction>& instructions, std::vector<Value>& valu
   }
 }
 
-// Each call copies the values, so only those that are still in use keep a number.
+// Each call copies the list of values, so it is cut down to those that are still in use.
 void Renumber(int inputs, std::vector<Instruction>& instructions, std::vector<Value>& values,
               std::vector<int>& outputs) {
   std::vector<Value> kept;

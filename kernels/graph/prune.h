@@ -7,8 +7,8 @@
 
 namespace lanewise::graph {
 
-// Also finds each value's last use, and numbers the values anew. The first `inputs` of them keep
-// their numbers.
+// The last stage of building a graph. It drops the instructions that no output needs, finds each
+// value's last use, and renumbers the values that remain. The first `inputs` values keep their ids.
 void Prune(int inputs, std::vector<Instruction>& instructions, std::vector<Value>& values,
            std::vector<int>& outputs);
 

@@ -10,13 +10,15 @@
 namespace lanewise::graph {
 namespace {
 
-// For one row. A block of rows is never interrupted, so a stage must not be too long. Stored stream
-// states are laid out by stage, so these must not change.
+// The most multiply-adds for one row, and the most nodes, that a stage may have. A block of rows
+// cannot be interrupted, so a stage must not be too long. Stream states that callers have stored
+// are laid out by stage, so these must not change.
 constexpr int64_t kMostStageWork = int64_t{10} << 20;
 constexpr int kMostStageNodes = 32;
 
-// The fewest rows of its first input from which a window gives `wanted` rows, and all that it gives
-// from those. Only the end of its input may be enough.
+// Searches for the fewest rows of its first input from which a window computes `wanted` rows.
+// Returns that count, and how many rows the window computes from it. If nothing less is enough, the
+// answer is the whole input.
 std::pair<int64_t, int64_t> LeastInputFor(const WiredNode& wired, int64_t wanted,
                                           const Progress& whole) {
   absl::InlinedVector<Size, 4> inputs;
@@ -59,13 +61,14 @@ void Region::Plan(std::vector<int> outputs) {
 }
 
 void Region::FindStages() {
-  std::vector<int> known_to(signals_.size(), -1);  // The latest stage to read or write each.
+  std::vector<int> known_to(signals_.size(), -1);  // The latest stage to read or write each signal.
   int64_t work = 0;
   for (int i = 0; i < std::ssize(nodes_); ++i) {
     const WiredNode& wired = nodes_[i];
     const bool by_row = wired.node->reach() == Reach::kRow;
     auto stage = static_cast<int>(stages_.size()) - 1;
-    // Sharing a signal with the stage makes sure that the node has the stage's rows.
+    // A node joins a stage only if the stage already has its first input, which makes sure that
+    // both have the same rows.
     const bool joins = i > 0 && by_row && row_wise(stages_.back()) &&
                        known_to[wired.inputs[0]] == stage &&
                        work + wired.node->weight_work() <= kMostStageWork &&

@@ -1,9 +1,10 @@
-// Nodes wired together, and the plan for running them.
+// A region is a set of nodes (node.h) that are wired together, with the plan for running them.
+// Planning fuses nodes, groups them into stages, and groups the stages into segments. run.h runs
+// the plan.
 //
-// Each signal has a delay: in a stream, a window gives only the rows that no later input can
-// change. A stage goes as far as the slowest signal that it reads, and holds back the rest of the
-// others. A whole signal is a stream of one chunk, and a long chunk runs as many short ones
-// (run.h).
+// In a stream, each signal lags behind the input, because a window computes only the rows that no
+// later input can change. A stage goes as far as the slowest signal that it reads, and holds back
+// the extra rows of the others. A whole signal is simply a stream of one chunk.
 #pragma once
 
 #include <cstdint>
@@ -19,47 +20,52 @@ namespace lanewise::graph {
 // Signals are numbered in the order in which they are added.
 using SignalIds = absl::InlinedVector<int, 3>;
 
-// How far each signal has come, by its number.
+// The size that each signal has reached so far, indexed by its id.
 using Progress = std::vector<Size>;
 
 struct WiredNode {
   NodePtr node;
   SignalIds inputs;
   int result;
-  absl::string_view label;          // For errors.
-  absl::string_view owner = label;  // For a profile: the label that it had before any fusing.
+  absl::string_view label;  // For errors.
+  // For profiles: the label that the node had before it absorbed any other.
+  absl::string_view owner = label;
 };
 
-// Neighbouring nodes that take each row by itself, or one node of another reach.
+// A run of consecutive row-wise nodes (Reach::kRow), or a single node of any other reach.
 struct Stage {
   struct Read {
     int signal;
-    int node;  // The first to read it.
+    int node;  // The first of the stage's nodes to read it.
   };
 
-  int begin;  // Its nodes.
+  int begin;  // The stage's nodes are those from `begin` up to `end`.
   int end;
-  // What it takes from before it. A row-wise stage lists a signal once, and any other each time.
+  // The signals that it reads from outside itself. A row-wise stage lists each signal once. Any
+  // other stage lists its node's inputs in order, repeats included.
   std::vector<Read> reads = {};
   int first_read = 0;  // How many reads the stages before it have.
   int segment = 0;
 };
 
-// Neighbouring stages that take a block of rows through together. A segment ends with any node that
-// lengthens the signal, so that the next one can cut the longer signal into blocks of its own.
+// A run of consecutive stages, through all of which a block of rows goes before the next block
+// starts. A segment ends with any node that lengthens the signal, so that the next segment can cut
+// the longer signal into blocks of its own.
 struct Segment {
-  int begin;  // Its stages.
+  int begin;  // The segment's stages are those from `begin` up to `end`.
   int end;
-  std::vector<int> sources = {};  // What it reads of the inputs and of earlier segments.
+  // The signals that it reads from the region's inputs and from earlier segments.
+  std::vector<int> sources = {};
 };
 
 struct SignalPlan {
   static constexpr int kInput = -1;
 
-  int segment = kInput;           // The one that makes it.
-  std::vector<int> readers = {};  // Their places among all the stages' reads.
-  bool crosses = false;           // It is a source of some segment.
-  // If only its own stage reads it, it lives in one of that stage's small buffers.
+  int segment = kInput;           // The segment that computes the signal.
+  std::vector<int> readers = {};  // Its reads, numbered across all the stages.
+  bool crosses = false;           // Whether it is a source of some segment.
+  // A signal that only its own stage reads lives in one of that stage's small buffers, and this is
+  // the buffer's index. Otherwise it is -1.
   int local_slot = -1;
 };
 
@@ -67,27 +73,30 @@ struct SignalPlan {
 class Region {
  public:
   int AddInput();
-  // Gives the result's number. `label` must outlive the region.
+  // Adds a node, and returns the id of its result. `label` must outlive the region.
   int Add(NodePtr node, SignalIds inputs, absl::string_view label);
-  // Fuses nodes, which changes no bits, and groups them. Nothing may be added afterwards.
+  // Fuses the nodes, which changes no bits, and groups them into stages and segments. Nothing may
+  // be added afterwards.
   void Plan(std::vector<int> outputs);
 
-  // `inputs` are the sizes of the inputs so far. `ended` says that they have no more rows, so that
-  // signals which meet must be equally long.
+  // The size of every signal once the inputs have these sizes. `ended` says that the inputs have no
+  // more rows, and then signals that meet must be equally long.
   absl::StatusOr<Progress> ProgressAfter(absl::Span<const Size> inputs, bool ended) const;
-  // The least progress at which `signal` has `length` rows, for inputs that are all at hand.
-  // `whole` is the progress at their end. Windows stop only where they would in a stream.
+  // The least that each signal must be computed for `signal` to have `length` rows, when the inputs
+  // are all known. `whole` is the progress at the end of the inputs. A window stops only at rows
+  // where it could stop in a stream.
   Progress ProgressFor(int signal, int64_t length, const Progress& whole) const;
-  // One stage's part of ProgressAfter.
+  // Updates the sizes of one stage's results in `progress`, from the sizes of its reads.
   absl::Status Advance(const Stage& stage, bool ended, Progress& progress) const;
   // The first row of one of its reads that a stage still needs. It may be before row 0.
   int64_t FirstNeeded(const Stage& stage, int read, const Progress& progress) const;
-  // The size of a stream's state. It holds, for each stage and each of its reads, the rows from
-  // FirstNeeded on, as f32 [batch][rows][width]. They follow from the inputs' lengths, so the state
-  // needs no table of contents.
+  // The floats in a stream's state. For each stage and each of its reads, the state holds the rows
+  // from FirstNeeded on, as f32 [batch][rows][width]. Those counts follow from the inputs' lengths,
+  // so the state needs no table of contents.
   int64_t StateFloats(const Progress& progress, int64_t batch) const;
 
-  // Where each node's cache starts, and then their end, for signals no longer than in `most`.
+  // Lays out the nodes' caches for signals that are no longer than in `most`. Returns the offset of
+  // each node's cache in floats, and then the total size.
   std::vector<int64_t> CacheStarts(const Progress& most) const;
 
   bool row_wise(const Stage& stage) const {
@@ -95,6 +104,7 @@ class Region {
   }
   // Memory held for its nodes' weights.
   int64_t bytes() const;
+  // Whether the region can run in chunks, which it can unless some node needs a whole signal.
   bool streams() const { return streams_; }
   const std::vector<int>& inputs() const { return inputs_; }
   const std::vector<int>& outputs() const { return outputs_; }

@@ -10,7 +10,8 @@
 namespace lanewise::graph {
 namespace {
 
-// The widest signal of a block stays in the L2 cache, unless weights would be read too often.
+// A block is sized so that its widest signal stays in the L2 cache. A stage with weights takes more
+// rows than that if need be, so that it does not read the weights too often.
 constexpr int64_t kBlockFloats = int64_t{32} << 10;
 constexpr int64_t kRowsForWeights = 192;
 constexpr int64_t kRowsForAThread = 24;
@@ -37,8 +38,9 @@ RowStage::RowStage(const Region& region, const Stage& stage, const Progress& siz
   }
   const int64_t least = has_weights ? std::min(kRowsForWeights, kMostBlockFloats / widest) : 0;
   const int64_t most = std::max({kBlockFloats / widest, least, int64_t{1}});
-  // Threads share a lone block by its outputs, and so read each weight once. But its values cross
-  // between their caches at every node, which with enough rows costs more.
+  // With few rows there is one block, and threads share each node by its outputs, so that each
+  // weight is read once. But the values then cross between the threads' caches at every node. With
+  // enough rows that costs more, and each thread gets blocks of its own.
   const bool lone = rows <= most && (!has_weights || rows < threads * kRowsForAThread);
   blocks_ = lone ? 1 : RoundUp(CeilDiv(rows, most), threads);
   block_rows_ = std::clamp<int64_t>(RoundUp(CeilDiv(rows, blocks_), kTileRows), 1, most);
@@ -54,7 +56,8 @@ RowStage::RowStage(const Region& region, const Stage& stage, const Progress& siz
   for (size_t i = 1; i < starts_.size(); ++i) starts_[i] += starts_[i - 1];
 }
 
-// Without `places`, the call has only its sizes.
+// Calls use(the NodeCall for one node and one block). If `places` is null, the call has sizes but
+// no data.
 template <typename Use>
 absl::Status RowStage::WithCall(const WiredNode& wired, const Range& block,
                                 const std::vector<float*>* places, float* locals,

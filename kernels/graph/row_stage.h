@@ -1,4 +1,5 @@
-// Runs a stage whose nodes take each row by itself: a small block of rows goes through them all.
+// Runs a stage of row-wise nodes. It cuts the rows into small blocks and takes each block through
+// all the nodes, so that the values between them stay in the cache.
 #pragma once
 
 #include <cstdint>
@@ -13,12 +14,13 @@ namespace lanewise::graph {
 
 class RowStage {
  public:
-  // `sizes` gives the signals' widths. The rows of all the batch's items count together.
+  // `sizes` has the signals' widths. `rows` counts the rows of all the batch's items together.
   RowStage(const Region& region, const Stage& stage, const Progress& sizes, int64_t rows,
            const Workspace& workspace);
 
   Cost cost() const;
-  // `places` has, by signal, the first row of each one that is not local to the stage.
+  // `places`, indexed by signal, points to the first row of each signal that is not local to the
+  // stage. `work` is the multiply-adds of cost().
   absl::Status Run(const std::vector<float*>& places, int64_t work) const;
 
  private:
@@ -33,7 +35,8 @@ class RowStage {
   const int64_t rows_;
   int64_t blocks_;
   int64_t block_rows_;
-  absl::InlinedVector<int64_t, 8> starts_;  // Of each local slot, in floats; then their end.
+  // The offset of each local buffer, in floats, and then their total size.
+  absl::InlinedVector<int64_t, 8> starts_;
 };
 
 }  // namespace lanewise::graph

@@ -28,7 +28,8 @@ Cost CostOf(const Chunk& chunk, const Workspace& workspace) {
     const Range range = {chunk.before[first.result].length, chunk.after[first.result].length};
     const int64_t rows = Bounded({chunk.batch, range.size()});
     Cost cost = {.multiply_adds = Bounded({rows, chunk.after[first.result].width})};
-    // Nodes work out their scratch only for calls of a sane size.
+    // A node is asked for its cost only if the call could be within the limit, so that its
+    // arithmetic cannot overflow.
     if (rows > 0 && cost.multiply_adds <= workspace.limits().multiply_adds) {
       absl::InlinedVector<Rows, 4> inputs;
       for (int read = 0; !region.row_wise(stage) && read < std::ssize(stage.reads); ++read) {

@@ -1,8 +1,8 @@
-// Runs one chunk of a stream through a region.
+// Runs one chunk of a stream through a region (region.h). runner.h has the machinery.
 //
-// Each segment takes its sources a block at a time, and sweeps the block through all its stages.
-// The last segment sets the pace: an earlier one sweeps only when its rows are wanted. So values
-// stay in the cache, and memory does not grow with the signal's length.
+// Each segment takes its sources a block at a time. Taking one block through all the segment's
+// stages is called a sweep. The last segment sets the pace: an earlier one sweeps only when its
+// rows are wanted. So values stay in the cache, and memory does not grow with the signal's length.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +16,7 @@
 
 namespace lanewise::graph {
 
+// The work that takes a region's signals from the sizes `before` to the sizes `after`.
 struct Chunk {
   struct Output {
     int signal;  // One of the region's outputs.
@@ -40,13 +41,14 @@ struct Chunk {
   absl::Span<const int64_t> cache_starts = {};
 };
 
-// Its work, and its nodes' scratch. It reads only the sizes.
+// A chunk's multiply-adds, and the most scratch that any of its nodes needs. This reads only the
+// chunk's sizes.
 Cost CostOf(const Chunk& chunk, const Workspace& workspace);
 
-// For a chunk whose cost the workspace has in its plan.
+// Runs a chunk. The caller must have added its cost to the workspace with Plan.
 absl::Status Run(const Chunk& chunk, Workspace& workspace);
-// The same for chunks of several streams of one region, each with a batch of one and at its own
-// position. Where their rows are few, they share each reading of the weights.
+// Runs chunks of several streams of one region, each with a batch of one and at its own position.
+// Where they have few rows, they go through a stage together, so that its weights are read once.
 absl::Status RunTogether(absl::Span<const Chunk> chunks, Workspace& workspace);
 
 }  // namespace lanewise::graph

@@ -11,17 +11,20 @@
 namespace lanewise::graph {
 namespace {
 
-// Each thread's part of a sweep. With fewer rows, weights would be read too often, and with more,
-// the signals between the stages would leave the L2 cache. Narrow signals take more rows.
+// The rows in a sweep, for each thread. With fewer, weights would be read too often. With more, the
+// signals between the stages would leave the L2 cache. Narrow signals take more rows, to make up
+// kSweepFloats.
 constexpr int64_t kSweepRows = 1536;
 constexpr int64_t kSweepFloats = 32 << 10;
-// No signal gains more than this in a sweep.
+// No signal grows by more floats than this in one sweep.
 constexpr int64_t kMostSweepFloats = int64_t{4} << 20;
-// With more rows than this, a stream uses each weight often enough by itself.
+// A stream with more rows than this gains nothing from sharing a sweep, since it uses each weight
+// often enough by itself.
 constexpr int64_t kShortRows = 256;
 constexpr int64_t kNoRowNeeded = std::numeric_limits<int64_t>::max();
 
-// With few rows, a stage takes as long as reading its weights does.
+// The time that it takes to read the nodes' weights, in multiply-adds. A stage with few rows takes
+// at least that long.
 int64_t WorkOfReading(absl::Span<const WiredNode> nodes) {
   int64_t work = 0;
   for (const WiredNode& wired : nodes) work += kMultiplyAddsPerByte * wired.node->bytes();
@@ -74,7 +77,8 @@ void Runner::PlanSweeps(const Segment& segment, Sweeps& sweeps) {
                                         std::max<int64_t>(items_together_, 1));
 }
 
-// Calls visit(the read's place, its signal, its rows in the state), for the present items.
+// Walks over a stream's state. For each read of each stage, calls visit(the read's index, its
+// signal, the rows that the state holds for the current items).
 template <typename Visit>
 absl::Status Runner::ForEachPartOfState(const Progress& progress, float* state,
                                         const Visit& visit) const {
@@ -130,7 +134,8 @@ absl::Status Runner::Finish() {
   return absl::OkStatus();
 }
 
-// The readers of a signal each stored its latest rows, so the one with the most has them all.
+// Refills the held rows from the stream's state. Each reader of a signal stored the latest rows
+// that it needs, so the reader that stored the most has them all.
 absl::Status Runner::LoadState() {
   return ForEachPartOfState(chunk_.before, const_cast<float*>(chunk_.old_state),
                             [&](int read, int signal, const Rows& stored) {
@@ -155,7 +160,8 @@ void Runner::SaveState() const {
   }).IgnoreError();
 }
 
-// Gives new rows of a signal to the outputs that want them.
+// Copies new rows of a signal to the chunk's outputs that want them, unless they were computed in
+// place there.
 absl::Status Runner::Publish(int signal, const Rows& fresh) const {
   const int64_t origin = chunk_.before[signal].length;
   for (const auto& [wanted, port] : chunk_.outputs) {
@@ -168,7 +174,8 @@ absl::Status Runner::Publish(int signal, const Rows& fresh) const {
   return absl::OkStatus();
 }
 
-// Makes sure that a source has come as far as row `end`.
+// Makes sure that a signal has reached row `end`, by sweeping the segment that computes it or by
+// copying in more of an input.
 absl::Status Runner::Provide(int signal, int64_t end) {
   HeldRows& held = held_[signal];
   if (const int segment = region_.signals()[signal].segment; segment != SignalPlan::kInput) {
@@ -259,7 +266,8 @@ absl::Status Runner::ComputeRows(absl::Span<Runner* const> runners, const Stage&
   LANEWISE_RETURN_IF_ERROR(workspace.Spend(std::max(work, WorkOfReading(first.NodesOf(stage)))));
   if (runners.size() == 1) return rows.Run(first.places_, work);
 
-  // The runners' rows are put one below another, and the results are handed back.
+  // With several runners, their rows are stacked and run as one batch, and the results are copied
+  // back.
   std::vector<float*> places(first.places_.size());
   absl::InlinedVector<Workspace::Buffer, 4> buffers;
   const auto take = [&](int signal) {

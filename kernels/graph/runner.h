@@ -1,4 +1,5 @@
-// One chunk on its way through a region. run.h describes the order of the work.
+// Takes one chunk through a region, sweep by sweep, and holds the rows that wait between the
+// stages. run.h describes the order of the work.
 #pragma once
 
 #include <vector>
@@ -8,7 +9,8 @@
 
 namespace lanewise::graph {
 
-// The rows of one of its reads that a stage needs, to give the rows `result` and so come to `to`.
+// The rows of one of its reads that a stage needs in order to compute the rows `result`. `to` is
+// the progress after that.
 Range RangeOfRead(const Region& region, const Stage& stage, int read, int64_t first_needed,
                   const Range& result, const Progress& to);
 
@@ -18,11 +20,12 @@ class Runner {
 
   // How many of the batch's items can go through at once, and so share the reading of each weight.
   int64_t items_together() const { return items_together_; }
-  // These two take some items from the chunk's start to its end.
+  // Begin and then Finish run the whole chunk for some items of the batch.
   absl::Status Begin(const Range& items);
   absl::Status Finish();
 
-  // Between the two, runners of one region may sweep a segment together if it is short in each.
+  // Between Begin and Finish, several runners of one region may sweep a segment together, if it
+  // IsShort in each of them.
   bool IsShort(int segment) const {
     return sweeps_[segment].is_short && sweeps_[segment].done == 0;
   }
@@ -44,7 +47,8 @@ class Runner {
   absl::Status Provide(int signal, int64_t end);
   absl::Status ProvideSources(int segment);
 
-  // A stage is opened, which finds its rows and memory, then computed, and then closed.
+  // In each sweep, Open finds a stage's rows and their memory, a Compute function fills them, and
+  // Close publishes them and drops the rows that are no longer needed.
   absl::Status Open(const Stage& stage);
   static absl::Status ComputeRows(absl::Span<Runner* const> runners, const Stage& stage);
   static absl::Status ComputeWindows(absl::Span<Runner* const> runners, const Stage& stage);
@@ -65,19 +69,18 @@ class Runner {
   Workspace& workspace_;
   int64_t items_together_;
   Range items_;
-  // By signal.
-  Progress progress_;  // How much of each the segment at work may see.
+  // These three are indexed by signal.
+  Progress progress_;  // How much of each signal the current segment may see.
   std::vector<HeldRows> held_;
-  std::vector<float*> places_;  // Where the stage at work finds the rows that it reads and writes.
-  std::vector<int64_t> first_needed_;  // By read.
-  std::vector<int64_t> made_;          // By a stage's first node: the rows that it has given.
-  std::vector<Sweeps> sweeps_;         // By segment.
+  std::vector<float*> places_;  // Where the current stage finds the rows that it reads and writes.
+  std::vector<int64_t> first_needed_;  // Indexed by read.
+  std::vector<int64_t> made_;          // The rows that each stage has computed, at its first node.
+  std::vector<Sweeps> sweeps_;         // Indexed by segment.
 
-  // Of the stage at work.
-  Range range_;  // The rows that it gives.
+  // These describe the current stage.
+  Range range_;  // The rows that it computes.
   absl::InlinedVector<Rows, 4> inputs_;
-  absl::InlinedVector<Workspace::Buffer, 4>
-      copies_;  // Of those inputs that cannot be read in place.
+  absl::InlinedVector<Workspace::Buffer, 4> copies_;  // For inputs that cannot be read in place.
 };
 
 }  // namespace lanewise::graph

@@ -13,7 +13,8 @@ Stream::Stream(const Region& region, int64_t batch, const Progress& most)
       cache_starts_(region.CacheStarts(most)),
       progress_(most.size()) {}
 
-// Whether the chunk could be run again after it has changed the caches.
+// Whether the chunk may update the caches in place. It may if it is short enough that it could
+// still be run again after a failure.
 bool Stream::CanRepeat(const Progress& after) const {
   for (size_t i = 0; i < region_->nodes().size(); ++i) {
     const int signal = region_->nodes()[i].result;

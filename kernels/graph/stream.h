@@ -1,4 +1,5 @@
-// A region's state, held in memory from one chunk to the next.
+// A stream holds a region's state in memory from one chunk to the next: the rows that its windows
+// still need, and any KV caches. Codecs, predictors and outputs in parts all use it.
 #pragma once
 
 #include <memory>
@@ -9,14 +10,14 @@
 
 namespace lanewise::graph {
 
-// A chunk is drafted, run, and then kept. Until it is kept the stream is as it was, so a failure
-// loses nothing. The region must outlive the stream.
+// For each chunk, call Next, run the chunk that it returns (run.h), and then call Keep. Until Keep
+// the stream is as it was, so a failure loses nothing. The region must outlive the stream.
 class Stream {
  public:
-  // What a chunk leaves behind.
+  // The state that a chunk writes, which Keep makes the stream's own.
   class Draft {
    public:
-    // What it added to the workspace's memory.
+    // The memory that Next counted against the workspace for this draft.
     int64_t bytes() const { return bytes_; }
 
    private:
@@ -24,20 +25,22 @@ class Stream {
     Progress after_;
     int64_t bytes_ = 0;
     std::unique_ptr<float[]> state_;
-    std::unique_ptr<float[]> cache_;  // Null if the chunk works on the stream's own.
+    std::unique_ptr<float[]> cache_;  // Null if the chunk updates the stream's own cache in place.
   };
 
-  // Its signals never grow longer than in `most`. It allocates nothing yet.
+  // `most` is the longest that the signals will grow, which sizes the caches. Nothing is allocated
+  // yet.
   Stream(const Region& region, int64_t batch, const Progress& most);
 
-  // The chunk that takes it to `after`, without its ports. Its work and memory are added to the
-  // workspace's plan. No chunk follows the `last`.
+  // Returns the chunk that takes the stream to `after`. The caller adds its inputs and outputs. Its
+  // work and memory are added to the workspace's plan. `last` says that no chunk follows, so that
+  // no new state is needed.
   absl::StatusOr<Chunk> Next(Progress after, bool last, Workspace& workspace, Draft& draft) const;
   void Keep(Draft draft);
 
   const Progress& progress() const { return progress_; }
   int64_t cache_bytes() const { return cache_starts_.back() * sizeof(float); }
-  // The memory that it holds now, and what it would hold at some other progress.
+  // The memory that the stream holds now, and what it would hold at some other progress.
   int64_t bytes() const { return BytesAt(progress_); }
   int64_t BytesAt(const Progress& progress) const;
 

@@ -1,4 +1,5 @@
-// A tensor while a graph runs.
+// A value is a tensor while a graph runs. Its elements may not have been computed yet, if the
+// operator that makes it has deferred its work (deferred.h).
 #pragma once
 
 #include <cstdint>
@@ -10,16 +11,21 @@
 
 namespace lanewise::graph {
 
-// Rows of channels that a region has made, or is yet to make.
+// Rows of channels that a region has computed, or has yet to compute.
 struct Signal {
   int64_t batch;
   Size size;
-  int id;                           // In the region that is being gathered, until that has run.
-  std::shared_ptr<char> rows = {};  // From then on: f32 [batch][length][width].
+  // The signal's id in the region that is being collected, until that region has run.
+  int id;
+  std::shared_ptr<char> rows = {};  // Null until then. Afterwards: f32 [batch][length][width].
 };
 
-// Copies share their elements, which never change. A value has its elements in one or more of four
-// forms, and operators that do not put off their work see only the first.
+// Copies of a value share its elements, which never change. It holds them in one or more of four
+// forms:
+//  - Plain: `data` has every element. An operator's `run` sees only this form.
+//  - Uniform: `data` has one element, which stands for them all.
+//  - A `signal`: rows of channels, which may still be waiting in a region.
+//  - A value that `reshapes` a signal, by adding or removing axes of length 1.
 struct Value {
   int64_t elements() const;
   int rank() const { return static_cast<int>(shape.size()); }
@@ -30,17 +36,17 @@ struct Value {
   TensorView view() const {
     return {dtype, shape, {data.get(), static_cast<size_t>(elements() * DTypeSize(dtype))}};
   }
-  // The one f32 number that all its elements are, if that is known without running a region.
+  // The f32 number that every element equals, if that is known without running a region.
   std::optional<float> scalar() const;
 
   DType dtype = DType::kF32;
   Shape shape = {};
   std::shared_ptr<char> data = {};  // Row-major.
-  bool uniform = false;             // `data` has one element, which stands for them all.
-  // Only for f32. The channels are the last axis, or the middle one of three.
+  bool uniform = false;
+  // Only an f32 value can be a signal. Its channels are the last axis, or the middle one of three.
   std::shared_ptr<Signal> signal = {};
   int channel_axis = 0;
-  // In place of those: a signal's value, whose shape differs from this only by axes of length 1.
+  // The value with the signal, whose shape differs from this one's only by axes of length 1.
   std::shared_ptr<Value> reshapes = {};
 };
 

@@ -17,7 +17,7 @@ constexpr int64_t kSlabBytes = 2 * Scratch::kLargeBytes;
 }  // namespace
 
 Workspace::Buffer& Workspace::Buffer::operator=(Buffer&& other) noexcept {
-  if (owner_ != nullptr) owner_->Give(*this);
+  if (owner_ != nullptr) owner_->Free(*this);
   owner_ = std::exchange(other.owner_, nullptr);
   data_ = std::exchange(other.data_, nullptr);
   size_ = std::exchange(other.size_, 0);
@@ -26,7 +26,7 @@ Workspace::Buffer& Workspace::Buffer::operator=(Buffer&& other) noexcept {
 }
 
 Workspace::Buffer::~Buffer() {
-  if (owner_ != nullptr) owner_->Give(*this);
+  if (owner_ != nullptr) owner_->Free(*this);
 }
 
 Workspace::Workspace(Isa isa, ThreadPool& pool, const Limits& limits, int64_t expected_work)
@@ -56,9 +56,11 @@ absl::StatusOr<Workspace::Buffer> Workspace::Take(int64_t bytes) {
       hole == holes_.end() ? size : hole->offset + size - slabs_[hole->slab].touched;
   if (growth > 0) LANEWISE_RETURN_IF_ERROR(Check(growth));
   if (hole == holes_.end()) {
-    // Large values often come in a series of slightly growing sizes.
+    // Leave some room to spare, because large values often come in a series of slightly growing
+    // sizes.
     const int64_t slab_bytes = RoundUp(size + size / 16, kSlabBytes);
-    // Only the part that is touched counts as memory, and never as a model's weights.
+    // The slab is hidden from any memory meter, which would count all of it as a model's weights
+    // while constants are folded. Check has counted the part that is used.
     const ScopedMemoryMeter unmetered([](int64_t /*bytes*/) { return absl::OkStatus(); });
     LANEWISE_ASSIGN_OR_RETURN(Scratch memory, Scratch::Borrow(slab_bytes));
     hole = &holes_.emplace_back(Hole{std::ssize(slabs_), 0, slab_bytes});
@@ -88,7 +90,7 @@ void Workspace::GiveBackEmptySlabs() {
   holes_.erase(first, holes_.end());
 }
 
-void Workspace::Give(const Buffer& buffer) {
+void Workspace::Free(const Buffer& buffer) {
   const Hole freed = {buffer.slab_, buffer.data_ - slabs_[buffer.slab_].memory.value().data(),
                       buffer.size_};
   const auto touches = [](const Hole& first, const Hole& second) {
@@ -141,8 +143,8 @@ absl::Status Workspace::Admit(const Cost& cost) {
 absl::Status Workspace::BetweenSlices(int64_t /*multiply_adds*/) {
   unsupervised_ = 0;
   if (host_.supervisor == nullptr) return absl::OkStatus();
-  // The host compares this with what it expects of the calls that wait. So the like figure is
-  // given, unless this call has turned out to be far longer than it looked.
+  // The host compares this size with its estimates for the calls that wait. So it gets its own
+  // estimate back, unless this call has turned out to be far longer than that.
   constexpr int64_t kUsualError = 8;
   return host_.supervisor->BetweenSlices(
       expected_work_ == 0 ? planned_.multiply_adds

@@ -1,5 +1,5 @@
-// The memory and the work of one call of a graph, which are checked against the limits as they
-// grow.
+// A workspace allocates the memory of one call of a graph, and counts its work. A graph's sizes
+// depend on its data, so both are checked against the limits as they grow rather than in advance.
 #pragma once
 
 #include <cstdint>
@@ -16,10 +16,11 @@
 
 namespace lanewise::graph {
 
-// For one thread. It stands between the ops and the host, to which the whole graph is one call.
+// Not thread-safe. It is the Supervisor of the ops that the graph runs, and reports to the host's
+// own, which so sees the whole graph as one call.
 class Workspace final : public Supervisor {
  public:
-  // Memory that goes back to its workspace when this dies.
+  // Memory that returns to its workspace when this is destroyed.
   class Buffer {
    public:
     Buffer() = default;
@@ -40,34 +41,40 @@ class Workspace final : public Supervisor {
     int64_t slab_ = 0;
   };
 
-  // `expected_work` is what the host took the call to be worth, if it could not know.
+  // `expected_work` is the estimate by which the host scheduled the call, or 0 if the host knew the
+  // real work.
   Workspace(Isa isa, ThreadPool& pool, const Limits& limits, int64_t expected_work = 0);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
-  // Aligned to a cache line, with arbitrary contents. Freed memory is used again at once, lowest
-  // address first, so that a call keeps to a few cache-warm pages.
+  // Allocates memory that is aligned to a cache line, with arbitrary contents. Freed memory is
+  // reused at once, lowest address first, so that a call keeps to a few pages that are in the
+  // cache.
   absl::StatusOr<Buffer> Take(int64_t bytes);
 
-  // Counts memory that the call allocates by itself as scratch. A negative size gives it back.
+  // Counts memory that the call allocates elsewhere against the limit on scratch. A negative size
+  // gives it back.
   absl::Status Hold(int64_t bytes);
-  // Frees what it can, for a workspace that will do no more work. Gives the bytes that remain.
+  // Frees what it can, when the workspace will do no more work. Returns the bytes that it still
+  // holds.
   int64_t Retire();
 
-  // For a call that cannot take its signals a block at a time, and so holds several of them whole.
-  // It raises the limits on scratch memory and work. The host still admits each size.
+  // Raises the limits on scratch memory and work, for a call that cannot take its signals a block
+  // at a time and so holds several of them whole. The host's supervisor still admits each size.
   void AllowWholeSignals() { allowance_ = kWholeSignalsAllowance; }
   static constexpr int64_t kWholeSignalsAllowance = 8;
 
-  // Adds outputs and work that are still to come, and the most scratch that any of that work needs.
+  // Adds the outputs and the work of something that is about to run to the call's totals, and
+  // checks them against the limits. Scratch is not added up: only the largest counts.
   absl::Status Plan(const Cost& more);
-  // Before each piece of work. After every few milliseconds of them, the host gets its say.
+  // Call this before each piece of work. After every few milliseconds of work, it lets the host's
+  // supervisor cancel the call or run others.
   absl::Status Spend(int64_t multiply_adds);
 
   int64_t spent() const { return spent_; }
   Isa isa() const { return isa_; }
   ThreadPool& pool() const { return pool_; }
-  // For the ops that the call runs.
+  // The limits to pass to the ops that the call runs. Their supervisor is this workspace.
   const Limits& limits() const { return inner_; }
 
   absl::Status Admit(const Cost& cost) override;
@@ -75,9 +82,9 @@ class Workspace final : public Supervisor {
 
  private:
   struct Slab {
-    std::optional<Scratch> memory;  // Nothing once it has been given back.
+    std::optional<Scratch> memory;  // Empty once the slab has been given back.
     int64_t size;
-    int64_t touched = 0;  // Bytes from its start. Only they count against the limit.
+    int64_t touched = 0;  // How much of it has ever been used. Only that counts against the limit.
   };
   struct Hole {
     int64_t slab;
@@ -87,7 +94,7 @@ class Workspace final : public Supervisor {
 
   void GiveBackEmptySlabs();
   absl::Status Check(int64_t more_bytes) const;
-  void Give(const Buffer& buffer);
+  void Free(const Buffer& buffer);
 
   const Isa isa_;
   ThreadPool& pool_;

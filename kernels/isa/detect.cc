@@ -1,4 +1,5 @@
-// Asks the CPU what it can run. Each test covers every flag that cmake/Kernels.cmake gives the set.
+// Asks the CPU which instruction sets it can run. The test for a set must cover every compiler flag
+// that cmake/Kernels.cmake gives that set.
 #if defined(__aarch64__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>

@@ -26,7 +26,8 @@
 #define LANEWISE_MATCH_TABLE(Table, set, enumerator) \
   if (isa == Isa::enumerator) return set::k##Table;
 
-// Defines `const T& TFor(Isa)`, in namespace lanewise. Its argument must pass CheckSupported.
+// Defines the function `const Table& TableFor(Isa)`, such as ConvKernelsFor. Use it once for each
+// table type, in namespace lanewise. The function's argument must pass CheckSupported.
 #define LANEWISE_DEFINE_DISPATCH(Table)                       \
   LANEWISE_DECLARE_TABLE(Table, scalar, kScalar)              \
   LANEWISE_FOR_EACH_VECTOR_ISA(LANEWISE_DECLARE_TABLE, Table) \

@@ -1,4 +1,5 @@
-// Instruction sets: which exist, and which this CPU can run.
+// The instruction sets that kernels are compiled for, and which of them this CPU can run.
+// dispatch.h finds an op's kernels for one.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// For a build without OpenCL.
+// Stands in for opencl.cc in a build without OpenCL. Both functions return an error that says so.
 #include "kernels/opencl/opencl.h"
 
 namespace lanewise {

@@ -83,61 +83,61 @@ class ClDevice final : public Device {
     });
   }
 
-  absl::Status Dense(const DenseJob& job) override {
+  absl::Status Dense(const DenseArgs& args) override {
     return Exclusively([&] {
-      const int64_t count = job.rows * job.outputs;
-      const cl::Buffer& x = queue_.Send(Queue::kA, job.x, job.rows * job.inputs * kFloat);
+      const int64_t count = args.rows * args.outputs;
+      const cl::Buffer& x = queue_.Send(Queue::kA, args.x, args.rows * args.inputs * kFloat);
       const cl::Buffer& y = queue_.Room(Queue::kY, count * kFloat);
-      queue_.Launch(repeat_row_, count, count, job.outputs, BufferOf(job.bias), y);
-      Start({1, job.rows, job.inputs, job.outputs, false, true}, x, BufferOf(job.weights), y,
+      queue_.Launch(repeat_row_, count, count, args.outputs, BufferOf(args.bias), y);
+      Start({1, args.rows, args.inputs, args.outputs, false, true}, x, BufferOf(args.weights), y,
             /*adds_to_y=*/true);
-      queue_.Fetch(y, count * kFloat, job.sums);
+      queue_.Fetch(y, count * kFloat, args.sums);
     });
   }
 
-  absl::Status Scan(const ScanJob& job) override {
+  absl::Status Scan(const ScanArgs& args) override {
     return Exclusively([&] {
-      const int64_t bytes = job.queries * job.scores_stride * kFloat;
-      const cl::Buffer& x = queue_.Send(Queue::kA, job.x, job.queries * job.width * kFloat);
+      const int64_t bytes = args.queries * args.scores_stride * kFloat;
+      const cl::Buffer& x = queue_.Send(Queue::kA, args.x, args.queries * args.width * kFloat);
       const cl::Buffer& scores = queue_.Room(Queue::kY, bytes);
-      queue_.Launch(scan_, job.rows * job.queries, Code(job.dtype), job.rows, job.width / 16,
-                    job.queries, BufferOf(job.weights), BufferOf(job.bias), x, scores,
-                    job.scores_stride);
-      queue_.Fetch(scores, bytes, job.scores);
+      queue_.Launch(scan_, args.rows * args.queries, Code(args.dtype), args.rows, args.width / 16,
+                    args.queries, BufferOf(args.weights), BufferOf(args.bias), x, scores,
+                    args.scores_stride);
+      queue_.Fetch(scores, bytes, args.scores);
     });
   }
 
-  absl::Status Elementwise(const ElementwiseJob& job) override {
+  absl::Status Elementwise(const ElementwiseArgs& args) override {
     return Exclusively([&] {
-      const int64_t size = DTypeSize(job.dtype);
-      const int64_t bytes = job.count * size;
-      const cl::Buffer& a = queue_.Send(Queue::kA, job.a, job.a_repeats ? size : bytes);
-      const cl::Buffer& b = job.op == ElementwiseOp::kSquare
+      const int64_t size = DTypeSize(args.dtype);
+      const int64_t bytes = args.count * size;
+      const cl::Buffer& a = queue_.Send(Queue::kA, args.a, args.a_repeats ? size : bytes);
+      const cl::Buffer& b = args.op == ElementwiseOp::kSquare
                                 ? a
-                                : queue_.Send(Queue::kB, job.b, job.b_repeats ? size : bytes);
+                                : queue_.Send(Queue::kB, args.b, args.b_repeats ? size : bytes);
       const cl::Buffer& y = queue_.Room(Queue::kY, bytes);
-      queue_.Launch(ProgramFor(job.dtype).elementwise, job.count, Code(job.op), job.count, a,
-                    Code(!job.a_repeats), b, Code(!job.b_repeats), y);
-      queue_.Fetch(y, bytes, job.y);
+      queue_.Launch(ProgramFor(args.dtype).elementwise, args.count, Code(args.op), args.count, a,
+                    Code(!args.a_repeats), b, Code(!args.b_repeats), y);
+      queue_.Fetch(y, bytes, args.y);
     });
   }
 
-  absl::Status Reduce(const ReduceJob& job) override {
+  absl::Status Reduce(const ReduceArgs& args) override {
     return Exclusively(
-        [&] { job.dtype == DType::kF32 ? ReduceAs<float>(job) : ReduceAs<double>(job); });
+        [&] { args.dtype == DType::kF32 ? ReduceAs<float>(args) : ReduceAs<double>(args); });
   }
 
-  absl::Status Multiply(const MultiplyJob& job) override {
+  absl::Status Multiply(const MultiplyArgs& args) override {
     return Exclusively([&] {
-      const Product& product = job.product;
+      const Product& product = args.product;
       const auto bytes = [&](int64_t rows, int64_t columns) {
         return product.matrices * rows * columns * kFloat;
       };
-      const cl::Buffer& a = queue_.Send(Queue::kA, job.a, bytes(product.rows, product.depth));
-      const cl::Buffer& b = queue_.Send(Queue::kB, job.b, bytes(product.depth, product.columns));
+      const cl::Buffer& a = queue_.Send(Queue::kA, args.a, bytes(product.rows, product.depth));
+      const cl::Buffer& b = queue_.Send(Queue::kB, args.b, bytes(product.depth, product.columns));
       const cl::Buffer& y = queue_.Room(Queue::kY, bytes(product.rows, product.columns));
       Start(product, a, b, y, /*adds_to_y=*/false);
-      queue_.Fetch(y, bytes(product.rows, product.columns), job.y);
+      queue_.Fetch(y, bytes(product.rows, product.columns), args.y);
     });
   }
 
@@ -153,6 +153,8 @@ class ClDevice final : public Device {
     return status;
   }
 
+  // Starts a matrix product. CLBlast takes the matrices that are worth a launch each, and the
+  // `multiply` kernel takes the rest all at once.
   void Start(const Product& product, const cl::Buffer& a, const cl::Buffer& b, const cl::Buffer& y,
              bool adds_to_y) {
     constexpr int64_t kWorthALaunch = 1 << 18;
@@ -170,35 +172,35 @@ class ClDevice final : public Device {
   Program& ProgramFor(DType dtype) { return dtype == DType::kF32 ? f32_ : f64_.value(); }
 
   template <typename T>
-  void ReduceAs(const ReduceJob& job) {
-    Program& program = ProgramFor(job.dtype);
-    const auto threshold = static_cast<T>(job.threshold);
-    const int64_t count = job.rows * job.length;
-    const cl::Buffer& a = queue_.Send(Queue::kA, job.a, count * sizeof(T));
-    const cl::Buffer& b = job.b == nullptr ? a : queue_.Send(Queue::kB, job.b, count * sizeof(T));
-    if (job.op == ReduceOp::kErrorMarks) {
+  void ReduceAs(const ReduceArgs& args) {
+    Program& program = ProgramFor(args.dtype);
+    const auto threshold = static_cast<T>(args.threshold);
+    const int64_t count = args.rows * args.length;
+    const cl::Buffer& a = queue_.Send(Queue::kA, args.a, count * sizeof(T));
+    const cl::Buffer& b = args.b == nullptr ? a : queue_.Send(Queue::kB, args.b, count * sizeof(T));
+    if (args.op == ReduceOp::kErrorMarks) {
       const cl::Buffer& y = queue_.Room(Queue::kY, count);
       queue_.Launch(program.mark, count, count, a, b, threshold, y);
-      return queue_.Fetch(y, count, job.y);
+      return queue_.Fetch(y, count, args.y);
     }
-    int64_t blocks = CeilDiv(job.length, kReduceBlock);
-    cl::Buffer values = queue_.Room(Queue::kWork, job.rows * blocks * sizeof(T));
-    cl::Buffer other = queue_.Room(Queue::kMoreWork, job.rows * blocks * sizeof(int64_t));
-    queue_.Launch(program.fold_blocks, job.rows * blocks, Code(job.op), job.rows * blocks,
-                  job.length, a, b, threshold, values, other);
-    if (ReduceOutputType(job.op, job.dtype) == DType::kI64) {
-      const cl::Buffer& y = queue_.Room(Queue::kY, job.rows * sizeof(int64_t));
-      queue_.Launch(program.join_numbers, job.rows, Code(job.op), job.rows, blocks, values, other,
-                    y);
-      return queue_.Fetch(y, job.rows * sizeof(int64_t), job.y);
+    int64_t blocks = CeilDiv(args.length, kReduceBlock);
+    cl::Buffer values = queue_.Room(Queue::kWork, args.rows * blocks * sizeof(T));
+    cl::Buffer other = queue_.Room(Queue::kMoreWork, args.rows * blocks * sizeof(int64_t));
+    queue_.Launch(program.fold_blocks, args.rows * blocks, Code(args.op), args.rows * blocks,
+                  args.length, a, b, threshold, values, other);
+    if (ReduceOutputType(args.op, args.dtype) == DType::kI64) {
+      const cl::Buffer& y = queue_.Room(Queue::kY, args.rows * sizeof(int64_t));
+      queue_.Launch(program.join_numbers, args.rows, Code(args.op), args.rows, blocks, values,
+                    other, y);
+      return queue_.Fetch(y, args.rows * sizeof(int64_t), args.y);
     }
-    const ReduceOp join = job.op == ReduceOp::kSumSquares ? ReduceOp::kSum : job.op;
+    const ReduceOp join = args.op == ReduceOp::kSumSquares ? ReduceOp::kSum : args.op;
     for (; blocks > 1; std::swap(values, other)) {
       const int64_t length = std::exchange(blocks, CeilDiv(blocks, kReduceBlock));
-      queue_.Launch(program.fold_blocks, job.rows * blocks, Code(join), job.rows * blocks, length,
+      queue_.Launch(program.fold_blocks, args.rows * blocks, Code(join), args.rows * blocks, length,
                     values, values, threshold, other, other);
     }
-    queue_.Fetch(values, job.rows * sizeof(T), job.y);
+    queue_.Fetch(values, args.rows * sizeof(T), args.y);
   }
 
   const std::string name_;
@@ -211,8 +213,8 @@ class ClDevice final : public Device {
   cl::Kernel scan_;
 };
 
-// CLBlast compiles a routine at its first use, and some drivers finish a kernel at its first
-// launch.
+// Runs everything once, so that no caller waits for a compiler: CLBlast compiles a routine at its
+// first use, and some drivers finish compiling a kernel at its first launch.
 absl::Status WarmUp(Device& device) {
   constexpr int64_t kLength = 16;
   alignas(double) const float zeros[4 * kLength] = {};

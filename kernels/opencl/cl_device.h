@@ -1,4 +1,4 @@
-// A Device on OpenCL 1.2.
+// Implements Device on OpenCL 1.2. programs.cl has its kernels, and queue.h starts them.
 #pragma once
 
 #include <CL/opencl.hpp>
@@ -16,7 +16,8 @@ inline bool HasF64(const cl::Device& device) {
   return device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_khr_fp64") != std::string::npos;
 }
 
-// The bindings and the back end report by exception. This is where those stop.
+// Runs `body`, and turns the exceptions that OpenCL's C++ bindings and Queue throw into a status.
+// No exception leaves the back end.
 template <typename Body>
 auto CatchingClErrors(const Body& body) -> decltype(body()) {
   try {

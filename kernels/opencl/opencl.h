@@ -1,4 +1,5 @@
-// The OpenCL back end. In a build without it, both functions say so.
+// Lists and opens OpenCL devices, for use through kernels/device/device.h. In a build without
+// OpenCL, both functions return an error that says so.
 #pragma once
 
 #include <cstdint>
@@ -24,8 +25,8 @@ struct OpenClDeviceInfo {
 // Empty on a machine with no driver.
 absl::StatusOr<std::vector<OpenClDeviceInfo>> ListOpenClDevices();
 
-// `choice` is a type, a position in that list, or "auto": the first GPU, or else the first device.
-// Compiles every program, which may take a minute unless the driver has them cached.
+// `choice` is a type, a position in ListOpenClDevices, or "auto": the first GPU, or else the first
+// device. This compiles every program, which may take a minute unless the driver has them cached.
 absl::StatusOr<std::unique_ptr<Device>> OpenOpenClDevice(absl::string_view choice);
 
 }  // namespace lanewise

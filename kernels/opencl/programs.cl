@@ -1,21 +1,21 @@
-// The back end's own kernels. T is float or double, and LANES how many of them fill 64 bytes. The
-// op codes come from the host's enums. Sums keep the CPU's order.
+// The back end's own kernels. cl_device.cc defines T as float or double, LANES as how many of them
+// fill 64 bytes, and the op codes from its enums. Sums are taken in the same order as on the CPU.
 #pragma OPENCL FP_CONTRACT OFF
 #if LANES == 8
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
-// NaN if either is, and -0 below +0.
+// The minimum of two values. It is NaN if either is, and takes -0 to be below +0.
 T smaller(T a, T b) { return isnan(a) || a < b || (a == b && signbit(a)) ? a : b; }
 T larger(T a, T b) { return -smaller(-a, -b); }
 
-// A step of 0 repeats an operand.
-kernel void elementwise(int op, long count, global const T* a, int a_step, global const T* b,
-                        int b_step, global T* y) {
+// An operand with a stride of 0 is one value, repeated.
+kernel void elementwise(int op, long count, global const T* a, int a_stride, global const T* b,
+                        int b_stride, global T* y) {
   const long i = get_global_id(0);
   if (i >= count) return;
-  const T p = a[i * a_step];
-  const T q = b[i * b_step];
+  const T p = a[i * a_stride];
+  const T q = b[i * b_stride];
   y[i] = op == ADD        ? p + q
          : op == SUBTRACT ? p - q
          : op == PAIR_MIN ? smaller(p, q)
@@ -43,7 +43,7 @@ T sum_of(global const T* a, int length, bool squares) {
   return lanes[0];
 }
 
-// The first NaN, or else the first of the largest.
+// The index of the first NaN, or else of the first of the largest values.
 long argmax_of(global const T* a, long length) {
   long best = 0;
   T most = a[0];
@@ -55,7 +55,8 @@ long argmax_of(global const T* a, long length) {
   return best;
 }
 
-// An item for each block of each row. A count writes only `numbers`, and an argmax both.
+// Each work item reduces one block of one row. A count writes only `numbers`, an argmax writes both
+// arrays, and the other ops write only `values`.
 kernel void fold_blocks(int op, long items, long row_length, global const T* a, global const T* b,
                         T threshold, global T* values, global long* numbers) {
   const long item = get_global_id(0);
@@ -82,7 +83,7 @@ kernel void fold_blocks(int op, long items, long row_length, global const T* a, 
   }
 }
 
-// An item for each row of a count or an argmax.
+// Each work item joins the blocks' results for one row of a count or an argmax.
 kernel void join_numbers(int op, long rows, long blocks, global const T* values,
                          global const long* numbers, global long* y) {
   const long row = get_global_id(0);
@@ -99,7 +100,8 @@ kernel void repeat_row(long count, long length, global const float* row, global 
   if (i < count) y[i] = row[i % length];
 }
 
-// An item for each output, from `first` to `end`: for what does not suit CLBlast.
+// A plain matrix product, for shapes that do not suit CLBlast. Each work item computes one output,
+// from `first` up to `end`.
 kernel void multiply(long first, long end, long rows, long depth, long columns, int transpose_a,
                      int transpose_b, int adds, global const float* a, global const float* b,
                      global float* y) {
@@ -114,7 +116,8 @@ kernel void multiply(long first, long end, long rows, long depth, long columns, 
   y[i] = sum;
 }
 
-// An item for each row and query. Neighbours share a row, so that it is fetched once.
+// A head's scan. Each work item scores one row for one query. Neighbouring items share a row, so
+// that it is fetched once.
 kernel void scan(int dtype, long rows, long chunks, long queries, global const void* weights,
                  global const float* bias, global const float* x, global float* scores, long stride) {
   const long row = get_global_id(0) / queries;

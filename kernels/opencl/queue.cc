@@ -21,18 +21,18 @@ clblast::Transpose Flip(bool transposed) {
 
 }  // namespace
 
-// One group size for every launch, since a driver may compile a kernel again for each.
+// Every launch uses the same group size, since a driver may compile a kernel again for each size.
 Queue::Queue(const cl::Device& device)
     : context_(device),
       queue_(context_, device),
       group_size_(std::min<int64_t>(64, device.getInfo<CL_DEVICE_MAX_WORK_GROUP_SIZE>())) {}
 
 const cl::Buffer& Queue::Room(Slot slot, int64_t bytes) {
-  constexpr int64_t kStep = 1 << 20;
+  constexpr int64_t kGranularity = 1 << 20;
   if (sizes_[slot] < std::max<int64_t>(bytes, 1)) {
     buffers_[slot] = cl::Buffer();
     sizes_[slot] = 0;
-    const int64_t size = RoundUp(std::max<int64_t>(bytes, 1), kStep);
+    const int64_t size = RoundUp(std::max<int64_t>(bytes, 1), kGranularity);
     buffers_[slot] = cl::Buffer(context_, CL_MEM_READ_WRITE, size);
     sizes_[slot] = size;
   }

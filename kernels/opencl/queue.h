@@ -9,8 +9,8 @@
 
 namespace lanewise {
 
-// For one call at a time. Commands only start, so the memory that they name must last until a
-// Fetch. Failures are thrown as cl::Error.
+// Serves one call at a time. Commands are asynchronous, so the memory that they name must stay
+// valid until the next Fetch. Failures are thrown as cl::Error.
 class Queue {
  public:
   enum Slot { kA, kB, kY, kWork, kMoreWork, kSlots };
@@ -19,12 +19,13 @@ class Queue {
 
   const cl::Context& context() const { return context_; }
 
-  // A slot's buffer grows to the most that it has been asked for.
+  // The slot's buffer, with room for `bytes`. It grows to the largest size that has been asked for.
   const cl::Buffer& Room(Slot slot, int64_t bytes);
   const cl::Buffer& Send(Slot slot, const void* from, int64_t bytes);
   void Fetch(const cl::Buffer& from, int64_t bytes, void* to);
 
-  // At least `items` work items. The kernel must ignore any more.
+  // Starts at least `items` work items. The count is rounded up to whole groups, so the kernel must
+  // ignore the extra ones.
   template <typename... Arguments>
   void Launch(cl::Kernel& kernel, int64_t items, const Arguments&... arguments) {
     cl_uint index = 0;
@@ -32,8 +33,8 @@ class Queue {
     Launch(kernel, items);
   }
   void Launch(cl::Kernel& kernel, int64_t items);
-  // One of the product's matrices, by CLBlast. False, with nothing done, if it is so thin that
-  // CLBlast's padded copies would be many times its size.
+  // Multiplies one of the product's matrices with CLBlast. Returns false, with nothing done, if the
+  // matrix is so thin that CLBlast's padded copies would be many times its size.
   bool Gemm(const Device::Product& product, int64_t matrix, const cl::Buffer& a,
             const cl::Buffer& b, const cl::Buffer& y, bool adds_to_y);
 

@@ -40,7 +40,8 @@ int32_t ReadStreams(const char* bytes, int64_t size) {
   return total;
 }
 
-// From memory, requests to L2 keep more lines in flight. From a cache, the step to L1 is the wait.
+// Data in memory is prefetched to L2, which keeps more lines in flight. Data that is already in a
+// cache is prefetched to L1, since that last move is what the loads wait for.
 int32_t Read(const char* bytes, int64_t size) {
   constexpr int64_t kCachedBytes = int64_t{8} << 20;
   return size > kCachedBytes ? ReadStreams<true>(bytes, size) : ReadStreams<false>(bytes, size);

@@ -1,4 +1,5 @@
-// Loops that do nothing but read or multiply: the rooflines.
+// Loops that do nothing but read memory or multiply, and so show the CPU's peak speed at each.
+// roofline.h runs them.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,8 @@
 namespace lanewise {
 
 struct ProbeKernels {
-  // Reads `size` bytes in several streams. The result only keeps the reads alive.
+  // Reads `size` bytes in several streams. The result means nothing: it keeps the compiler from
+  // removing the reads.
   int32_t (*read)(const char* bytes, int64_t size);
   // Each returns how many multiply-adds it did.
   int64_t (*multiply_floats)(int64_t rounds);

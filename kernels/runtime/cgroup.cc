@@ -46,9 +46,9 @@ std::vector<Cgroup> OwnCgroups(const std::string& controller, const fs::path& ro
     fs::path directory = root / fs::path(fields[4]).relative_path();
     groups.push_back({directory, v2});
     // A container's mount shows only the part of the hierarchy below fields[3].
-    for (const fs::path& step : group->lexically_relative(fields[3])) {
-      if (step == "..") break;
-      directory /= step;
+    for (const fs::path& name : group->lexically_relative(fields[3])) {
+      if (name == "..") break;
+      directory /= name;
       groups.push_back({directory, v2});
     }
   }

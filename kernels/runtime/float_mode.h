@@ -1,12 +1,13 @@
-// Same bits needs the same floating-point mode, and a host program may have changed it: PyTorch's
-// set_flush_denormal does, and so does loading a library built with -ffast-math.
+// Puts a thread in IEEE 754's default floating-point mode. Results are only the same bits in the
+// same mode, and a host program may have changed it: PyTorch's set_flush_denormal does, and so does
+// loading a library built with -ffast-math.
 #pragma once
 
 #include <cstdint>
 
 namespace lanewise {
 
-// While it lives, this thread rounds to nearest and keeps subnormals.
+// While this object exists, its thread rounds to nearest and keeps subnormals.
 class ScopedIeeeMode {
  public:
   ScopedIeeeMode() : saved_(Get()) {

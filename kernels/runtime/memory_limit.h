@@ -1,4 +1,5 @@
-// How much memory this process can use.
+// Finds how much memory this process can use. In a container that is often less than the machine
+// has. cgroup.cc has the definition.
 #pragma once
 
 #include <cstdint>

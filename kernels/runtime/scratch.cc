@@ -14,7 +14,7 @@ namespace {
 struct Idle {
   AlignedBuffer buffer;
   std::thread::id last_user;
-  bool seen_idle = false;  // By FreeIdle.
+  bool seen_idle = false;  // Whether a call of FreeIdle has already found it idle.
 };
 
 struct Store {
@@ -29,7 +29,8 @@ Store& TheStore() {
   return *store;
 }
 
-// The newest that this thread used is the likeliest to be in its core's cache.
+// Takes an idle buffer of the right class, or returns an empty one. It prefers the buffer that this
+// thread used last, which is the likeliest to be in its core's cache.
 AlignedBuffer TakeWarmest(int64_t size, int64_t most) {
   Store& store = TheStore();
   const std::unique_lock lock = LockSoon(store.mutex);
@@ -60,7 +61,8 @@ absl::StatusOr<Scratch> Scratch::Borrow(int64_t size, int64_t most) {
 }
 
 void Scratch::FreeIdle(bool all) {
-  std::vector<AlignedBuffer> freed;  // After the lock is given up.
+  // The buffers are moved here so that they are freed after the lock is released.
+  std::vector<AlignedBuffer> freed;
   Store& store = TheStore();
   const std::lock_guard lock(store.mutex);
   for (Idle& idle : store.idle) {

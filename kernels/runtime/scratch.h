@@ -1,4 +1,5 @@
-// Working memory for kernels, reused between calls so that a warm call faults no pages in.
+// Working memory for kernels. Buffers are kept between calls, because fresh memory costs a page
+// fault for each page that is touched.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,8 @@
 
 namespace lanewise {
 
-// A loan from a process-wide store. It is not thread-local because RPC threads come and go.
+// A buffer on loan from a process-wide store, to which it returns when this is destroyed. The store
+// is not thread-local because RPC threads come and go.
 class Scratch {
  public:
   // The store keeps at most this much between calls.
@@ -19,12 +21,13 @@ class Scratch {
   // be replaced by a large one, and few of those can be kept.
   static constexpr int64_t kLargeBytes = int64_t{6} << 20;
 
-  // At least `size` bytes, aligned to a cache line, with arbitrary contents. Thread-safe. A loan
-  // that outlasts other calls should give `most`, so as not to keep a large buffer from them.
+  // Borrows at least `size` bytes, aligned to a cache line, with arbitrary contents. Thread-safe.
+  // No idle buffer larger than `most` is used: set it for a loan that outlasts other calls, so that
+  // it does not keep a large buffer from them.
   static absl::StatusOr<Scratch> Borrow(int64_t size, int64_t most = kMaxIdleBytes);
 
-  // Frees the buffers that have been idle since this was last called or, with `all`, every idle
-  // one.
+  // Frees the buffers that have been idle since the previous call of FreeIdle. With `all`, frees
+  // every idle buffer.
   static void FreeIdle(bool all);
 
   Scratch(Scratch&&) = default;

@@ -1,4 +1,5 @@
-// Long work runs in slices, between which a call's supervisor may run other work or cancel it.
+// Cuts long work into slices of a few milliseconds. Between slices the call's Supervisor
+// (base/limits.h) may cancel it or run other work, so that a long call cannot hold up short ones.
 #pragma once
 
 #include <cstdint>
@@ -10,19 +11,20 @@
 
 namespace lanewise {
 
-// One thread's share of a slice: a few milliseconds.
+// The work that one thread does in a slice, which takes a few milliseconds.
 inline constexpr int64_t kSliceMultiplyAdds = int64_t{1} << 27;
 
-// About as many as take as long as reading a byte from memory.
+// Reading a byte from memory takes about as long as this many multiply-adds.
 inline constexpr int64_t kMultiplyAddsPerByte = 4;
 
 struct SlicedLoop {
   int64_t count;
   int64_t grain;          // As for ThreadPool::TryForRanges.
-  int64_t multiply_adds;  // For each item, or as many as would take as long.
+  int64_t multiply_adds;  // The work of one item, or the multiply-adds that would take as long.
 };
 
-// ThreadPool::TryForRanges for an op's outermost loop. With no supervisor, there is one slice.
+// Runs an op's outermost loop as ThreadPool::TryForRanges does, but in slices. With no supervisor,
+// the whole loop is one slice.
 absl::Status RunInSlices(const SlicedLoop& loop, ThreadPool& pool, Supervisor* supervisor,
                          absl::FunctionRef<absl::Status(int64_t, int64_t)> body);
 

@@ -1,5 +1,5 @@
-// Short waits without the scheduler. Sleeping on a mutex costs several microseconds, which is more
-// than a small kernel gains from a second thread.
+// Busy-waiting, for waits that are too short to sleep through. Sleeping on a mutex costs several
+// microseconds, which is more than a small kernel gains from a second thread.
 #pragma once
 
 #include <mutex>
@@ -14,7 +14,7 @@ inline void Pause() {
 #endif
 }
 
-// Takes a lock that others hold only for moments.
+// Takes a lock that others hold only for moments: it spins for a while before it sleeps.
 inline void LockSoon(std::unique_lock<std::mutex>& lock) {
   for (int attempt = 0; attempt < 64; ++attempt) {
     if (lock.try_lock()) return;

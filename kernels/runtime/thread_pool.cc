@@ -9,8 +9,8 @@
 namespace lanewise {
 namespace {
 
-// About what a sleep and a wake-up cost. It bridges the gaps between the loops of one call, and
-// wastes 0.1% of a core on a call every 80 ms.
+// How long an idle thread spins before it sleeps: about what a sleep and a wake-up cost. It bridges
+// the gaps between the loops of one call, and wastes 0.1% of a core on a call every 80 ms.
 constexpr std::chrono::microseconds kSpinTime(80);
 
 // More ranges than threads even out a late start or a slow core.
@@ -35,8 +35,9 @@ struct ThreadPool::Loop {
     return parent != nullptr && (parent == ancestor || parent->IsInside(ancestor));
   }
 
-  // The caller works from the front and its helpers from the back. So a thread's tasks are
-  // neighbours, and in a like loop it finds their data in its own cache.
+  // Runs tasks until none is left. The caller takes them from the front and its helpers from the
+  // back. So a thread's tasks are neighbours, and in the next loop over the same data it finds that
+  // data in its own cache.
   void Drain(bool caller) {
     const Loop* outer = current;
     current = this;
@@ -79,7 +80,8 @@ void ThreadPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> bod
   LockSoon(lock);
   std::erase(open_, &loop);
   while (loop.helpers > 0) {
-    // Another caller's tasks could delay this one's return, so it helps only with its own.
+    // While it waits, the caller helps only with loops nested in its own. Another caller's tasks
+    // could delay its return.
     if (Loop* nested = FindWork(&loop)) {
       Help(*nested, lock);
     } else {

@@ -105,7 +105,7 @@ std::map<std::string, Tensor> OneByOne(Steps steps, const Tensor& x) {
   return values;
 }
 
-// Steps `begin` to `end` of each item.
+// Rows `begin` to `end` of each item.
 Tensor Cut(const Tensor& x, int64_t begin, int64_t end) {
   Tensor part = {x.dtype, {x.shape[0], end - begin, x.shape[2]}};
   const int64_t row = x.shape[2] * DTypeSize(x.dtype);

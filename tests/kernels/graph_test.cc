@@ -39,7 +39,7 @@ struct Sketch {
   GraphSpec spec = {.opset = 17, .inputs = {{"x", DType::kF32}}};
 };
 
-TEST(GraphTest, FoldsConstantsSharesEqualStepsAndRecognisesPatterns) {
+TEST(GraphTest, FoldsConstantsSharesEqualOperatorsAndRecognisesPatterns) {
   Sketch g;
   const std::map<std::string, Attribute> last_axis = {{"axes", std::vector<int64_t>{-1}}};
   const auto centred = [&] { return g.Add("Sub", {"x", g.Add("ReduceMean", {"x"}, last_axis)}); };
@@ -89,7 +89,7 @@ TEST(GraphTest, ALongSignalNeedsLittleMemoryAndIsRefusedBeforeItsWork) {
   EXPECT_EXHAUSTED(graph.Run({x.view()}, 0, pool, {.output_bytes = 119'999}), "bytes of output");
 }
 
-// Eight branches of norms and convolutions are summed. In the file they take turns.
+// Eight branches of norms and convolutions are summed. The file interleaves their nodes.
 TEST(GraphTest, NormsOverTimeHoldOnlyAFewWholeSignals) {
   Sketch g;
   Random random(2);
@@ -180,7 +180,8 @@ class GraphFuzzer {
   Random random_;
 };
 
-// A step that runs is kept for the next to build on. The sanitizers watch the rest.
+// An operator that runs without an error is kept, for the next to build on. The sanitizers catch
+// any bad access on the way.
 TEST(GraphTest, AnyOperatorsEitherRunOrAreRefused) {
   ThreadPool pool(2);
   const Limits limits = {1 << 20, 4 << 20, 1 << 26};

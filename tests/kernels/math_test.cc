@@ -74,7 +74,7 @@ TEST_P(MathTest, FunctionsAreWithinAUnitOverTheWholeRange) {
   }
 }
 
-// There the result is tiny, so any error in taking away the multiple would swamp it.
+// Near a zero the result is tiny, so any error in reducing the angle would swamp it.
 TEST_P(MathTest, SinesAreWithinAUnitNextToMultiplesOfHalfPi) {
   std::vector<float> x;
   for (int64_t count = 1; count < int64_t{1} << 40; count += 1 + count / 2000)

@@ -38,7 +38,7 @@ TEST_P(MomentsTest, SummariesAreRightAtEveryWidthSizeAndOffset) {
   }
 }
 
-TEST_P(MomentsTest, StandardizingRoundsEachStepAndHasTheSameSnake) {
+TEST_P(MomentsTest, StandardizingRoundsEachOperationAndHasTheSameSnake) {
   Random random(2);
   constexpr int64_t kRows = 3;
   for (int64_t columns = 1; columns <= 50; ++columns) {

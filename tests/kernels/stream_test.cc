@@ -42,7 +42,7 @@ class StreamTest : public testing::Test {
   Progress At(int64_t rows) const { return region_.ProgressAfter({{rows, kWidth}}, false).value(); }
   Stream NewStream() const { return {region_, 1, At(kRows)}; }
 
-  // Nothing is kept yet.
+  // Runs the chunks, but does not keep their drafts.
   void Run(std::deque<Feed>& feeds) {
     Workspace workspace(BestIsa(), pool_, limits_);
     std::vector<Chunk> chunks;
@@ -65,7 +65,7 @@ class StreamTest : public testing::Test {
   const Limits limits_;
 };
 
-TEST_F(StreamTest, ChunksThatSharePassesOrAreGivenUpDoNotChangeABit) {
+TEST_F(StreamTest, ChunksThatRunTogetherOrAreGivenUpDoNotChangeABit) {
   constexpr int kStreams = 4;
   std::vector<Stream> streams;
   std::vector<float> signals[kStreams];

@@ -12,8 +12,8 @@
 namespace lanewise::graph {
 namespace {
 
-// For whatever the nodes of epilogue.h do not cover. Either input may have just one channel, and
-// with a scalar, that is the second operand.
+// The node for arithmetic that the nodes of epilogue.h do not cover. Either input may have just one
+// channel, which is broadcast. If there is a scalar, it is the second operand.
 template <Sign kSign>
 class Arithmetic final : public Node {
  public:
@@ -46,7 +46,8 @@ class Arithmetic final : public Node {
   std::optional<float> scalar_;
 };
 
-// Masks are mostly so, when a call has one item.
+// Whether every element is known to be 1. A mask usually is so when a call has one item, and
+// multiplying by it can then be skipped.
 bool IsAllOnes(const Value& value) {
   if (value.data == nullptr) return false;
   const auto* first = value.as<float>();
@@ -54,7 +55,7 @@ bool IsAllOnes(const Value& value) {
                      [](float v) { return v == 1; });
 }
 
-// Whether it has one number for each channel of `signal`, and no more.
+// Whether `value` is plain, with exactly one number for each channel of `signal`.
 bool IsPerChannel(const Value& value, const Value& signal) {
   const int axis = signal.channel_axis - (signal.rank() - value.rank());
   const int64_t width = signal.shape[signal.channel_axis];
@@ -68,7 +69,8 @@ absl::StatusOr<bool> DeferArithmetic(const OperatorCall& call) {
   Value* b = call.inputs[1];
   if (a->signal == nullptr && b->signal == nullptr) return false;
   LANEWISE_ASSIGN_OR_RETURN(const Shape shape, Broadcast(a->shape, b->shape));
-  // The operand that is made last goes first, so that its node can absorb this one.
+  // The operand that was computed last goes first, so that its node can absorb this one. -2 marks
+  // an operand that is not a signal of the result's shape.
   const auto recency = [&](const Value* v) {
     return v->signal == nullptr || v->shape != shape ? -2
            : v->signal->rows != nullptr              ? -1
@@ -121,7 +123,8 @@ absl::Status RunArithmetic(const OperatorCall& call) {
   });
 }
 
-// Exact for a whole exponent that is not negative, as far as the type holds the result.
+// Raises `base` to a power of zero or more, by repeated squaring. It is exact if the type can hold
+// the result.
 template <typename T>
 T WholePower(T base, int64_t exponent) {
   T result = 1;
@@ -167,10 +170,10 @@ absl::Status RunPow(const OperatorCall& call) {
 absl::StatusOr<bool> DeferSquare(const OperatorCall& call) {
   Value& x = call.in(0);
   if (x.signal == nullptr || call.in(1).scalar() != 2 || call.in(1).rank() > 0) return false;
-  return Give(call, Calculated(call, Sign::kTimes, x, x));
+  return SetOutput(call, Calculated(call, Sign::kTimes, x, x));
 }
 
-// Takes in the inputs one by one, from the left.
+// An operator that combines any number of inputs with `function`, two at a time from the left.
 template <typename Function>
 Operator FromTheLeft(Function function) {
   return {[=](const OperatorCall& call) {
@@ -185,8 +188,8 @@ Operator FromTheLeft(Function function) {
   }};
 }
 
-// It has the dividend's sign, or if the quotient is `floored`, the divisor's. An integer divisor
-// must not be zero.
+// The remainder of a / b. It has the sign of `a` or, if the quotient is `floored`, that of `b`. An
+// integer divisor must not be zero.
 template <typename T>
 T RemainderOf(T a, T b, bool floored) {
   T rest;

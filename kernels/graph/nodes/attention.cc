@@ -22,7 +22,7 @@ class RopeAngles final : public Node {
       RopeTurns(frequencies_, row, &table_[row * width]);
   }
 
-  // Only a window is told its rows' positions.
+  // It reads no other rows, but only a window is told the positions of its rows.
   Reach reach() const override { return Reach::kWindow; }
   absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool /*ended*/) const override {
     return Size{inputs[0].length, width_};
@@ -43,7 +43,8 @@ class RopeAngles final : public Node {
   }
 
  private:
-  // A predictor visits its few positions again for every frame.
+  // The first positions' angles are kept in a table, because a predictor visits them again for
+  // every frame.
   static constexpr int64_t kTabulated = 32;
 
   int64_t width_;
@@ -51,7 +52,7 @@ class RopeAngles final : public Node {
   std::vector<float> table_;
 };
 
-// Its cache is [key_heads][keys, values][slots][head_width], with row r in slot r % slots.
+// Its KV cache is [key_heads][keys, values][slots][head_width], with row r in slot r % slots.
 class Attention final : public Node {
  public:
   Attention(const AttentionShape& shape, float epsilon, Channels query_norm, Channels key_norm)
@@ -91,7 +92,7 @@ class Attention final : public Node {
   }
 
  private:
-  // Copies some heads, through their norm if they have one, and turns them.
+  // Copies some heads, applying their norm if they have one, and then the rotary embedding.
   void Prepare(const NodeCall& call, const float* from, int64_t heads, const Channels& norm,
                const float* turns, float* to) const {
     const int64_t width = shape_.head_width;
@@ -111,7 +112,7 @@ class Attention final : public Node {
     AttentionKernelsFor(call.isa).rotate(to, heads, width, turns);
   }
 
-  // One key head, and the query heads that share it.
+  // Computes all the call's rows for one key head, and for the query heads that share it.
   void RunKeyHead(const NodeCall& call, int64_t head) const {
     const int64_t width = shape_.head_width;
     const int64_t group = shape_.query_heads / shape_.key_heads;
@@ -128,7 +129,8 @@ class Attention final : public Node {
       const float* const key = x + query_width_ + head * width;
       Prepare(call, key, 1, key_norm_, turns, keys + row % slots * width);
       std::copy_n(key + key_width_, width, values + row % slots * width);
-      // The queries wait where their results go. Each is used up before its result is written.
+      // The prepared queries are stored where their results will go. That is safe, because each
+      // query is used up before its result is written.
       float* const out = row_of(call.result, row) + head * group * width;
       Prepare(call, x + head * group * width, group, query_norm_, turns, out);
       const int64_t positions = std::min(row + 1, shape_.window);

@@ -5,7 +5,7 @@ namespace {
 
 absl::StatusOr<bool> IsTrue(const OperatorCall& call, Value& condition) {
   if (condition.dtype != DType::kBool) return Invalid("the condition: is not a bool");
-  // An inner branch's condition is not made if the outer branch is not taken.
+  // The condition of an inner branch is never computed if the outer branch is not taken.
   if (condition.data == nullptr) return false;
   LANEWISE_RETURN_IF_ERROR(CheckSingle(condition, "the condition"));
   LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(condition));
@@ -27,7 +27,8 @@ Operator Conditional(Operator op) {
   return guarded;
 }
 
-// Its inputs are the condition, the results if that is true, and the results if it is false.
+// The inputs of an If are its condition, then the results if that is true, and then the results if
+// it is false.
 absl::StatusOr<Operator> MakeIf(Setup& setup) {
   const size_t count = setup.output_types.size();
   if (!setup.has(2 * count) || setup.has(2 * count + 1))

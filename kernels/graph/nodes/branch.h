@@ -1,12 +1,14 @@
-// If. Both branches' operators stand among the graph's own, each with the condition under which it
-// runs, and the If itself only picks one branch's results.
+// How ONNX's If runs. The reader (server/models/onnx) puts the operators of both branches among the
+// graph's own, each with the condition under which it runs. The If operator itself only picks one
+// branch's results.
 #pragma once
 
 #include "kernels/graph/operator.h"
 
 namespace lanewise::graph {
 
-// The same operator with one more input, a condition. It does nothing unless that is true.
+// Wraps an operator so that it takes one more input, a condition, and does nothing unless that is
+// true.
 Operator Conditional(Operator op);
 
 }  // namespace lanewise::graph

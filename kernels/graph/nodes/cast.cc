@@ -1,5 +1,5 @@
-// Cast. A float that its integer type cannot hold fails the call: ONNX leaves that undefined, and
-// CPUs differ in it.
+// Cast and CastLike. Casting a float to an integer type that cannot hold it fails the call, because
+// ONNX leaves the result undefined and CPUs differ in it.
 #include <cmath>
 #include <limits>
 #include <type_traits>
@@ -9,7 +9,8 @@
 namespace lanewise::graph {
 namespace {
 
-// Calls body(a value of that type). False for a type that is not cast.
+// Calls body(T{}), where T is the C++ type for `dtype`. Returns false if casts do not support that
+// type.
 template <typename Body>
 bool WithCastType(DType dtype, const Body& body) {
   const auto tries = [&]<typename T>(T value) {
@@ -71,7 +72,7 @@ absl::StatusOr<bool> SkipCast(const OperatorCall& call) {
 }
 
 Operator CastTo(Setup& setup, DType to) {
-  // These two concern only 8-bit floats.
+  // Asking for these two attributes accepts them. They concern only 8-bit floats.
   setup.Get<int64_t>("saturate");
   setup.Get<std::string>("round_mode");
   for (const DType dtype : {setup.type(0), to}) {

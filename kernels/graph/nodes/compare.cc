@@ -40,7 +40,8 @@ absl::Status RunWhere(const OperatorCall& call) {
   LANEWISE_ASSIGN_OR_RETURN(Shape shape, Broadcast(call.in(1).shape, call.in(2).shape));
   LANEWISE_ASSIGN_OR_RETURN(shape, Broadcast(call.in(0).shape, shape));
   const auto* condition = call.in(0).as<uint8_t>();
-  // A mask that hides nothing.
+  // If the condition is false everywhere, as in a mask that hides nothing, the result is the third
+  // input itself.
   if (call.in(2).shape == shape && std::memchr(condition, 1, call.in(0).elements()) == nullptr) {
     *call.outputs[0] = call.in(2);
     return absl::OkStatus();
@@ -52,8 +53,8 @@ absl::Status RunWhere(const OperatorCall& call) {
     auto* y = reinterpret_cast<T*>(data);
     ForEachRun(shape, strides, [&](const StridedRun& run) {
       for (int64_t i = 0; i < run.count; ++i) {
-        const int chosen = condition[run.first[0] + i * run.step[0]] != 0 ? 1 : 2;
-        *y++ = call.in(chosen).as<T>()[run.first[chosen] + i * run.step[chosen]];
+        const int chosen = condition[run.first[0] + i * run.stride[0]] != 0 ? 1 : 2;
+        *y++ = call.in(chosen).as<T>()[run.first[chosen] + i * run.stride[chosen]];
       }
     });
   });
@@ -94,7 +95,8 @@ absl::StatusOr<Operator> MakeWhere(Setup& setup) {
   return Operator{RunWhere};
 }
 
-// Less, for positions along an axis and the lengths that a caller gave. See patterns.cc.
+// Less, between the positions along an axis and the lengths that a caller gave. It refuses a length
+// beyond the axis. patterns.cc makes it.
 absl::StatusOr<Operator> MakeLengthMask(Setup& setup) {
   setup.output_types = {DType::kBool};
   return Operator{[input = setup.Get<std::string>("input").value_or("")](const OperatorCall& call) {

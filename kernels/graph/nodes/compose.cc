@@ -5,7 +5,8 @@
 namespace lanewise::graph {
 namespace {
 
-// Which axis of a value its signal lacks, counted from the end, where the last is 1.
+// If `value` is a signal that has been given a fourth axis of length 1, returns that axis. It is
+// counted from the end, where the last axis is 1.
 std::optional<int> AddedAxis(const Value* value) {
   if (value == nullptr || value->reshapes == nullptr || value->rank() != 4) return std::nullopt;
   for (int back = 1; back <= value->rank(); ++back) {
@@ -39,7 +40,7 @@ Operator ThroughUnitAxis(Operator op) {
                                            : Applied(call, op, {&flat[0], &flat[1]}));
     Shape shape = y.shape;
     shape.insert(shape.end() - (*back - 1), 1);
-    return Give(call, Reshaped(call, y, shape));
+    return SetOutput(call, Reshaped(call, y, shape));
   };
   return outer;
 }
@@ -48,10 +49,10 @@ absl::StatusOr<Value> Applied(const OperatorCall& call, const Operator& op,
                               std::initializer_list<Value*> inputs) {
   Value result = {(*inputs.begin())->dtype};
   Value* const outputs[] = {&result};
-  OperatorCall step = call;
-  step.inputs = absl::MakeConstSpan(inputs.begin(), inputs.size());
-  step.outputs = outputs;
-  LANEWISE_RETURN_IF_ERROR(op.Perform(step));
+  OperatorCall inner = call;
+  inner.inputs = absl::MakeConstSpan(inputs.begin(), inputs.size());
+  inner.outputs = outputs;
+  LANEWISE_RETURN_IF_ERROR(op.Perform(inner));
   return result;
 }
 
@@ -80,7 +81,7 @@ Value SignalOf(const Value& rows) {
           .channel_axis = 1};
 }
 
-absl::StatusOr<bool> Give(const OperatorCall& call, absl::StatusOr<Value> result) {
+absl::StatusOr<bool> SetOutput(const OperatorCall& call, absl::StatusOr<Value> result) {
   LANEWISE_ASSIGN_OR_RETURN(*call.outputs[0], std::move(result));
   return true;
 }

@@ -1,5 +1,5 @@
-// For operators that are made of others, or that work on a signal's rows. Whatever these put off
-// joins the same region as the steps around it.
+// Helpers for writing an operator in terms of other operators, or of a signal's rows. Work that
+// they defer joins the same region as the operators around it.
 #pragma once
 
 #include <cstdint>
@@ -11,46 +11,48 @@
 
 namespace lanewise::graph {
 
-// The result of another operator, as a step of `call`. It has the type of the first input.
+// Runs another operator as a part of `call`, and returns its result. That has the type of the first
+// input.
 absl::StatusOr<Value> Applied(const OperatorCall& call, const Operator& op,
                               std::initializer_list<Value*> inputs);
 
-// Add, Sub, Mul or Div. It is defined in arithmetic.cc.
+// Runs Add, Sub, Mul or Div as a part of `call`. It is defined in arithmetic.cc.
 absl::StatusOr<Value> Calculated(const OperatorCall& call, Sign sign, Value a, Value b);
 
-// The same elements in another shape. It is defined in shape.cc.
+// Returns the same elements in another shape. It is defined in shape.cc.
 absl::StatusOr<Value> Reshaped(const OperatorCall& call, Value& x, const Shape& shape);
 
-// The product of two plain values' matrices. It is defined in matmul.cc.
+// The matrix product of two plain values. It is defined in matmul.cc.
 absl::StatusOr<Value> Multiplied(const Value& a, const Value& b, Workspace& workspace);
 
-// The same operator, which takes one or two inputs element by element, able to go on with a signal
-// that has been given a fourth axis of length 1. Some exporters write a whole vocoder so.
+// Wraps an elementwise operator of one or two inputs, so that it can still defer its work when a
+// signal has been given a fourth axis of length 1. Some exporters write a whole vocoder that way.
 Operator ThroughUnitAxis(Operator op);
 
 // An f32 value with no axes.
 Value NumberValue(float number);
 
-// An input that is one int32 or int64 value.
+// Reads an input that must be a single int32 or int64 value.
 absl::StatusOr<int64_t> SingleInteger(const OperatorCall& call, size_t input, const char* what);
 
 // Whether it is a signal of the shape [batch, channels, length].
 inline bool HasChannelsFirst(const Value& x) {
   return x.signal != nullptr && x.rank() == 3 && x.channel_axis == 1;
 }
-// Such a signal's rows, as a plain value of [batch, length, channels], and the way back. Neither
-// copies them.
+// RowsOf computes such a signal, and returns it as a plain value of [batch, length, channels].
+// SignalOf does the reverse. Neither copies the elements.
 absl::StatusOr<Value> RowsOf(const OperatorCall& call, const Value& signal);
 Value SignalOf(const Value& rows);
 
-// The elements of a plain f32 value.
+// The elements of a plain f32 value, for a node to hold.
 inline Channels ChannelsOf(const Value& value) {
   return {{value.as<float>(), static_cast<size_t>(value.elements())}, value.data};
 }
-// Those of an f32 value that the operator has just made, and is yet to fill.
+// The writable elements of an f32 value that the operator has just allocated.
 inline float* FloatsOf(const Value& value) { return reinterpret_cast<float*>(value.data.get()); }
 
-// Sets the first output. Always gives true, as an operator's `defer` then must.
-absl::StatusOr<bool> Give(const OperatorCall& call, absl::StatusOr<Value> result);
+// Sets the call's first output, or passes on the error. Returns true, so that an operator's `defer`
+// can return it.
+absl::StatusOr<bool> SetOutput(const OperatorCall& call, absl::StatusOr<Value> result);
 
 }  // namespace lanewise::graph

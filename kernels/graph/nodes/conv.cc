@@ -1,4 +1,5 @@
-// Convolutions along time: their nodes, and the operators Conv and ConvTranspose.
+// The nodes for convolutions along time, full and depthwise. conv_operator.cc has the ONNX
+// operators that use them.
 #include <algorithm>
 
 #include "kernels/base/mix.h"
@@ -14,7 +15,7 @@ absl::Status CheckLength(int64_t length) {
   return Invalid("got ", length, " steps, expected at most 2^40");
 }
 
-// Any inputs after the first are residuals that it has absorbed.
+// A convolution. Any inputs after the first are residuals that it has absorbed.
 class ConvLayer final : public Node {
  public:
   ConvLayer(std::shared_ptr<const Conv> conv, const Axis& axis)
@@ -30,7 +31,7 @@ class ConvLayer final : public Node {
     for (const Size& residual : inputs.subspan(1)) {
       if (ended && residual.length != length) return UnequalLengths(length, residual.length);
       if (residual.width != width) return UnequalLengths(width, residual.width);
-      // Stopping inside a tile would have that tile computed twice.
+      // Stop at the start of a tile, because a tile that is cut would be computed twice.
       if (!ended) length = std::min(length, conv_->tiling().StartOfTile(axis_, residual.length));
     }
     return Size{length, width};
@@ -44,14 +45,15 @@ class ConvLayer final : public Node {
     for (const int64_t part :
          {axis_.taps, axis_.stride, axis_.dilation, axis_.pad_start, axis_.pad_end,
           axis_.output_padding, int64_t{axis_.transposed ? 1 : 0}, conv_->shape().inputs,
-          conv_->shape().outputs, tiling.tile_steps, tiling.rows_per_step}) {
+          conv_->shape().outputs, tiling.tile_positions, tiling.rows_per_position}) {
       hash = Mix(hash ^ part);
     }
     return hash;
   }
   bool lengthens() const override { return axis_.transposed && axis_.stride > 1; }
-  // It then reads each value of a residual once, just before it writes that place.
-  bool may_overwrite_later_inputs() const override { return !fusion_.revisits(); }
+  // Without an epilogue, the kernel reads each value of a residual once, just before it writes the
+  // same place in y.
+  bool may_overwrite_later_inputs() const override { return !fusion_.has_epilogue(); }
 
   Cost CostOf(const NodeCall& call) const override {
     const Cost item = conv_->CostOf({axis_, call.inputs[0].range, call.result.range}, fusion_);
@@ -59,49 +61,52 @@ class ConvLayer final : public Node {
   }
   int64_t bytes() const override { return conv_->bytes() + std::ssize(scale_) * sizeof(float); }
 
-  bool AbsorbBefore(const Pointwise& step) override {
-    // A norm may come before one activation, and nothing before the norm.
+  bool AbsorbBefore(const Pointwise& other) override {
+    // The prologue can hold a norm and then one activation. Nodes are absorbed from last to first,
+    // so nothing can follow the norm.
     if (fusion_.norm != nullptr) return false;
-    if (step.kind == Pointwise::Kind::kStandardize) {
-      norm_.assign(step.channels.begin(), step.channels.end());
+    if (other.kind == Pointwise::Kind::kStandardize) {
+      norm_.assign(other.channels.begin(), other.channels.end());
       fusion_.norm = norm_.data();
       return true;
     }
-    if (fusion_.slope != 1 || fusion_.activates()) return false;
-    if (step.kind == Pointwise::Kind::kLeakyRelu && step.scalar > 0 && step.scalar <= 1) {
-      fusion_.slope = step.scalar;
+    if (fusion_.slope != 1 || fusion_.has_prologue()) return false;
+    if (other.kind == Pointwise::Kind::kLeakyRelu && other.scalar > 0 && other.scalar <= 1) {
+      fusion_.slope = other.scalar;
       return true;
     }
-    if (step.kind == Pointwise::Kind::kSnake) {
-      snake_.assign(step.channels.begin(), step.channels.end());
-      snake_.insert(snake_.end(), step.gains.begin(), step.gains.end());
+    if (other.kind == Pointwise::Kind::kSnake) {
+      snake_.assign(other.channels.begin(), other.channels.end());
+      snake_.insert(snake_.end(), other.gains.begin(), other.gains.end());
       fusion_.snake_frequency = snake_.data();
-      fusion_.snake_gain = snake_.data() + step.channels.size();
+      fusion_.snake_gain = snake_.data() + other.channels.size();
       return true;
     }
-    // A ReLU costs nothing after the convolution that usually makes its input.
-    if (step.kind != Pointwise::Kind::kActivation || step.activation == Activation::kRelu)
+    // A ReLU is left for the convolution that usually computes its input, which can apply it for
+    // free.
+    if (other.kind != Pointwise::Kind::kActivation || other.activation == Activation::kRelu)
       return false;
-    fusion_.before = step.activation;
+    fusion_.before = other.activation;
     return true;
   }
 
-  bool AbsorbAfter(const Pointwise& step) override {
+  bool AbsorbAfter(const Pointwise& other) override {
     const bool scaled = fusion_.divisor != 1 || fusion_.factor != 1;
-    const bool linear = !fusion_.revisits();
+    const bool linear = !fusion_.has_epilogue();
     const bool bare = linear && residuals_ == 0 && !scaled;
-    switch (step.kind) {
+    switch (other.kind) {
       case Pointwise::Kind::kAddScalar:
-        return step.scalar == 0 && bare;  // That changes only -0, which a convolution never gives.
+        // Adding 0 changes only -0, which a convolution never gives.
+        return other.scalar == 0 && bare;
       case Pointwise::Kind::kActivation:
-        if (bare) fusion_.activation = step.activation;
+        if (bare) fusion_.activation = other.activation;
         return bare;
       case Pointwise::Kind::kGate:
-        if (bare) fusion_.activation = step.activation, fusion_.gate = step.second_activation;
+        if (bare) fusion_.activation = other.activation, fusion_.gate = other.second_activation;
         return bare;
       case Pointwise::Kind::kMultiplyByChannels:
         if (residuals_ > 0 || scaled || fusion_.gate || !scale_.empty()) return false;
-        scale_.assign(step.channels.begin(), step.channels.end());
+        scale_.assign(other.channels.begin(), other.channels.end());
         fusion_.scale = scale_.data();
         return true;
       case Pointwise::Kind::kAdd:
@@ -109,11 +114,11 @@ class ConvLayer final : public Node {
         ++residuals_;
         return true;
       case Pointwise::Kind::kDivideByScalar:
-        if (linear && !scaled) fusion_.divisor = step.scalar;
+        if (linear && !scaled) fusion_.divisor = other.scalar;
         return linear && !scaled;
       case Pointwise::Kind::kMultiplyByScalar:
         if (!linear || fusion_.factor != 1) return false;
-        fusion_.factor = step.scalar;
+        fusion_.factor = other.scalar;
         return true;
       default:
         return false;
@@ -122,7 +127,7 @@ class ConvLayer final : public Node {
 
   absl::Status Run(const NodeCall& call) const override { return RunTogether({&call, 1}); }
   absl::Status RunTogether(absl::Span<const NodeCall> calls) const override {
-    // So many signals use each weight often enough, and the list of them stays small.
+    // With this many signals each weight is already used often enough, so longer lists are cut up.
     constexpr size_t kMostSignals = 1024;
     absl::InlinedVector<ConvRows, 1> signals;
     const auto apply = [&] {
@@ -175,21 +180,22 @@ class DepthwiseLayer final : public Node {
   bool lengthens() const override { return axis_.transposed && axis_.stride > 1; }
 
   Cost CostOf(const NodeCall& call) const override {
-    const Cost own = depthwise_->CostOf(StepsOf(call));
+    const Cost own = depthwise_->CostOf(ArgsOf(call));
     return {0, own.scratch_bytes, Bounded({own.multiply_adds}) + Node::CostOf(call).multiply_adds};
   }
   int64_t bytes() const override { return depthwise_->bytes(); }
   absl::Status Run(const NodeCall& call) const override {
-    return depthwise_->ApplyTo(StepsOf(call), call.pool, call.limits.supervisor);
+    return depthwise_->ApplyTo(ArgsOf(call), call.pool, call.limits.supervisor);
   }
 
  private:
-  static DepthwiseSteps StepsOf(const NodeCall& call) {
+  static DepthwiseSteps ArgsOf(const NodeCall& call) {
     const Rows& x = call.inputs[0];
     return {.batch = call.batch,
             .channels = x.width,
             .count = x.range.size(),
-            .position = {x.range.begin},  // With no history: the rows that it needs are all in x.
+            // There is no separate history: x has all the rows that are needed.
+            .position = {x.range.begin},
 
             .outputs = call.result.range,
             .x = x.data,
@@ -200,7 +206,8 @@ class DepthwiseLayer final : public Node {
   const Axis& axis_;
 };
 
-// The attributes from which a call works out its padding.
+// ONNX's attributes for padding. With SAME_UPPER, SAME_LOWER or an output_shape, the pads depend on
+// the input's length, so each call works them out.
 struct Padding {
   enum Rule : uint8_t { kExplicit, kSameUpper, kSameLower, kValid };
 

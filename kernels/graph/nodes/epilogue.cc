@@ -5,7 +5,8 @@
 namespace lanewise::graph {
 namespace {
 
-// The arguments that copy a call's first input to its result.
+// Arguments for the `finish` kernel that just copy a call's first input to its result. Each node
+// adds its own operation to them.
 FinishArgs CopyOf(const NodeCall& call) {
   return {.sums = call.inputs[0].data,
           .sums_stride = call.inputs[0].width,
@@ -19,7 +20,8 @@ absl::Status Finish(const NodeCall& call, const FinishArgs& args) {
   return absl::OkStatus();
 }
 
-// Where every operand has the result's shape, it can be one long row, which fills the lanes.
+// Runs the kernel on all the rows as one long row, which fills the vectors even if rows are narrow.
+// Every operand must have the result's shape.
 absl::Status FinishAsOneRow(const NodeCall& call, FinishArgs args) {
   args.columns *= std::exchange(args.rows, 1);
   return Finish(call, args);

@@ -1,4 +1,5 @@
-// Nodes for the simple steps that usually follow a layer, and that a layer can often absorb.
+// Nodes for the elementwise operations that usually follow a layer. Most describe themselves with
+// Node::pointwise, so that the layer can absorb them into its epilogue.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,7 @@
 
 namespace lanewise::graph {
 
-// A value for each channel, and whatever keeps them alive. It may be empty.
+// A value for each channel, which may be absent, and the owner that keeps the values alive.
 struct Channels {
   static Channels Of(std::vector<float> values);
 
@@ -20,7 +21,8 @@ struct Channels {
 };
 
 NodePtr ActivationNode(Activation activation);
-// input + gain * sin(frequency * input)^2. Each has a value for every channel.
+// input + gain * sin(frequency * input)^2. The frequency and the gain each have a value for every
+// channel.
 NodePtr SnakeNode(Channels frequency, Channels gain);
 // The input, kept between the two bounds.
 NodePtr ClampNode(float least, float most);

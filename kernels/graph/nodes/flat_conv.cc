@@ -6,7 +6,8 @@
 namespace lanewise::graph {
 namespace {
 
-// The lines along the idle axis, which is `across` among the four, are items of a larger batch.
+// Runs a 1-D convolution on an input of four axes, of which `across` is the idle one. Each line
+// along that axis becomes an item of a larger batch.
 absl::StatusOr<Value> ConvolvedByLines(const OperatorCall& call, const Operator& flat, int across) {
   Value x = call.in(0);
   const Shape given = x.shape;
@@ -46,7 +47,7 @@ std::optional<OneAxis> OneAxis::Of(Setup& setup, const Value* weight, bool trans
   const List dilations = list("dilations", 1, 1);
   const List pads = list("pads", 2, 0);
   const List extra = transposed ? list("output_padding", 1, 0) : List(2, 0);
-  // Exporters write it with or without the batch and the channels.
+  // Exporters write output_shape with or without the batch and the channels.
   const List lengths = transposed ? setup.Get<List>("output_shape").value_or(List()) : List();
   const auto idle = [&](int axis) {
     return (weight != nullptr ? weight->shape[2 + axis] : taps[axis]) == 1 &&
@@ -77,7 +78,8 @@ Operator OneAxis::Around(Operator flat) const {
               flat = std::move(flat)](const OperatorCall& call) -> absl::StatusOr<bool> {
     const Shape& x = call.in(0).shape;
     if (x.size() != 4) return Invalid("got shape ", ShapeString(x), ", expected [N, C, H, W]");
-    return Give(call, ConvolvedByLines(call, flat, own.pointwise && x[3] == 1 ? 3 : 3 - own.along));
+    return SetOutput(call,
+                     ConvolvedByLines(call, flat, own.pointwise && x[3] == 1 ? 3 : 3 - own.along));
   };
   return op;
 }

@@ -8,24 +8,26 @@
 
 namespace lanewise::graph {
 
-// A convolution's attributes along the one spatial axis on which it does anything.
+// Some files write a 1-D convolution as 2-D, with a kernel of one row or one column. This holds the
+// attributes along the one spatial axis that matters. The other axis is called idle.
 struct OneAxis {
-  // Nothing, with the file refused, if there are several such axes. `weight` may be null.
+  // Reads the attributes. If more than one axis matters, it makes the load fail and returns
+  // nothing. `weight` may be null.
   static std::optional<OneAxis> Of(Setup& setup, const Value* weight, bool transposed);
 
-  // The operator for the file's tensors, from the one for [batch, channels, length].
+  // Wraps an operator for [batch, channels, length], so that it takes tensors with the file's axes.
   Operator Around(Operator flat) const;
 
-  int count = 1;      // Of the file's spatial axes.
-  int along = 0;      // Which of them it is.
-  int64_t taps = -1;  // As the attributes give it, if they do.
+  int count = 1;      // How many spatial axes the file has.
+  int along = 0;      // Which of them the convolution runs along.
+  int64_t taps = -1;  // From kernel_shape, or -1 if the file leaves that out.
   int64_t stride = 1;
   int64_t dilation = 1;
   int64_t pad_start = 0;
   int64_t pad_end = 0;
   int64_t output_padding = 0;
   std::optional<int64_t> output_length = std::nullopt;
-  bool pointwise = false;  // Every axis is idle, so a call may take either as time.
+  bool pointwise = false;  // Both axes are idle, so a call may take either as time.
 };
 
 }  // namespace lanewise::graph

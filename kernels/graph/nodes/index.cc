@@ -9,7 +9,8 @@
 namespace lanewise::graph {
 namespace {
 
-// Counted from 0. It is negative if it is out of range.
+// Reads an index into an axis of `length`, and returns it counted from 0. The result is negative if
+// the index is out of range.
 int64_t IndexAt(const Value& indices, int64_t place, int64_t length) {
   const int64_t index =
       indices.dtype == DType::kI32 ? indices.as<int32_t>()[place] : indices.as<int64_t>()[place];
@@ -21,7 +22,7 @@ absl::Status BadIndex(const Value& indices, int64_t place, int64_t length) {
                  PositionString(indices.shape, place), ", for an axis of ", length);
 }
 
-// Copies elements. Overlap-add and the like move them one by one, for which memcpy is slow.
+// Copies elements. Gathers often move one at a time, for which a call of memmove is slow.
 template <typename T>
 void CopyElements(const T* from, int64_t count, T* to) {
   if (count == 1) {
@@ -66,8 +67,8 @@ absl::Status RunGather(const OperatorCall& call, int64_t given_axis) {
   return absl::OkStatus();
 }
 
-// For indices that each pick one element along an axis. Calls body(an index's place among them, and
-// its element's place in the data).
+// The walk of GatherElements and ScatterElements, in which each index picks one element along an
+// axis. Calls body(the index's offset in `indices`, the picked element's offset in `x`).
 template <typename Body>
 absl::Status ForEachPicked(const Value& x, const Value& indices, int64_t given_axis,
                            const Body& body) {
@@ -85,7 +86,7 @@ absl::Status ForEachPicked(const Value& x, const Value& indices, int64_t given_a
     for (int64_t i = 0; status.ok() && i < run.count; ++i, ++place) {
       const int64_t index = IndexAt(indices, place, x.shape[axis]);
       if (index < 0) status = BadIndex(indices, place, x.shape[axis]);
-      if (index >= 0) body(place, run.first[0] + i * run.step[0] + index * stride);
+      if (index >= 0) body(place, run.first[0] + i * run.stride[0] + index * stride);
     }
   });
   return status;
@@ -100,8 +101,8 @@ absl::Status RunGatherElements(const OperatorCall& call, int64_t axis) {
   });
 }
 
-// The last axis of `indices` holds tuples, each of which picks a slice of the data. Their first
-// `batch_axes` axes go together.
+// The walk of GatherND and ScatterND. The last axis of `indices` holds tuples, each of which picks
+// a slice of the data. The first `batch_axes` axes are common to the indices and the data.
 struct Tuples {
   static absl::StatusOr<Tuples> Of(const Value& data, const Value& indices, int64_t batch_axes) {
     if (batch_axes < 0 || batch_axes >= std::min(data.rank(), indices.rank()) ||
@@ -115,20 +116,20 @@ struct Tuples {
                   Joined({Axes(indices.shape, 0, indices.rank() - 1), slice})};
   }
 
-  // Calls body(the slice's first element among the picked ones, and in the data).
+  // For each slice, calls body(its offset among the picked elements, its offset in the data).
   template <typename Body>
   absl::Status ForEach(const Body& body) const {
     const int64_t depth = indices.shape.back();
     const int64_t count = slice > 0 ? ElementsOf(Axes(indices.shape, 0, indices.rank() - 1)) : 0;
     const int64_t per_batch = ElementsOf(Axes(indices.shape, batch_axes, indices.rank() - 1));
-    // Overlap-add is written with one int64 index for each sample.
+    // A fast path for overlap-add, which exporters write with one int64 index for each sample.
     if (depth == 1 && batch_axes == 0 && indices.dtype == DType::kI64) {
       const int64_t length = data.shape[0];
-      const int64_t step = slice;
+      const int64_t stride = slice;
       const auto* const places = indices.as<int64_t>();
       for (int64_t i = 0; i < count; ++i) {
         if (places[i] < -length || places[i] >= length) return BadIndex(indices, i, length);
-        body(i * step, (places[i] < 0 ? places[i] + length : places[i]) * step);
+        body(i * stride, (places[i] < 0 ? places[i] + length : places[i]) * stride);
       }
       return absl::OkStatus();
     }
@@ -148,7 +149,7 @@ struct Tuples {
   const Value& data;
   const Value& indices;
   int64_t batch_axes;
-  int64_t slice;  // Its elements.
+  int64_t slice;  // Elements in a slice.
   Shape picked;   // The shape of all the slices together.
 };
 
@@ -171,8 +172,9 @@ Scatter ScatterOf(Setup& setup) {
   return how;
 }
 
-// The output starts as a copy of the data, and the updates must have the shape `picked`. `walk` is
-// given a function to call with each run's first place among the updates, and in the output.
+// Copies the data to the output, and applies the updates, which must have the shape `picked`.
+// walk(body) must call body(offset in the updates, offset in the output) for each run of `run`
+// elements.
 template <typename Walk>
 absl::Status RunScatter(const OperatorCall& call, Scatter how, const Shape& picked, int64_t run,
                         const Walk& walk) {

@@ -1,4 +1,4 @@
-// The ops that take each row by itself, as nodes.
+// The nodes for the dense, sparse, heads and elementwise ops.
 #include "kernels/graph/nodes/layers.h"
 
 #include <cstring>
@@ -31,12 +31,15 @@ class DenseLayer final : public Node {
   }
   int64_t bytes() const override { return dense_.bytes(); }
 
-  // Its epilogue rounds after the activation, the scale and the residual, as separate steps do.
-  bool AbsorbAfter(const Pointwise& step) override {
+  // The layer's epilogue rounds after the activation, the scale and the residual, so absorbing them
+  // changes no bits.
+  bool AbsorbAfter(const Pointwise& other) override {
     if (adds_) return false;
-    if (step.kind == Pointwise::Kind::kActivation) return dense_.AbsorbActivation(step.activation);
-    if (step.kind == Pointwise::Kind::kMultiplyByChannels) return dense_.AbsorbScale(step.channels);
-    return adds_ = step.kind == Pointwise::Kind::kAdd;
+    if (other.kind == Pointwise::Kind::kActivation)
+      return dense_.AbsorbActivation(other.activation);
+    if (other.kind == Pointwise::Kind::kMultiplyByChannels)
+      return dense_.AbsorbScale(other.channels);
+    return adds_ = other.kind == Pointwise::Kind::kAdd;
   }
 
   absl::Status Run(const NodeCall& call) const override {
@@ -80,7 +83,8 @@ class HeadsLayer final : public Node {
  public:
   explicit HeadsLayer(Heads heads) : heads_(std::move(heads)) {}
 
-  // A window of one row. As a stage of its own it gets many rows for each reading of its weights.
+  // Heads are row-wise, but declaring a window makes them a stage of their own. They then get many
+  // rows for each reading of their weights.
   Reach reach() const override { return Reach::kWindow; }
   absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool /*ended*/) const override {
     return Size{inputs[0].length, 2 * heads_.shape().heads};

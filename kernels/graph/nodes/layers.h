@@ -1,4 +1,6 @@
-// Nodes that stand on the ops of kernels/ops. Each is defined in the file that its comment names.
+// Functions that make the nodes for layers, most of which wrap an op of kernels/ops. Chains,
+// predictors and codecs build their regions from these and from epilogue.h. The comments name the
+// file that defines each.
 #pragma once
 
 #include <memory>
@@ -19,20 +21,22 @@ namespace lanewise::graph {
 // layers.cc
 NodePtr DenseNode(Dense dense);
 NodePtr SparseNode(Sparse sparse);
-// For H heads it gives 2H channels: the bits of each head's int32 index, and then their scores.
+// The argmax of H heads. Its result has 2H channels: the bits of each head's int32 index, and then
+// the heads' scores.
 NodePtr HeadsNode(Heads heads);
 // With a scalar, or for a square, it has one input. Otherwise it has two.
 NodePtr ElementwiseNode(ElementwiseOp op, std::optional<double> scalar);
 
-// conv.cc. `axis` is the layer's own, or that with other padding.
+// conv.cc. `axis` is the layer's own axis, perhaps with different padding.
 NodePtr ConvNode(std::shared_ptr<const Conv> conv, const Axis& axis);
-// It is 1-D, with channels last.
+// `depthwise` must be 1-D, with channels last.
 NodePtr DepthwiseNode(std::shared_ptr<const Depthwise> depthwise);
 
-// norm.cc. Over the channels: a layer norm if it is centred, and otherwise an RMS norm.
+// norm.cc. Normalises each row over its channels: a layer norm if it is centred, and otherwise an
+// RMS norm.
 NodePtr NormNode(bool centred, float epsilon, Channels weight, Channels bias);
 
-// reduce.cc. Over the channels, which leaves one.
+// reduce.cc. Reduces each row over its channels, which leaves one channel.
 NodePtr ReduceNode(ReduceOp op);
 
 // matmul.cc. The product of its two inputs, each a matrix of [length, width].

@@ -1,5 +1,5 @@
-// LSTM. The inputs of all the steps are multiplied at once, and only the product with the hidden
-// state is left for each step. Two directions run on two threads.
+// ONNX's LSTM. The input weights are applied to the whole sequence at once, so that only the
+// product with the hidden state is left for the loop over time. Two directions run on two threads.
 #include <algorithm>
 #include <array>
 
@@ -13,7 +13,7 @@ namespace {
 
 // The operator's inputs.
 enum LstmInput : uint8_t {
-  kSteps,
+  kSequence,
   kWeight,
   kRecurrence,
   kBias,
@@ -23,7 +23,8 @@ enum LstmInput : uint8_t {
   kPeepholes
 };
 
-// Each has its gates in ONNX's order: input, output, forget and cell.
+// The weights of one direction. Both layers have their gates in ONNX's order: input, output, forget
+// and cell.
 struct LstmDirection {
   Dense from_input;
   Dense from_hidden;
@@ -43,15 +44,15 @@ class LstmRun {
     LANEWISE_RETURN_IF_ERROR(Begin());
     const int64_t count = std::ssize(directions_);
     // Reading a weight takes about as long as multiplying it by eight rows.
-    const int64_t step_work = Bounded(
+    const int64_t row_work = Bounded(
         {count, directions_[0].from_hidden.CostOf(std::max<int64_t>(batch_, 8)).multiply_adds});
-    LANEWISE_RETURN_IF_ERROR(workspace_.Plan({.multiply_adds = Bounded({steps_, step_work})}));
+    LANEWISE_RETURN_IF_ERROR(workspace_.Plan({.multiply_adds = Bounded({length_, row_work})}));
     for (int64_t d = 0; d < count && gates_.elements() > 0; ++d)
       LANEWISE_RETURN_IF_ERROR(Project(d));
-    const int64_t slice = CeilDiv(kSliceMultiplyAdds, step_work);
-    for (int64_t first = 0; first < steps_ && batch_ > 0; first += slice) {
-      const Range some = {first, std::min(first + slice, steps_)};
-      LANEWISE_RETURN_IF_ERROR(workspace_.Spend(some.size() * step_work));
+    const int64_t slice = CeilDiv(kSliceMultiplyAdds, row_work);
+    for (int64_t first = 0; first < length_ && batch_ > 0; first += slice) {
+      const Range some = {first, std::min(first + slice, length_)};
+      LANEWISE_RETURN_IF_ERROR(workspace_.Spend(some.size() * row_work));
       LANEWISE_RETURN_IF_ERROR(
           workspace_.pool().TryForRanges(count, 1, [&](int64_t begin, int64_t end) {
             for (int64_t d = begin; d < end; ++d) LANEWISE_RETURN_IF_ERROR(Advance(d, some));
@@ -69,25 +70,25 @@ class LstmRun {
   }
 
  private:
-  // Between the file's layout and the one with the batch as the second axis.
+  // Converts a value from the file's layout to the one with the batch as the second axis, or back.
   absl::StatusOr<Value> Swapped(const Value& value) const {
     return batch_first_ ? Permuted(value, {1, 0, 2}, workspace_) : value;
   }
 
   absl::Status Begin() {
-    const Shape& given = call_.in(kSteps).shape;
+    const Shape& given = call_.in(kSequence).shape;
     const int64_t inputs = directions_[0].from_input.inputs();
     if (given.size() != 3 || given[2] != inputs)
       return Invalid("got shape ", ShapeString(given), ", expected three axes, ending in ", inputs);
-    LANEWISE_ASSIGN_OR_RETURN(x_, Swapped(call_.in(kSteps)));
-    steps_ = x_.shape[0];
+    LANEWISE_ASSIGN_OR_RETURN(x_, Swapped(call_.in(kSequence)));
+    length_ = x_.shape[0];
     batch_ = x_.shape[1];
     LANEWISE_RETURN_IF_ERROR(CheckLengths());
     const int64_t count = std::ssize(directions_);
     LANEWISE_ASSIGN_OR_RETURN(
-        gates_, NewValue(DType::kF32, {count, steps_, batch_, 4 * width_}, workspace_));
+        gates_, NewValue(DType::kF32, {count, length_, batch_, 4 * width_}, workspace_));
     LANEWISE_ASSIGN_OR_RETURN(y_,
-                              NewValue(DType::kF32, {steps_, count, batch_, width_}, workspace_));
+                              NewValue(DType::kF32, {length_, count, batch_, width_}, workspace_));
     const Shape declared = {batch_first_ ? batch_ : count, batch_first_ ? count : batch_, width_};
     for (const int i : {0, 1}) {
       LANEWISE_ASSIGN_OR_RETURN(state_[i],
@@ -106,7 +107,7 @@ class LstmRun {
   }
 
   int64_t LengthOf(int64_t item) const {
-    return call_.has(kLengths) ? IntegerAt(call_.in(kLengths).view(), item) : steps_;
+    return call_.has(kLengths) ? IntegerAt(call_.in(kLengths).view(), item) : length_;
   }
 
   absl::Status CheckLengths() const {
@@ -115,49 +116,51 @@ class LstmRun {
       return Invalid("sequence_lens: got shape ", ShapeString(call_.in(kLengths).shape),
                      ", expected [", batch_, "]");
     for (int64_t item = 0; item < batch_; ++item) {
-      if (LengthOf(item) < 0 || LengthOf(item) > steps_)
-        return Invalid("sequence_lens: got ", LengthOf(item), ", expected 0 to ", steps_);
+      if (LengthOf(item) < 0 || LengthOf(item) > length_)
+        return Invalid("sequence_lens: got ", LengthOf(item), ", expected 0 to ", length_);
     }
     return absl::OkStatus();
   }
 
-  float* GatesAt(int64_t direction, int64_t step) const {
-    return FloatsOf(gates_) + (direction * steps_ + step) * batch_ * 4 * width_;
+  float* GatesAt(int64_t direction, int64_t row) const {
+    return FloatsOf(gates_) + (direction * length_ + row) * batch_ * 4 * width_;
   }
 
   absl::Status Project(int64_t direction) const {
     const Dense& dense = directions_[direction].from_input;
-    const Cost cost = dense.CostOf(steps_ * batch_);
+    const Cost cost = dense.CostOf(length_ * batch_);
     LANEWISE_RETURN_IF_ERROR(workspace_.Plan({0, cost.scratch_bytes, cost.multiply_adds}));
     LANEWISE_RETURN_IF_ERROR(workspace_.Spend(Bounded({cost.multiply_adds})));
-    return dense.ApplyTo({steps_ * batch_,
+    return dense.ApplyTo({length_ * batch_,
                           {DType::kF32, x_.data.get(), dense.inputs()},
                           {DType::kF32, nullptr, dense.outputs()},
                           {DType::kF32, GatesAt(direction, 0), dense.outputs()}},
                          workspace_.pool(), &workspace_);
   }
 
-  // `some` counts steps in the order in which this direction takes them.
+  // Runs one direction through a part of the sequence. `some` counts in the order in which this
+  // direction goes.
   absl::Status Advance(int64_t direction, const Range& some) const {
     const LstmDirection& own = directions_[direction];
-    // A step is too short to share, if the other direction already has a thread.
+    // With two directions each has a thread already, and one row's product is too small to share
+    // further.
     ThreadPool alone(1);
     ThreadPool& pool = directions_.size() > 1 ? alone : workspace_.pool();
     float* const hidden = FloatsOf(state_[0]) + direction * batch_ * width_;
     float* const cell = FloatsOf(state_[1]) + direction * batch_ * width_;
     for (int64_t count = some.begin; count < some.end; ++count) {
-      const int64_t step = own.backward ? steps_ - 1 - count : count;
-      float* const gates = GatesAt(direction, step);
+      const int64_t row = own.backward ? length_ - 1 - count : count;
+      float* const gates = GatesAt(direction, row);
       LANEWISE_RETURN_IF_ERROR(own.from_hidden.ApplyTo({batch_,
                                                         {DType::kF32, hidden, width_},
                                                         {DType::kF32, gates, 4 * width_},
                                                         {DType::kF32, gates, 4 * width_}},
                                                        pool, nullptr));
-      float* y = FloatsOf(y_) + (step * std::ssize(directions_) + direction) * batch_ * width_;
+      float* y = FloatsOf(y_) + (row * std::ssize(directions_) + direction) * batch_ * width_;
       for (int64_t item = 0; item < batch_; ++item, y += width_) {
-        if (step >= LengthOf(item)) {
+        if (row >= LengthOf(item)) {
           std::fill_n(y, width_, 0.0F);
-          // As in ONNX Runtime, an item with no steps ends with states of zeros.
+          // As in ONNX Runtime, an empty item ends with states of zeros.
           if (LengthOf(item) > 0) continue;
           for (float* state : {hidden, cell}) std::fill_n(state + item * width_, width_, 0.0F);
           continue;
@@ -197,15 +200,16 @@ class LstmRun {
   const std::vector<LstmDirection>& directions_;
   const bool batch_first_;
   const int64_t width_;
-  int64_t steps_ = 0;
+  int64_t length_ = 0;
   int64_t batch_ = 0;
-  Value x_;                     // [steps, batch, inputs]
-  Value gates_;                 // [directions, steps, batch, 4 * width]
-  Value y_;                     // [steps, directions, batch, width]
+  Value x_;                     // [length, batch, inputs]
+  Value gates_;                 // [directions, length, batch, 4 * width]
+  Value y_;                     // [length, directions, batch, width]
   std::array<Value, 2> state_;  // The hidden state and the cell: [directions, batch, width].
 };
 
-// The weights of one of `count` directions. The bias of the recurrence goes with the input's.
+// Packs the weights of direction `index`. The recurrence's bias is added to the input's, so that it
+// is applied only once.
 absl::StatusOr<LstmDirection> PackDirection(const Setup& setup, int64_t index, bool backward) {
   const auto matrix = [&](const Value& all) {
     const int64_t floats = all.shape[1] * all.shape[2];

@@ -42,7 +42,7 @@ class WithMargins final : public Node {
   // How far into the input a margin of this many rows looks.
   int64_t Mirrored(int64_t rows) const { return margins_.mode == PadMode::kReflect ? rows : 0; }
 
-  // `places` are rows of the input, which may lie beyond its ends.
+  // Writes the rows `places` of the input to y. Those that lie beyond the input's ends are padding.
   void Copy(const Rows& x, const Range& places, float* y) const {
     for (int64_t place = places.begin, rows = 0; place < places.end; place += rows) {
       const bool inside = place >= 0 && place < margins_.length;

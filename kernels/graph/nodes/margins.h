@@ -9,12 +9,13 @@ namespace lanewise::graph {
 
 enum class PadMode : uint8_t { kConstant, kReflect, kEdge, kWrap };
 
-// The place in an axis of `length` that stands for a place outside it.
+// Maps an index outside an axis of `length` to the index inside it that `mode` copies from.
 int64_t PlaceInside(PadMode mode, int64_t place, int64_t length);
 
 struct Margins {
-  int64_t length;  // Of the whole input.
-  // Rows to add. Either neither is below zero, or neither is above it.
+  int64_t length;  // The length of the whole input.
+  // Rows to add at each end. Negative counts remove rows, but one end cannot grow while the other
+  // shrinks.
   int64_t before;
   int64_t after;
   PadMode mode = PadMode::kConstant;  // Not kWrap. A reflection must be shorter than the input.

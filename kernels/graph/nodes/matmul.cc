@@ -1,4 +1,5 @@
-// Products of matrices: a node for two that come with the call, and the operators MatMul and Gemm.
+// Matrix products: the node that multiplies two signals, and the operators MatMul and Gemm.
+// packed_product.cc takes over when the weights are constants.
 #include "kernels/ops/matmul/matmul.h"
 
 #include <algorithm>
@@ -52,13 +53,14 @@ class MatrixProduct final : public Node {
   bool transpose_b_;
 };
 
-// The rows and the columns of a matrix outside which it is all zeros.
+// The rectangle of a matrix outside which it is all zeros.
 struct Support {
   Range rows;
   Range columns;
 };
 
-// Nothing unless it is at most half of the matrix. For most matrices, the first row or two tell.
+// Finds a matrix's support, or returns nothing if that is more than half of the matrix. Rows are
+// taken from both ends in turn, so that a dense matrix is ruled out after two of them.
 std::optional<Support> SmallSupport(const float* values, int64_t rows, int64_t columns) {
   Support found = {{rows, 0}, {columns, 0}};
   const auto is_used = [](float value) { return value != 0; };
@@ -75,7 +77,7 @@ std::optional<Support> SmallSupport(const float* values, int64_t rows, int64_t c
   return found.rows.end > 0 ? std::optional(found) : std::nullopt;
 }
 
-// Those rows and columns of each of a value's matrices.
+// Copies the rectangle `part` out of each of a value's matrices.
 absl::StatusOr<Value> PartOf(const Value& value, const Support& part, Workspace& workspace) {
   Shape shape = value.shape;
   shape.end()[-2] = part.rows.size();
@@ -88,8 +90,9 @@ absl::StatusOr<Value> PartOf(const Value& value, const Support& part, Workspace&
   return copy;
 }
 
-// Relative attention multiplies by a small table that is padded with zeros to twice the length of
-// the input. Those zeros add nothing, unless they meet a NaN or an infinity.
+// Multiplies only by the part of `b` that is not zeros, if that is small. Relative attention
+// multiplies by a small table that is padded with zeros to twice the length of the input. Those
+// zeros add nothing, unless they meet a NaN or an infinity in `a`.
 absl::StatusOr<Value> MultipliedWithoutPadding(const Value& a, const Value& b,
                                                Workspace& workspace) {
   LANEWISE_ASSIGN_OR_RETURN(const Shape shape, MatmulShape({a.view(), b.view()}));
@@ -130,7 +133,7 @@ absl::StatusOr<Value> ProductAsInNumPy(const Value& left, const Value& right,
 }
 
 absl::Status RunMatMul(const OperatorCall& call) {
-  return Give(call, ProductAsInNumPy(call.in(0), call.in(1), call.workspace)).status();
+  return SetOutput(call, ProductAsInNumPy(call.in(0), call.in(1), call.workspace)).status();
 }
 
 struct GemmRule {
@@ -188,8 +191,9 @@ absl::StatusOr<Operator> MakeGemm(Setup& setup) {
   if (!rule.transposed[0] && rule.alpha == 1 && rule.beta == 1 &&
       CanPackProduct(setup, rule.transposed[1]))
     return PackedProduct(setup, rule.transposed[1]);
-  return Operator{
-      [=](const OperatorCall& call) { return Give(call, GeneralProduct(call, rule)).status(); }};
+  return Operator{[=](const OperatorCall& call) {
+    return SetOutput(call, GeneralProduct(call, rule)).status();
+  }};
 }
 
 }  // namespace lanewise::graph

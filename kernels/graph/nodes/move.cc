@@ -1,4 +1,4 @@
-// Transpose, Expand, Tile, Trilu and Pad.
+// The operators that move elements about: Transpose, Expand, Tile, Trilu and Pad.
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -24,7 +24,7 @@ absl::Status RunExpand(const OperatorCall& call) {
   return absl::OkStatus();
 }
 
-// One axis at a time is repeated.
+// Tile, which repeats its input along one axis after another.
 absl::Status RunTile(const OperatorCall& call) {
   LANEWISE_ASSIGN_OR_RETURN(const Integers repeats, ListOf(call.in(1), "repeats"));
   Value& y = *call.outputs[0] = call.in(0);
@@ -64,7 +64,7 @@ absl::Status RunTrilu(const OperatorCall& call, bool upper) {
   return absl::OkStatus();
 }
 
-// Gives the amounts for every axis: all the starts, and then all the ends.
+// Reads Pad's amounts for every axis: all the starts, and then all the ends.
 absl::StatusOr<Integers> PadsOf(const OperatorCall& call) {
   const int rank = call.in(0).rank();
   Integers axes(rank);
@@ -144,7 +144,8 @@ absl::Status RunPad(const OperatorCall& call, PadMode mode) {
   return absl::OkStatus();
 }
 
-// A few rows at the ends of a signal are added within its region.
+// Defers a Pad that only adds a few rows at the ends of a signal, so that the signal stays in its
+// region.
 absl::StatusOr<bool> DeferPad(const OperatorCall& call, PadMode mode) {
   constexpr int64_t kMostRows = 4096;
   Value& x = call.in(0);
@@ -158,12 +159,12 @@ absl::StatusOr<bool> DeferPad(const OperatorCall& call, PadMode mode) {
   if (pads != Integers{0, 0, pads[2], 0, 0, pads[5]} || !filler || least < 0 || most > kMostRows ||
       (mode == PadMode::kReflect && most >= x.shape[2]))
     return false;
-  if (most == 0) return Give(call, x);
+  if (most == 0) return SetOutput(call, x);
   return call.Defer(MarginsNode({x.shape[2], pads[2], pads[5], mode, *filler}), {&x}, 1, x.shape);
 }
 
-// A signal is the same rows whichever of its last two axes is called the channels, and wherever any
-// axes of length 1 stand.
+// Transposes a signal without moving its elements, where it can. Swapping the last two axes only
+// changes which of them is called the channels, and moving axes of length 1 is a reshape.
 absl::StatusOr<bool> DeferTranspose(const OperatorCall& call, const std::vector<int64_t>& order) {
   Value& x = call.in(0);
   const Value& origin = x.reshapes != nullptr ? *x.reshapes : x;
@@ -171,7 +172,7 @@ absl::StatusOr<bool> DeferTranspose(const OperatorCall& call, const std::vector<
   Value swapped = {.shape = {origin.shape[0], origin.shape[2], origin.shape[1]},
                    .signal = origin.signal,
                    .channel_axis = 3 - origin.channel_axis};
-  if (&origin == &x && order == std::vector<int64_t>{0, 2, 1}) return Give(call, swapped);
+  if (&origin == &x && order == std::vector<int64_t>{0, 2, 1}) return SetOutput(call, swapped);
   Integers axes(x.rank());
   std::iota(axes.begin(), axes.end(), 0);
   if (!std::is_permutation(order.begin(), order.end(), axes.begin(), axes.end())) return false;
@@ -182,11 +183,11 @@ absl::StatusOr<bool> DeferTranspose(const OperatorCall& call, const std::vector<
     if (shape.back() != 1) long_axes.push_back(axis);
   }
   if (std::is_sorted(long_axes.begin(), long_axes.end()))
-    return Give(call, Reshaped(call, x, shape));
+    return SetOutput(call, Reshaped(call, x, shape));
   if (origin.shape[1] == 1 || origin.shape[2] == 1) return false;
   std::swap(long_axes.end()[-1], long_axes.end()[-2]);
   if (!std::is_sorted(long_axes.begin(), long_axes.end())) return false;
-  return Give(call, Reshaped(call, swapped, shape));
+  return SetOutput(call, Reshaped(call, swapped, shape));
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ namespace {
 
 class Norm final : public Node {
  public:
-  // Unless it `absorbs`, a scale that follows stays a node of its own, as chains' stored states
-  // need.
+  // `absorbs` lets the norm take over a scale and a bias that follow it. It is off for chains,
+  // because fusing would change the layout of the stream states that callers have stored.
   Norm(bool centred, float epsilon, Channels weight, Channels bias, bool absorbs)
       : centred_(centred),
         absorbs_(absorbs),
@@ -23,12 +23,13 @@ class Norm final : public Node {
 
   int64_t bytes() const override { return weight_.bytes() + bias_.bytes(); }
 
-  bool AbsorbAfter(const Pointwise& step) override {
-    const bool scales = step.kind == Pointwise::Kind::kMultiplyByChannels && weight_.values.empty();
+  bool AbsorbAfter(const Pointwise& other) override {
+    const bool scales =
+        other.kind == Pointwise::Kind::kMultiplyByChannels && weight_.values.empty();
     if (!absorbs_ || !bias_.values.empty() ||
-        (!scales && step.kind != Pointwise::Kind::kAddChannels))
+        (!scales && other.kind != Pointwise::Kind::kAddChannels))
       return false;
-    (scales ? weight_ : bias_) = Channels::Of({step.channels.begin(), step.channels.end()});
+    (scales ? weight_ : bias_) = Channels::Of({other.channels.begin(), other.channels.end()});
     return true;
   }
 
@@ -57,14 +58,15 @@ class Norm final : public Node {
 struct NormRule {
   bool centred;
   float epsilon;
-  // Axis 2 of three is taken for time, and summed block by block. That rounds differently from a
-  // norm over channels, so the operator alone decides it, and never a call's batch or layout.
+  // Whether axis 2 of three is taken as time, and summed block by block (time_norm.cc). That rounds
+  // differently from a norm over channels, so it must follow from the operator alone, and never
+  // from a call's batch or layout.
   bool over_time = false;
 };
 
 float EpsilonOf(Setup& setup) { return setup.Get<float>("epsilon").value_or(1e-5F); }
 
-// Over the axes from `begin` to `end`, taken together.
+// Normalises x over the axes from `begin` up to `end`, taken together.
 absl::StatusOr<Value> Normalized(const OperatorCall& call, Value& x, int64_t begin, int64_t end,
                                  const NormRule& rule) {
   if (x.elements() == 0) return x;
@@ -82,21 +84,21 @@ absl::StatusOr<Value> Normalized(const OperatorCall& call, Value& x, int64_t beg
   return Reshaped(call, joined, x.shape);
 }
 
-// Whether it is absent, or the same at every step of the signal `x`.
+// Whether `value` is absent, or does not vary along the time axis of the signal `x`.
 bool IsSteady(const Value* value, const Value& x) {
   if (value == nullptr) return true;
   const Shape each = {x.shape[0], x.shape[1], 1};
   return Broadcast(value->shape, each).value_or(Shape()) == each;
 }
 
-// The same for the call's first input, which is then multiplied by `scale` and has `bias` added.
-// Either may be null.
+// Normalises the call's first input over the axes from `begin` up to `end`, multiplies it by
+// `scale` and adds `bias`. Either of those may be null.
 absl::StatusOr<Value> ScaledNorm(const OperatorCall& call, int64_t begin, int64_t end,
                                  const NormRule& rule, Value* scale, Value* bias) {
   Value& x = call.in(0);
   absl::StatusOr<Value> y;
   if (rule.over_time && begin == 2 && x.rank() == 3 && x.elements() > 0) {
-    // Adding minus zero changes nothing.
+    // The defaults change no value: adding -0 even keeps the sign of a zero.
     Value steady[] = {NumberValue(1), NumberValue(-0.0F)};
     if (IsSteady(scale, x) && scale != nullptr) steady[0] = *std::exchange(scale, nullptr);
     if (IsSteady(bias, x) && bias != nullptr && scale == nullptr)
@@ -111,11 +113,12 @@ absl::StatusOr<Value> ScaledNorm(const OperatorCall& call, int64_t begin, int64_
   return y;
 }
 
-// With the call's second input as the scale and its third as the bias, where it has them.
-absl::StatusOr<bool> GiveNorm(const OperatorCall& call, int64_t begin, int64_t end,
-                              const NormRule& rule) {
-  return Give(call, ScaledNorm(call, begin, end, rule, call.has(1) ? call.inputs[1] : nullptr,
-                               call.has(2) ? call.inputs[2] : nullptr));
+// Sets the output to ScaledNorm, with the call's second input as the scale and its third as the
+// bias, where it has them.
+absl::StatusOr<bool> SetNormOutput(const OperatorCall& call, int64_t begin, int64_t end,
+                                   const NormRule& rule) {
+  return SetOutput(call, ScaledNorm(call, begin, end, rule, call.has(1) ? call.inputs[1] : nullptr,
+                                    call.has(2) ? call.inputs[2] : nullptr));
 }
 
 Operator LastAxesNorm(Setup& setup, bool centred) {
@@ -124,11 +127,12 @@ Operator LastAxesNorm(Setup& setup, bool centred) {
                        const OperatorCall& call) -> absl::StatusOr<bool> {
     Value& x = call.in(0);
     LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, x.rank(), "axis"));
-    return GiveNorm(call, axis, x.rank(), rule);
+    return SetNormOutput(call, axis, x.rank(), rule);
   }};
 }
 
-// An input with a value for each channel of the first input, shaped to broadcast against it.
+// Checks that an input has a value for each channel of the first input, and shapes it to broadcast
+// against that.
 absl::StatusOr<Value> ForEachChannel(const OperatorCall& call, size_t input) {
   const Value& x = call.in(0);
   if (x.rank() < 2 || call.in(input).shape != Shape{x.shape[1]}) {
@@ -141,17 +145,18 @@ absl::StatusOr<Value> ForEachChannel(const OperatorCall& call, size_t input) {
   return shaped;
 }
 
-// Over each group of channels, along with all the axes after them. By default a channel is a group.
+// Normalises each group of channels, along with all the axes after them. Without `given_groups`,
+// each channel is a group.
 Operator NormOfGroups(std::optional<int64_t> given_groups, float epsilon) {
   return {.defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
     Value& x = call.in(0);
     LANEWISE_ASSIGN_OR_RETURN(Value scale, ForEachChannel(call, 1));
     LANEWISE_ASSIGN_OR_RETURN(Value bias, ForEachChannel(call, 2));
-    if (x.elements() == 0) return Give(call, x);
+    if (x.elements() == 0) return SetOutput(call, x);
     const int64_t groups = given_groups.value_or(x.shape[1]);
     const NormRule rule = {.centred = true, .epsilon = epsilon, .over_time = groups == x.shape[1]};
     if (groups == x.shape[1] && x.rank() > 2)
-      return Give(call, ScaledNorm(call, 2, x.rank(), rule, &scale, &bias));
+      return SetOutput(call, ScaledNorm(call, 2, x.rank(), rule, &scale, &bias));
     if (groups < 1 || x.shape[1] % groups != 0)
       return Invalid("cannot cut ", x.shape[1], " channels into ", groups, " groups");
     LANEWISE_ASSIGN_OR_RETURN(
@@ -159,7 +164,7 @@ Operator NormOfGroups(std::optional<int64_t> given_groups, float epsilon) {
     LANEWISE_ASSIGN_OR_RETURN(y, Normalized(call, y, 2, 3, rule));
     LANEWISE_ASSIGN_OR_RETURN(y, Reshaped(call, y, x.shape));
     LANEWISE_ASSIGN_OR_RETURN(y, Calculated(call, Sign::kTimes, std::move(y), scale));
-    return Give(call, Calculated(call, Sign::kPlus, std::move(y), bias));
+    return SetOutput(call, Calculated(call, Sign::kPlus, std::move(y), bias));
   }};
 }
 
@@ -170,14 +175,15 @@ NodePtr NormNode(bool centred, float epsilon, Channels weight, Channels bias) {
                                 /*absorbs=*/false);
 }
 
-// What a written-out norm over one axis becomes, perhaps with its scale and bias. See patterns.cc.
+// A norm over one axis, perhaps with a scale and a bias. patterns.cc makes it from a norm that a
+// file has written out.
 absl::StatusOr<Operator> MakeCentredNorm(Setup& setup) {
   return Operator{.defer = [given_axis = setup.Int("axis", -1), epsilon = EpsilonOf(setup)](
                                const OperatorCall& call) -> absl::StatusOr<bool> {
     Value& x = call.in(0);
     LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, x.rank(), "axes"));
-    return GiveNorm(call, axis, axis + 1,
-                    {.centred = true, .epsilon = epsilon, .over_time = given_axis == 2});
+    return SetNormOutput(call, axis, axis + 1,
+                         {.centred = true, .epsilon = epsilon, .over_time = given_axis == 2});
   }};
 }
 
@@ -215,7 +221,7 @@ absl::StatusOr<Operator> MakeBatchNormalization(Setup& setup) {
           FloatsOf(factor)[i] = scale.as<float>()[i] / std::sqrt(variance.as<float>()[i] + epsilon);
         LANEWISE_ASSIGN_OR_RETURN(Value y, Calculated(call, Sign::kMinus, call.in(0), mean));
         LANEWISE_ASSIGN_OR_RETURN(y, Calculated(call, Sign::kTimes, std::move(y), factor));
-        return Give(call, Calculated(call, Sign::kPlus, std::move(y), bias));
+        return SetOutput(call, Calculated(call, Sign::kPlus, std::move(y), bias));
       }};
 }
 

@@ -1,4 +1,5 @@
-// Col2Im, which adds overlapping blocks into an image. An inverse STFT joins its frames with it.
+// Col2Im, which adds overlapping patches into an image. ONNX calls them blocks. An inverse STFT
+// joins its frames with it.
 #include <algorithm>
 
 #include "kernels/graph/nodes/compose.h"
@@ -16,18 +17,18 @@ struct OverlapRule {
 
 struct OverlapAxis {
   int64_t length;  // Of the image.
-  int64_t taps;    // Of a block.
+  int64_t taps;    // Of a patch.
   int64_t stride;
   int64_t dilation;
   int64_t pad_start;
-  int64_t blocks;
+  int64_t patches;
 };
 using OverlapAxes = absl::InlinedVector<OverlapAxis, kMaxRank>;
 
 absl::StatusOr<OverlapAxes> OverlapAxesOf(const OperatorCall& call, const OverlapRule& rule) {
   constexpr int64_t kMostSize = int64_t{1} << 30;
   LANEWISE_ASSIGN_OR_RETURN(const Integers image, ListOf(call.in(1), "image_shape"));
-  LANEWISE_ASSIGN_OR_RETURN(const Integers block, ListOf(call.in(2), "block_shape"));
+  LANEWISE_ASSIGN_OR_RETURN(const Integers patch, ListOf(call.in(2), "block_shape"));
   const size_t count = image.size();
   const auto fits = [&](absl::Span<const int64_t> list, size_t size, int64_t least) {
     return (list.empty() || list.size() == size) &&
@@ -35,9 +36,9 @@ absl::StatusOr<OverlapAxes> OverlapAxesOf(const OperatorCall& call, const Overla
   };
   const auto misfit = [&] {
     return Invalid("cannot cover an image of ", ShapeString(image), " with blocks of ",
-                   ShapeString(block), ", given its strides, dilations and pads");
+                   ShapeString(patch), ", given its strides, dilations and pads");
   };
-  if (block.size() != count || !fits(image, count, 1) || !fits(block, count, 1) ||
+  if (patch.size() != count || !fits(image, count, 1) || !fits(patch, count, 1) ||
       !fits(rule.strides, count, 1) || !fits(rule.dilations, count, 1) ||
       !fits(rule.pads, 2 * count, 0))
     return misfit();
@@ -47,45 +48,45 @@ absl::StatusOr<OverlapAxes> OverlapAxesOf(const OperatorCall& call, const Overla
       return list.empty() ? usual : list[place];
     };
     OverlapAxis& axis =
-        axes.emplace_back(OverlapAxis{image[i], block[i], at(rule.strides, i, 1),
+        axes.emplace_back(OverlapAxis{image[i], patch[i], at(rule.strides, i, 1),
                                       at(rule.dilations, i, 1), at(rule.pads, i, 0), 0});
     const int64_t room = axis.length + axis.pad_start + at(rule.pads, count + i, 0) - 1 -
                          (axis.taps - 1) * axis.dilation;
     if (room < 0) return misfit();
-    axis.blocks = room / axis.stride + 1;
+    axis.patches = room / axis.stride + 1;
   }
   return axes;
 }
 
-// Adds one tap of every block, for all the channels. `tap` counts through a block in row-major
-// order.
+// Adds one tap of every patch to the image, for all the channels. `tap` counts through a patch in
+// row-major order.
 void AddTap(const Value& x, const OverlapAxes& axes, int64_t tap, const Value& y) {
   Shape shape = {y.shape[0] * y.shape[1]};
   Shape strides[] = {{x.elements() / shape[0]}, {y.elements() / shape[0]}};
   const float* from = x.as<float>() + tap * x.shape[2];
   float* to = FloatsOf(y);
-  int64_t block_step = 1;
-  int64_t pixel_step = 1;
+  int64_t patch_stride = 1;
+  int64_t pixel_stride = 1;
   for (int64_t place = std::ssize(axes) - 1; place >= 0; --place) {
     const OverlapAxis* const axis = &axes[place];
     const int64_t offset = tap % axis->taps * axis->dilation - axis->pad_start;
-    const auto blocks_before = [&](int64_t pixel) {
-      return std::min(CeilDiv(std::max<int64_t>(pixel - offset, 0), axis->stride), axis->blocks);
+    const auto patches_before = [&](int64_t pixel) {
+      return std::min(CeilDiv(std::max<int64_t>(pixel - offset, 0), axis->stride), axis->patches);
     };
-    const Range inside = {blocks_before(0), blocks_before(axis->length)};
+    const Range inside = {patches_before(0), patches_before(axis->length)};
     if (inside.size() <= 0) return;
-    from += inside.begin * block_step;
-    to += (inside.begin * axis->stride + offset) * pixel_step;
+    from += inside.begin * patch_stride;
+    to += (inside.begin * axis->stride + offset) * pixel_stride;
     shape.insert(shape.begin() + 1, inside.size());
-    strides[0].insert(strides[0].begin() + 1, block_step);
-    strides[1].insert(strides[1].begin() + 1, inside.size() > 1 ? axis->stride * pixel_step : 0);
+    strides[0].insert(strides[0].begin() + 1, patch_stride);
+    strides[1].insert(strides[1].begin() + 1, inside.size() > 1 ? axis->stride * pixel_stride : 0);
     tap /= axis->taps;
-    block_step *= axis->blocks;
-    pixel_step *= axis->length;
+    patch_stride *= axis->patches;
+    pixel_stride *= axis->length;
   }
   ForEachRun(shape, strides, [&](const StridedRun& run) {
     for (int64_t i = 0; i < run.count; ++i)
-      to[run.first[1] + i * run.step[1]] += from[run.first[0] + i * run.step[0]];
+      to[run.first[1] + i * run.stride[1]] += from[run.first[0] + i * run.stride[0]];
   });
 }
 
@@ -93,13 +94,13 @@ absl::Status RunCol2Im(const OperatorCall& call, const OverlapRule& rule) {
   const Value& x = call.in(0);
   LANEWISE_ASSIGN_OR_RETURN(const OverlapAxes axes, OverlapAxesOf(call, rule));
   int64_t taps = 1;
-  int64_t blocks = 1;
+  int64_t patches = 1;
   for (const OverlapAxis& axis : axes) {
     taps = SaturatingProduct({taps, axis.taps});
-    blocks = SaturatingProduct({blocks, axis.blocks});
+    patches = SaturatingProduct({patches, axis.patches});
   }
-  if (x.rank() != 3 || x.shape[1] % taps != 0 || x.shape[2] != blocks)
-    return Invalid("got shape ", ShapeString(x.shape), ", expected [N, C * ", taps, ", ", blocks,
+  if (x.rank() != 3 || x.shape[1] % taps != 0 || x.shape[2] != patches)
+    return Invalid("got shape ", ShapeString(x.shape), ", expected [N, C * ", taps, ", ", patches,
                    "]");
   Shape shape = {x.shape[0], x.shape[1] / taps};
   for (const OverlapAxis& axis : axes) shape.push_back(axis.length);

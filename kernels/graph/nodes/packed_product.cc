@@ -1,3 +1,4 @@
+// MatMul and Gemm with constant weights, which are packed at load as a dense layer.
 #include "kernels/graph/nodes/packed_product.h"
 
 #include <algorithm>
@@ -16,8 +17,8 @@ DenseRows RowsFor(const Dense& dense, int64_t count, const float* x, float* y) {
           {DType::kF32, y, dense.outputs()}};
 }
 
-// Every call has its own region, so unlike a chain's layer this cannot change its weights'
-// epilogue.
+// The node for packed weights. Unlike DenseLayer it absorbs nothing: that would change the Dense's
+// epilogue, and the regions of all the calls share one Dense.
 class SharedDenseLayer final : public Node {
  public:
   explicit SharedDenseLayer(std::shared_ptr<const Dense> dense) : dense_(std::move(dense)) {}
@@ -38,8 +39,9 @@ class SharedDenseLayer final : public Node {
   std::shared_ptr<const Dense> dense_;
 };
 
-// A lone row, such as a speaker's style, is multiplied at once. Its result is most often a scale
-// for a signal's channels, and waiting in a region would make that region end early.
+// Multiplies without deferring. That is for a lone row, such as a speaker's style. Its result is
+// most often a scale for a signal's channels, and computing it in the signal's region would make
+// that region end early.
 absl::Status MultiplyNow(const OperatorCall& call, const Dense& dense) {
   const int64_t rows = call.in(0).elements() / dense.inputs();
   Shape shape = call.in(0).shape;
@@ -71,7 +73,7 @@ bool CanPackProduct(const Setup& setup, bool by_output) {
 
 absl::StatusOr<Operator> PackedProduct(Setup& setup, bool by_output) {
   Operator op = {.packed_from = 1, .row_work = setup.constant(1)->elements()};
-  // Some models run one layer many times.
+  // Some models run one layer many times, so operators with the same weights share one packed copy.
   std::weak_ptr<const void>& shared = setup.Shared(by_output ? "rows" : "columns", op.packed_from);
   auto dense = std::static_pointer_cast<const Dense>(shared.lock());
   if (dense == nullptr) {

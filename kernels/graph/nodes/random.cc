@@ -1,4 +1,5 @@
-// Random values. They follow from the call's seed, the operator, and each value's place.
+// ONNX's random operators. A value follows from the call's seed, the operator and the value's
+// index, so a seed always gives the same bits.
 #include <bit>
 
 #include "kernels/base/mix.h"
@@ -8,7 +9,8 @@
 namespace lanewise::graph {
 namespace {
 
-// With no input to be like, it has a shape of its own.
+// Makes any of the four operators. The "Like" ones take their shape from their input, and the
+// others from an attribute.
 absl::StatusOr<Operator> RandomValues(Setup& setup, bool normal) {
   const bool like = setup.has(0);
   const DType dtype = setup.Type("dtype").value_or(like ? setup.type(0) : DType::kF32);

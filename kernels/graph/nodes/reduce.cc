@@ -21,14 +21,14 @@ class AcrossChannels final : public Node {
     return Size{inputs[0].length, 1};
   }
   Cost CostOf(const NodeCall& call) const override {
-    return {0, ReduceScratchBytes(JobOf(call)), Node::CostOf(call).multiply_adds};
+    return {0, ReduceScratchBytes(ArgsOf(call)), Node::CostOf(call).multiply_adds};
   }
   absl::Status Run(const NodeCall& call) const override {
-    return RunReduce(JobOf(call), call.pool, {.isa = call.isa});
+    return RunReduce(ArgsOf(call), call.pool, {.isa = call.isa});
   }
 
  private:
-  ReduceJob JobOf(const NodeCall& call) const {
+  ReduceArgs ArgsOf(const NodeCall& call) const {
     return {.op = op_,
             .dtype = DType::kF32,
             .rows = call.rows(),
@@ -40,7 +40,7 @@ class AcrossChannels final : public Node {
   ReduceOp op_;
 };
 
-// The result for no values at all.
+// The result of reducing no values at all.
 template <typename T>
 T IdentityOf(ReduceOp op) {
   using Bounds = std::numeric_limits<T>;
@@ -50,41 +50,43 @@ T IdentityOf(ReduceOp op) {
   return op == ReduceOp::kMax ? Bounds::lowest() : Bounds::max();
 }
 
-// What ONNX has besides the reductions of kernels/ops. Each goes with ReduceOp::kSum.
+// The ONNX reductions that ReduceOp lacks. They are passed along with ReduceOp::kSum, and replace
+// it.
 enum class InPlaceOfSum : uint8_t { kNothing, kMean, kProduct };
 
 template <typename T>
-absl::Status ReduceRows(const OperatorCall& call, const ReduceJob& job, InPlaceOfSum other) {
-  auto* y = reinterpret_cast<T*>(job.y);
+absl::Status ReduceRows(const OperatorCall& call, const ReduceArgs& args, InPlaceOfSum other) {
+  auto* y = reinterpret_cast<T*>(args.y);
   if (other == InPlaceOfSum::kProduct) {
-    for (int64_t row = 0; row < job.rows; ++row) {
-      const T* first = reinterpret_cast<const T*>(job.a) + row * job.length;
-      y[row] = std::accumulate(first, first + job.length, T{1}, Calculate<Sign::kTimes, T>);
+    for (int64_t row = 0; row < args.rows; ++row) {
+      const T* first = reinterpret_cast<const T*>(args.a) + row * args.length;
+      y[row] = std::accumulate(first, first + args.length, T{1}, Calculate<Sign::kTimes, T>);
     }
     return absl::OkStatus();
   }
-  if (std::is_floating_point_v<T> && job.length > 0 && job.rows > 0) {
-    LANEWISE_RETURN_IF_ERROR(RunReduce(job, call.workspace.pool(),
+  if (std::is_floating_point_v<T> && args.length > 0 && args.rows > 0) {
+    LANEWISE_RETURN_IF_ERROR(RunReduce(args, call.workspace.pool(),
                                        {.isa = call.isa(), .limits = call.workspace.limits()}));
   } else {
-    for (int64_t row = 0; row < job.rows; ++row) {
-      const T* first = reinterpret_cast<const T*>(job.a) + row * job.length;
-      y[row] = std::accumulate(first, first + job.length, IdentityOf<T>(job.op), [&](T a, T b) {
-        return job.op == ReduceOp::kSum   ? Calculate<Sign::kPlus>(a, b)
-               : job.op == ReduceOp::kMax ? std::max(a, b)
-                                          : std::min(a, b);
+    for (int64_t row = 0; row < args.rows; ++row) {
+      const T* first = reinterpret_cast<const T*>(args.a) + row * args.length;
+      y[row] = std::accumulate(first, first + args.length, IdentityOf<T>(args.op), [&](T a, T b) {
+        return args.op == ReduceOp::kSum   ? Calculate<Sign::kPlus>(a, b)
+               : args.op == ReduceOp::kMax ? std::max(a, b)
+                                           : std::min(a, b);
       });
     }
   }
-  if (other != InPlaceOfSum::kMean || (std::is_integral_v<T> && job.length == 0))
+  if (other != InPlaceOfSum::kMean || (std::is_integral_v<T> && args.length == 0))
     return absl::OkStatus();
   using Count = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
-  for (int64_t row = 0; row < job.rows; ++row)
-    y[row] = static_cast<T>(y[row] / static_cast<Count>(job.length));
+  for (int64_t row = 0; row < args.rows; ++row)
+    y[row] = static_cast<T>(y[row] / static_cast<Count>(args.length));
   return absl::OkStatus();
 }
 
-// With no axes it reduces them all, or if the file says so, none.
+// Makes a Reduce operator. Given no axes, it reduces them all, or none if noop_with_empty_axes is
+// set.
 Operator Reduction(Setup& setup, ReduceOp op, int64_t axes_input_from_opset,
                    InPlaceOfSum other = InPlaceOfSum::kNothing) {
   const ListArgument list(setup, "axes", 1, axes_input_from_opset);
@@ -106,13 +108,13 @@ Operator Reduction(Setup& setup, ReduceOp op, int64_t axes_input_from_opset,
     std::stable_partition(order.begin(), order.end(), [&](int64_t axis) { return !reduced[axis]; });
     LANEWISE_ASSIGN_OR_RETURN(const Value rows, Permuted(x, order, call.workspace));
     LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, shape));
-    const ReduceJob job = {.op = op,
-                           .dtype = x.dtype,
-                           .rows = ElementsOf(shape),
-                           .length = length,
-                           .a = rows.data.get(),
-                           .y = y};
-    const auto reduce = [&]<typename T>(T) { return ReduceRows<T>(call, job, other); };
+    const ReduceArgs args = {.op = op,
+                             .dtype = x.dtype,
+                             .rows = ElementsOf(shape),
+                             .length = length,
+                             .a = rows.data.get(),
+                             .y = y};
+    const auto reduce = [&]<typename T>(T) { return ReduceRows<T>(call, args, other); };
     return x.dtype == DType::kBool ? reduce(false) : WithNumber(x.dtype, reduce);
   }};
 }
@@ -180,7 +182,7 @@ absl::StatusOr<Operator> MakeCumSum(Setup& setup) {
   }};
 }
 
-// Before opset 13, it is over its axis and all that follow, taken together.
+// Before opset 13, a softmax is over its axis and all that follow it, taken together.
 absl::StatusOr<Operator> MakeSoftmax(Setup& setup) {
   const bool one_axis = setup.opset() >= 13;
   return Operator{[=, given_axis = setup.Int("axis", one_axis ? -1 : 1)](const OperatorCall& call) {

@@ -8,18 +8,20 @@
 namespace lanewise::graph {
 namespace {
 
-// Up to this length, places along an axis are worked out in f32, as ONNX Runtime does. That decides
-// which neighbour is the nearest when two almost are. Beyond it, f32 has too few bits left.
+// Up to this length, coordinates along an axis are worked out in f32, as ONNX Runtime does. The
+// rounding decides which neighbour is the nearest when two almost are. For longer axes f32 has too
+// few bits, and f64 is used.
 constexpr int64_t kLongestInF32 = int64_t{1} << 22;
 
 struct Stretch {
-  int64_t from;  // Lengths of an axis.
+  int64_t from;  // The axis's length in the input, and in the output.
   int64_t to;
   float scale = 1;
 };
 using Stretches = absl::InlinedVector<Stretch, kMaxRank>;
 
-// An output is the input at `low`, moved by `share` of the way to the next one.
+// How one output is computed: the input at index `low`, blended with the next input, which has the
+// weight `share`.
 struct Blend {
   int64_t low;
   float share;
@@ -109,7 +111,7 @@ absl::StatusOr<Value> Stretched(const Value& x, int axis, const Stretch& stretch
   if (y.elements() == 0) return y;
   const int64_t inner = ElementsOf(absl::MakeConstSpan(shape).subspan(axis + 1));
   const int64_t outers = y.elements() / inner / stretch.to;
-  // The blends of a few outputs at a time serve every line of the tensor.
+  // Blends are worked out for this many outputs at a time, and reused for every line of the tensor.
   constexpr int64_t kOutputs = 256;
   constexpr int64_t kFloatsForAThread = 1 << 15;
   const auto fill = [&](int64_t first, int64_t count) {
@@ -173,15 +175,16 @@ absl::StatusOr<Operator> MakeResize(Setup& setup) {
       setup.Get<std::vector<int64_t>>("axes")};
   setup.Choice("keep_aspect_ratio_policy", {"stretch"});
   if (setup.Int("antialias", 0) != 0) setup.Lack("antialias");
-  // ONNX's text and ONNX Runtime put the far corner in different places.
+  // ONNX's specification and ONNX Runtime put the far corner in different places, unless the scales
+  // are whole.
   if (rule.placing == ResizeRule::kAlignCorners && !setup.has(3) && !HasWholeScales(setup))
     setup.Lack("align_corners and scales that may not be whole");
-  // These concern only the modes that are refused.
+  // Asking for these attributes accepts them. They concern only modes that are refused.
   setup.Get<float>("cubic_coeff_a");
   setup.Get<float>("extrapolation_value");
   setup.Get<int64_t>("exclude_outside");
   return Operator{
-      .defer = [=](const OperatorCall& call) { return Give(call, Resized(call, rule)); }};
+      .defer = [=](const OperatorCall& call) { return SetOutput(call, Resized(call, rule)); }};
 }
 
 }  // namespace lanewise::graph

@@ -9,8 +9,8 @@
 namespace lanewise::graph {
 namespace {
 
-// Counting frames is the first thing that a voice does with a length that came from the data. An
-// absurd one is refused here, while it has cost nothing.
+// The most values that Range may count. A voice first uses a length that came from its data to
+// count frames, so an absurd length is refused here, before it has cost anything.
 constexpr int64_t kLongestRange = int64_t{1} << 22;
 
 using ShapeRule = std::function<absl::StatusOr<Shape>(const OperatorCall&)>;
@@ -24,7 +24,7 @@ Operator Reshaping(const ShapeRule& rule) {
   return {.defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
     if (call.has(1)) LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(call.in(1)));
     LANEWISE_ASSIGN_OR_RETURN(const Shape shape, rule(call));
-    return Give(call, Reshaped(call, call.in(0), shape));
+    return SetOutput(call, Reshaped(call, call.in(0), shape));
   }};
 }
 
@@ -58,8 +58,8 @@ absl::Status RunRange(const OperatorCall& call) {
 
 }  // namespace
 
-// A signal that only gains or loses axes of length 1 is not made yet, so that its region can go on,
-// or be given in parts.
+// A signal that only gains or loses axes of length 1 is not computed yet, so that its region can go
+// on, or be run in parts.
 absl::StatusOr<Value> Reshaped(const OperatorCall& call, Value& x, const Shape& shape) {
   LANEWISE_RETURN_IF_ERROR(ByteSize(DType::kI64, shape).status());
   if (ElementsOf(shape) != x.elements())
@@ -118,7 +118,8 @@ absl::StatusOr<Operator> MakeFlatten(Setup& setup) {
       });
 }
 
-// One axis may be -1, for whatever is left. Unless zeros are allowed, 0 keeps the input's own.
+// One axis may be -1, which takes whatever is left. An axis of 0 keeps the input's length, unless
+// allowzero is set.
 absl::StatusOr<Operator> MakeReshape(Setup& setup) {
   return Reshaping(
       [zeros = setup.Int("allowzero", 0) != 0](const OperatorCall& call) -> absl::StatusOr<Shape> {
@@ -170,7 +171,7 @@ absl::StatusOr<Operator> MakeUnsqueeze(Setup& setup) {
   });
 }
 
-// Its elements are written out only if an operator needs them so.
+// The result is uniform (value.h), so its elements are written out only if an operator needs them.
 absl::StatusOr<Operator> MakeConstantOfShape(Setup& setup) {
   const Tensor value = setup.Get<Tensor>("value").value_or(Tensor::Zeros(DType::kF32, {1}));
   if (value.view().elements() != 1)

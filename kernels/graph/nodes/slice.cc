@@ -1,5 +1,5 @@
-// Slice, Split and Concat. Along a signal's channels they are nodes, and so stay in its region. So
-// is a slice of its time.
+// Slice, Split and Concat. Along a signal's channels they defer their work as nodes, so that the
+// signal stays in its region. So does a slice along its time.
 #include <algorithm>
 #include <numeric>
 
@@ -13,11 +13,11 @@ namespace {
 
 // The part of one axis that a slice takes.
 struct Cut {
-  bool whole(int64_t length) const { return count == length && (step == 1 || length < 2); }
+  bool whole(int64_t length) const { return count == length && (stride == 1 || length < 2); }
 
   int64_t first;
   int64_t count;
-  int64_t step = 1;
+  int64_t stride = 1;
 };
 using Cuts = absl::InlinedVector<Cut, kMaxRank>;
 
@@ -29,19 +29,19 @@ class SomeChannels final : public Node {
     return Size{inputs[0].length, cut_.count};
   }
   Pointwise pointwise() const override {
-    if (cut_.step != 1 || 2 * cut_.count != width_ || cut_.first % cut_.count != 0) return {};
+    if (cut_.stride != 1 || 2 * cut_.count != width_ || cut_.first % cut_.count != 0) return {};
     return {cut_.first == 0 ? Pointwise::Kind::kFirstHalf : Pointwise::Kind::kSecondHalf};
   }
   absl::Status Run(const NodeCall& call) const override {
     const float* x = call.inputs[0].data + cut_.first;
     float* y = call.result.data;
-    if (cut_.step == 1) {
+    if (cut_.stride == 1) {
       ValueKernelsFor(call.isa).copy({DType::kF32, x, width_}, call.rows(), cut_.count,
                                      {DType::kF32, y, cut_.count});
       return absl::OkStatus();
     }
     for (int64_t row = 0; row < call.rows(); ++row) {
-      for (int64_t i = 0; i < cut_.count; ++i) *y++ = x[row * width_ + i * cut_.step];
+      for (int64_t i = 0; i < cut_.count; ++i) *y++ = x[row * width_ + i * cut_.stride];
     }
     return absl::OkStatus();
   }
@@ -75,7 +75,7 @@ Cuts WholeOf(const Value& x) {
   return cuts;
 }
 
-// Sets one output to those parts of the first input.
+// Sets output number `output` to the part of the first input that `cuts` select.
 absl::Status TakeCuts(const OperatorCall& call, const Cuts& cuts, size_t output) {
   Value& x = call.in(0);
   Shape shape;
@@ -91,7 +91,7 @@ absl::Status TakeCuts(const OperatorCall& call, const Cuts& cuts, size_t output)
     auto node = std::make_unique<SomeChannels>(cuts[x.channel_axis], x.shape[x.channel_axis]);
     LANEWISE_ASSIGN_OR_RETURN(
         y, call.deferred.Add(std::move(node), {&x}, x.channel_axis, x.shape, call.label));
-  } else if (HasChannelsFirst(x) && cut_axes == Shape{2} && cuts[2].step == 1 &&
+  } else if (HasChannelsFirst(x) && cut_axes == Shape{2} && cuts[2].stride == 1 &&
              ElementsOf(shape) > 0) {
     const Margins margins = {.length = x.shape[2],
                              .before = -cuts[2].first,
@@ -104,23 +104,24 @@ absl::Status TakeCuts(const OperatorCall& call, const Cuts& cuts, size_t output)
     Strided from = Strided::Of(x);
     for (int axis = 0; y.elements() > 0 && axis < x.rank(); ++axis) {
       from.data += cuts[axis].first * from.strides[axis] * DTypeSize(x.dtype);
-      from.strides[axis] *= cuts[axis].step;
+      from.strides[axis] *= cuts[axis].stride;
     }
     CopyStrided(x.dtype, shape, from, Strided::Of(y), call.workspace);
   }
   return absl::OkStatus();
 }
 
-// Bounds count from the end if they are negative, and are then brought within the axis.
-Cut CutOf(int64_t start, int64_t end, int64_t step, int64_t length) {
+// Applies ONNX's rules for a slice: negative bounds count from the end, and bounds are then clamped
+// to the axis.
+Cut CutOf(int64_t start, int64_t end, int64_t stride, int64_t length) {
   if (length == 0) return {0, 0};
-  step = std::clamp(step, -length, length);
-  const int64_t backward = step < 0 ? 1 : 0;
+  stride = std::clamp(stride, -length, length);
+  const int64_t backward = stride < 0 ? 1 : 0;
   start = std::clamp<int64_t>(start < 0 ? start + length : start, 0, length - backward);
   end = std::clamp<int64_t>(end < 0 ? end + length : end, -backward, length - backward);
   return {start,
-          CeilDiv(std::max<int64_t>(step < 0 ? start - end : end - start, 0), std::abs(step)),
-          step};
+          CeilDiv(std::max<int64_t>(stride < 0 ? start - end : end - start, 0), std::abs(stride)),
+          stride};
 }
 
 absl::StatusOr<bool> DeferSlice(const OperatorCall& call) {
@@ -150,7 +151,8 @@ absl::StatusOr<bool> DeferSlice(const OperatorCall& call) {
   return true;
 }
 
-// Gives the axis, counted from 0, and the result's shape.
+// Checks that Concat's inputs can be joined. Returns the axis, counted from 0, and the result's
+// shape.
 absl::StatusOr<std::pair<int64_t, Shape>> JoinedShape(const OperatorCall& call,
                                                       int64_t given_axis) {
   Shape shape = call.in(0).shape;
@@ -171,7 +173,7 @@ absl::StatusOr<std::pair<int64_t, Shape>> JoinedShape(const OperatorCall& call,
 
 absl::StatusOr<Operator> MakeSlice(Setup& /*setup*/) { return Operator{.defer = DeferSlice}; }
 
-// Without sizes the parts are equal. With num_outputs, the last may be shorter.
+// If no sizes are given, the parts are equal, except that with num_outputs the last may be shorter.
 absl::StatusOr<Operator> MakeSplit(Setup& setup) {
   const int64_t parts = std::ssize(setup.output_types);
   const std::optional<int64_t> count = setup.Get<int64_t>("num_outputs");

@@ -1,4 +1,5 @@
-// DFT and STFT. A complex value is a last axis of 2, and a real one a last axis of 1.
+// ONNX's DFT and STFT, on top of kernels/ops/fourier. Complex values have a last axis of 2, and
+// real values a last axis of 1.
 #include <algorithm>
 
 #include "kernels/graph/nodes/compose.h"
@@ -9,25 +10,27 @@
 namespace lanewise::graph {
 namespace {
 
-// Where one side of the transforms lies in its tensor. Distances are in floats.
+// The layout of the transforms' input or output in its tensor. A line is the data of one transform.
+// Strides are in floats.
 struct FourierLines {
   int64_t StartOf(int64_t line) const {
-    return line / inner * outer_step + line % inner * inner_step;
+    return line / inner * outer_stride + line % inner * inner_stride;
   }
 
   int64_t points;
   int64_t parts;  // 1 if it is real, and 2 if it is complex.
-  int64_t point_step;
-  // Lines are numbered along two axes, of which this is the second's length.
+  int64_t point_stride;
+  // Lines are numbered along two axes, outer and inner. This is the length of the inner one.
   int64_t inner;
-  int64_t inner_step;
-  int64_t outer_step;
+  int64_t inner_stride;
+  int64_t outer_stride;
 };
 
-struct FourierJob {
+// All the transforms of one call, which have the same length.
+struct Transforms {
   void Load(int64_t line, int signal, Fourier::Point* points) const {
     const float* from = x + in.StartOf(line);
-    for (int64_t i = 0; i < in.points; ++i, from += in.point_step) {
+    for (int64_t i = 0; i < in.points; ++i, from += in.point_stride) {
       const double weight = window != nullptr ? window[i] : 1;
       points[i].real[signal] = from[0] * weight;
       if (in.parts == 2) points[i].imaginary[signal] = from[1] * weight;
@@ -40,14 +43,14 @@ struct FourierJob {
   void Store(const Fourier::Point* points, int signal, int64_t line) const {
     const double scale = inverse ? 1 / static_cast<double>(length) : 1;
     float* to = y + out.StartOf(line);
-    for (int64_t i = 0; i < out.points; ++i, to += out.point_step) {
+    for (int64_t i = 0; i < out.points; ++i, to += out.point_stride) {
       to[0] = static_cast<float>(points[i].real[signal] * scale);
       if (out.parts == 1) continue;
       to[1] = static_cast<float>(points[i].imaginary[signal] * scale);
       // A real signal's first and last bins are real. If one is negative, PyTorch takes its angle
       // as pi, but the formula that its exporter writes gives -pi unless the imaginary part is
-      // above zero. So it gets one, far smaller than any rounding error. A voice that reads those
-      // angles is otherwise a fifth too quiet.
+      // above zero. So such a bin gets a positive imaginary part, far smaller than any rounding
+      // error. A voice that reads those angles is otherwise a fifth too quiet.
       if (in.parts == 1 && to[0] < 0 && to[1] == 0) to[1] = to[0] * -0x1p-40F;
     }
   }
@@ -64,7 +67,7 @@ struct FourierJob {
           absl::StrCat("a transform of ", length,
                        " points is beyond the limit, as it has a large prime factor"));
     }
-    // The roots of unity take an eighth as much again.
+    // The table of roots of unity adds an eighth to the memory.
     LANEWISE_RETURN_IF_ERROR(workspace.Plan({0, bytes + bytes / 8, Bounded({groups, work})}));
     LANEWISE_RETURN_IF_ERROR(workspace.Spend(groups * work));
     const Fourier fourier(length, inverse);
@@ -126,11 +129,11 @@ absl::Status RunStft(const OperatorCall& call, bool one_sided) {
   const int64_t frames = (x.shape[1] - length) / hop + 1;
   const int64_t bins = one_sided ? length / 2 + 1 : length;
   LANEWISE_ASSIGN_OR_RETURN(float* y, call.NewOutputOf<float>({x.shape[0], frames, bins, 2}));
-  const int64_t frame_step = std::min(hop, x.shape[1]) * parts;
-  return FourierJob{.length = length,
+  const int64_t frame_stride = std::min(hop, x.shape[1]) * parts;
+  return Transforms{.length = length,
                     .lines = x.shape[0] * frames,
                     .x = x.as<float>(),
-                    .in = {length, parts, parts, frames, frame_step, x.shape[1] * parts},
+                    .in = {length, parts, parts, frames, frame_stride, x.shape[1] * parts},
                     .y = y,
                     .out = {bins, 2, 2, 1, 0, 2 * bins},
                     .window = call.has(2) ? call.in(2).as<float>() : nullptr}
@@ -166,10 +169,10 @@ absl::Status RunDft(const OperatorCall& call, const DftRule& rule) {
   LANEWISE_ASSIGN_OR_RETURN(float* y, call.NewOutputOf<float>(shape));
   const int64_t inner = ElementsOf(absl::MakeConstSpan(shape).subspan(axis + 1)) / shape.back();
   const auto lines_of = [&](const Shape& own, int64_t points) {
-    const int64_t step = inner * own.back();
-    return FourierLines{points, own.back(), step, inner, own.back(), own[axis] * step};
+    const int64_t stride = inner * own.back();
+    return FourierLines{points, own.back(), stride, inner, own.back(), own[axis] * stride};
   };
-  return FourierJob{.length = length,
+  return Transforms{.length = length,
                     .lines = ElementsOf(shape) / shape[axis] / shape.back(),
                     .x = x.as<float>(),
                     .in = lines_of(x.shape, std::min(given, to_real ? length / 2 + 1 : length)),

@@ -9,8 +9,9 @@
 namespace lanewise::graph {
 namespace {
 
-// A walk with its axes of length 1 left out, and neighbours joined where every stride allows it.
-// It has at least two axes.
+// A shape and its strides, simplified for looping over: axes of length 1 are left out, and
+// neighbouring axes are joined where every tensor's strides allow it. It is padded to at least two
+// axes.
 struct Walk {
   Walk(const Shape& given, absl::Span<const Shape> given_strides) : operands(given_strides.size()) {
     for (size_t axis = 0; axis < given.size(); ++axis) {
@@ -28,7 +29,7 @@ struct Walk {
     }
   }
 
-  // Calls body(places) for each position along the axes before `end`.
+  // Calls body(the offset in each tensor) for each position along the axes before `end`.
   template <typename Body>
   void Along(int end, const Body& body) const {
     std::array<int64_t, 3> places = {};
@@ -86,9 +87,9 @@ void ForEachRun(const Shape& shape, absl::Span<const Shape> strides,
   if (ElementsOf(shape) == 0) return;
   const Walk walk(shape, strides);
   const int last = walk.rank - 1;
-  const int64_t* steps = walk.strides[last];
+  const int64_t* inner = walk.strides[last];
   walk.Along(last, [&](const std::array<int64_t, 3>& at) {
-    body({walk.shape[last], {at[0], at[1], at[2]}, {steps[0], steps[1], steps[2]}});
+    body({walk.shape[last], {at[0], at[1], at[2]}, {inner[0], inner[1], inner[2]}});
   });
 }
 
@@ -99,25 +100,24 @@ void CopyStrided(DType dtype, const Shape& shape, const Strided& from, const Str
   const Walk walk(shape, strides);
   const int64_t rows = walk.shape[walk.rank - 2];
   const int64_t columns = walk.shape[walk.rank - 1];
-  const int64_t* row_steps = walk.strides[walk.rank - 2];
-  const int64_t* steps = walk.strides[walk.rank - 1];
-  const bool transposes =
-      dtype == DType::kF32 && row_steps[0] == 1 && steps[0] > 1 && steps[1] == 1;
+  const int64_t* outer = walk.strides[walk.rank - 2];
+  const int64_t* inner = walk.strides[walk.rank - 1];
+  const bool transposes = dtype == DType::kF32 && outer[0] == 1 && inner[0] > 1 && inner[1] == 1;
   WithBits(dtype, [&]<typename T>(T) {
     walk.Along(walk.rank - 2, [&](const std::array<int64_t, 3>& at) {
       const T* in = reinterpret_cast<const T*>(from.data) + at[0];
       T* out = reinterpret_cast<T*>(to.data) + at[1];
       if (transposes) {
         return ValueKernelsFor(workspace.isa())
-            .transpose({dtype, in, steps[0]}, columns, rows, {dtype, out, row_steps[1]});
+            .transpose({dtype, in, inner[0]}, columns, rows, {dtype, out, outer[1]});
       }
-      for (int64_t row = 0; row < rows; ++row, in += row_steps[0], out += row_steps[1]) {
-        if (steps[0] == 1 && steps[1] == 1) {
+      for (int64_t row = 0; row < rows; ++row, in += outer[0], out += outer[1]) {
+        if (inner[0] == 1 && inner[1] == 1) {
           std::copy_n(in, columns, out);
-        } else if (steps[0] == 0 && steps[1] == 1) {
+        } else if (inner[0] == 0 && inner[1] == 1) {
           std::fill_n(out, columns, T{*in});
         } else {
-          for (int64_t i = 0; i < columns; ++i) out[i * steps[1]] = in[i * steps[0]];
+          for (int64_t i = 0; i < columns; ++i) out[i * inner[1]] = in[i * inner[0]];
         }
       }
     });

@@ -1,4 +1,4 @@
-// Walks over tensors with any strides, which is how operators broadcast, slice and transpose.
+// Loops over tensors with any strides, which is how operators broadcast, slice and transpose.
 #pragma once
 
 #include <cstdint>
@@ -11,9 +11,9 @@
 namespace lanewise::graph {
 
 struct Strided {
-  // A value's own elements, in row-major order.
+  // Describes a plain value's elements, in row-major order.
   static Strided Of(const Value& value);
-  // The same, repeated to fill a shape that the value broadcasts to.
+  // Describes a plain value's elements, repeated to fill a shape that the value broadcasts to.
   static Strided Of(const Value& value, const Shape& shape);
 
   char* data;
@@ -23,26 +23,29 @@ struct Strided {
 // The shape that the two broadcast to, as in NumPy.
 absl::StatusOr<Shape> Broadcast(const Shape& a, const Shape& b);
 
-// `count` elements of each of up to three tensors, as places and steps in elements.
+// A run of `count` elements in each of up to three tensors: the offset of the first, and the stride
+// between them, in elements.
 struct StridedRun {
   int64_t count;
   int64_t first[3];
-  int64_t step[3];
+  int64_t stride[3];
 };
 
-// Covers `shape` in row-major order, with runs that are as long as all the strides allow.
+// Goes through `shape` in row-major order, for tensors with these strides. It calls `body` with
+// runs that are as long as all the strides allow.
 void ForEachRun(const Shape& shape, absl::Span<const Shape> strides,
                 absl::FunctionRef<void(const StridedRun&)> body);
 
 void CopyStrided(DType dtype, const Shape& shape, const Strided& from, const Strided& to,
                  const Workspace& workspace);
 
-// A copy of the value whose axis i is the value's axis order[i].
+// Transposes a value: axis i of the result is axis order[i] of `value`. The elements are copied
+// only if their order changes.
 absl::StatusOr<Value> Permuted(const Value& value, absl::Span<const int64_t> order,
                                Workspace& workspace);
 
-// Calls body(a zero of an unsigned type as large as `dtype`), to move elements without reading
-// them.
+// Calls body(T{}), where T is an unsigned type of the size of `dtype`. It is for code that moves
+// elements without interpreting them.
 template <typename Body>
 void WithBits(DType dtype, const Body& body) {
   const int64_t size = DTypeSize(dtype);
@@ -52,7 +55,8 @@ void WithBits(DType dtype, const Body& body) {
               : body(uint64_t{});
 }
 
-// y[i] = function(a[i], b[i]) along a run. The common steps get loops that the compiler vectorises.
+// y[i] = function(a[i], b[i]) along a run. The common strides get loops of their own, which the
+// compiler vectorises.
 template <typename A, typename B, typename Y, typename Function>
 void MapRun(const StridedRun& run, const A* a, const B* b, Y* __restrict y,
             const Function& function) {
@@ -60,12 +64,12 @@ void MapRun(const StridedRun& run, const A* a, const B* b, Y* __restrict y,
   b += run.first[1];
   y += run.first[2];
   const int64_t count = run.count;
-  if (run.step[0] == 1 && run.step[1] == 1) {
+  if (run.stride[0] == 1 && run.stride[1] == 1) {
     for (int64_t i = 0; i < count; ++i) y[i] = function(a[i], b[i]);
-  } else if (run.step[0] == 1) {
+  } else if (run.stride[0] == 1) {
     for (int64_t i = 0; i < count; ++i) y[i] = function(a[i], *b);
   } else {
-    for (int64_t i = 0; i < count; ++i) y[i] = function(*a, b[i * run.step[1]]);
+    for (int64_t i = 0; i < count; ++i) y[i] = function(*a, b[i * run.stride[1]]);
   }
 }
 

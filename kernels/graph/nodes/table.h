@@ -1,4 +1,5 @@
-// The operators that a graph may have.
+// The table of the operators that a graph may have, with the types that they take. The rows are in
+// table.cc.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +11,8 @@
 
 namespace lanewise::graph {
 
-// It fails for what no correct file has. For what is merely not supported, it calls Setup::Lack.
+// Makes an operator at load. It returns an error only for what no correct file has. For what is
+// valid but not supported, it calls Setup::Lack.
 using Maker = absl::StatusOr<Operator>(Setup& setup);
 
 struct TableRow {
@@ -26,12 +28,13 @@ struct TableRow {
 };
 
 absl::Span<const TableRow> OperatorTable();
-// Null if there is none.
+// The row for `op`, or null if there is none. Internal operators are found only `from_pattern`.
 const TableRow* FindOperator(absl::string_view op, bool from_pattern);
 
 bool Takes(const TableRow& row, size_t input, DType dtype);
 
-// These check an operator with `inputs` inputs against its row.
+// These check an operator, which has `inputs` inputs, against its row. A wrong count is an error,
+// and a wrong type is recorded with Setup::Lack.
 absl::Status CheckCounts(const TableRow& row, const OperatorSpec& spec, const Setup& setup,
                          size_t inputs);
 void CheckTypes(const TableRow& row, size_t inputs, Setup& setup);

@@ -13,10 +13,12 @@
 namespace lanewise::graph {
 namespace {
 
-// Blocks are tied to positions in the signal, so cutting it differently changes no bits.
+// Rows are summarised in blocks of this many. Blocks start at fixed rows of the signal, so cutting
+// it into other chunks changes no bits.
 constexpr int64_t kSummaryRows = 64;
 
-// Gives a row for each block: its channels' means, and then their sums of squared deviations.
+// Computes one row for each block of its input: the channels' means, and then their sums of squared
+// deviations.
 class BlockSummaries final : public Node {
  public:
   Reach reach() const override { return Reach::kWindow; }
@@ -71,13 +73,15 @@ class Standardized final : public Node {
   Channels norm_;
 };
 
-// Joins the summaries of one item's blocks, in f64. `sums` has room for two values for a channel.
+// Joins the summaries of one item's blocks in f64, and writes each channel's mean and the inverse
+// of its standard deviation. `sums` is scratch, with two values for each channel.
 void JoinSummaries(const float* summaries, const Size& size, float epsilon, double* sums,
                    float* mean, float* inverse) {
   const auto [length, width] = size;
   double* const squares = sums + width;
   std::fill_n(sums, 2 * width, 0.0);
-  // Means are taken relative to the first block's, as its rows were to their first.
+  // Means are taken relative to the first block's, so that a large mean does not swamp a small
+  // variance.
   const float* block = summaries;
   for (int64_t first = 0; first < length; first += kSummaryRows, block += 2 * width) {
     const auto rows = static_cast<double>(std::min(kSummaryRows, length - first));
@@ -129,7 +133,8 @@ absl::StatusOr<Value> NormalizedOverTime(const OperatorCall& call, Value& x, flo
   if (batch == 1)
     return call.deferred.Add(std::make_unique<Standardized>(ChannelsOf(norm)), {&x}, 1, x.shape,
                              call.label);
-  // A node's rows may be of several items, so these become signals. The bits are the same.
+  // Standardized has one set of statistics, but here each item has its own. Plain arithmetic
+  // broadcasts them instead, and gives the same bits.
   LANEWISE_ASSIGN_OR_RETURN(Value y, Calculated(call, Sign::kMinus, x, means));
   LANEWISE_ASSIGN_OR_RETURN(y, Calculated(call, Sign::kTimes, std::move(y), factors));
   return Calculated(call, Sign::kPlus, std::move(y), biases);

@@ -6,8 +6,9 @@
 
 namespace lanewise::graph {
 
-// `x` is [batch, channels, length], and not empty. The result is multiplied by `scale`, and `bias`
-// is added. Those are plain, and broadcast to [batch, channels, 1].
+// The instance norm: gives each channel of `x` a mean of 0 and a variance of 1 over time, then
+// multiplies it by `scale` and adds `bias`. `x` is [batch, channels, length], and not empty. The
+// other two are plain, and broadcast to [batch, channels, 1]. It is defined in time_norm.cc.
 absl::StatusOr<Value> NormalizedOverTime(const OperatorCall& call, Value& x, float epsilon,
                                          const Value& scale, const Value& bias);
 

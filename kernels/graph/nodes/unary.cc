@@ -1,4 +1,5 @@
-// Functions of one value, element by element.
+// The operators that apply a function to each element of one value: activations, math functions,
+// rounding and Clip.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -31,11 +32,11 @@ class MathNode final : public Node {
   float slope_;
 };
 
-// Sets the output from an input that has its data.
+// Sets the call's output to the function of `x`, which is plain.
 using Mapping = std::function<absl::Status(const OperatorCall& call, const Value& x)>;
 
-// If all the input's elements are one value, so are the output's. If the input is a signal and
-// there is a node, the work is put off.
+// Makes an elementwise operator. If the input is a signal and there is a `node`, the work is
+// deferred. If the input is uniform, the function is applied once and the output is uniform too.
 Operator Unary(const Mapping& map, const std::function<NodePtr()>& node = nullptr) {
   const auto defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
     const Value& x = call.in(0);
@@ -49,7 +50,8 @@ Operator Unary(const Mapping& map, const std::function<NodePtr()>& node = nullpt
   return {[=](const OperatorCall& call) { return map(call, call.in(0)); }, defer};
 }
 
-// A whole tensor goes through the node as one long row.
+// Makes an elementwise operator from its node. A tensor that is not a signal goes through the node
+// as one long row.
 Operator FromNode(const std::function<NodePtr()>& node) {
   const auto map = [=](const OperatorCall& call, const Value& x) {
     LANEWISE_ASSIGN_OR_RETURN(float* y, call.NewOutputOf<float>(x.shape));
@@ -86,7 +88,7 @@ Operator OnNumbers(Function function) {
   });
 }
 
-// The lowest integer is its own negative.
+// Negates a value. The lowest integer wraps around to itself.
 template <typename T>
 T Negated(T value) {
   return std::is_integral_v<T> && value == std::numeric_limits<T>::min() ? value : -value;
@@ -119,12 +121,13 @@ absl::StatusOr<bool> DeferClip(const OperatorCall& call) {
   return call.Defer(ClampNode(*bounds[0], *bounds[1]), {&x}, x.channel_axis, x.shape);
 }
 
-// The second and third inputs have one shape, in which exactly one axis is longer than 1.
+// The second and third inputs are the frequencies and the gains. They have the same shape, in which
+// exactly one axis is longer than 1.
 absl::StatusOr<bool> DeferSnake(const OperatorCall& call) {
   Value x = call.in(0);
   const Shape& own = call.in(1).shape;
   LANEWISE_ASSIGN_OR_RETURN(const Shape shape, Broadcast(x.shape, own));
-  if (ElementsOf(shape) == 0) return Give(call, NewValue(DType::kF32, shape, call.workspace));
+  if (ElementsOf(shape) == 0) return SetOutput(call, NewValue(DType::kF32, shape, call.workspace));
   if (x.shape != shape) {
     LANEWISE_RETURN_IF_ERROR(call.deferred.MakePlain(x));
     LANEWISE_ASSIGN_OR_RETURN(const Value spread, NewValue(DType::kF32, shape, call.workspace));
@@ -141,7 +144,7 @@ absl::StatusOr<bool> DeferSnake(const OperatorCall& call) {
   LANEWISE_ASSIGN_OR_RETURN(
       Value y, call.deferred.Add(SnakeNode(ChannelsOf(call.in(1)), ChannelsOf(call.in(2))), {&x},
                                  last ? x.rank() - 1 : 1, x.shape, call.label));
-  return Give(call, Reshaped(call, y, shape));
+  return SetOutput(call, Reshaped(call, y, shape));
 }
 
 }  // namespace
@@ -173,7 +176,7 @@ absl::StatusOr<Operator> MakeElu(Setup& setup) {
   return Operator{.defer = [=, scale = Math(MathFunction::kLeakyRelu, alpha)](
                                const OperatorCall& call) -> absl::StatusOr<bool> {
     LANEWISE_ASSIGN_OR_RETURN(Value y, Applied(call, elu, {call.inputs[0]}));
-    return Give(call, Applied(call, scale, {&y}));
+    return SetOutput(call, Applied(call, scale, {&y}));
   }};
 }
 absl::StatusOr<Operator> MakeSwish(Setup& setup) {
@@ -185,7 +188,7 @@ absl::StatusOr<Operator> MakeSnake(Setup& /*setup*/) { return Operator{.defer = 
 
 absl::StatusOr<Operator> MakeReciprocal(Setup& /*setup*/) {
   return Operator{.defer = [](const OperatorCall& call) {
-    return Give(call, Calculated(call, Sign::kOver, NumberValue(1), call.in(0)));
+    return SetOutput(call, Calculated(call, Sign::kOver, NumberValue(1), call.in(0)));
   }};
 }
 absl::StatusOr<Operator> MakeSign(Setup& /*setup*/) {
@@ -217,7 +220,8 @@ absl::StatusOr<Operator> MakeRound(Setup& /*setup*/) {
 }
 absl::StatusOr<Operator> MakeClip(Setup& /*setup*/) { return Operator{RunClip, DeferClip}; }
 
-// Clip, for durations that were divided by a caller's speed, its fourth input. See patterns.cc.
+// Clip, for durations that were divided by a caller's speed, which is its fourth input. It refuses
+// a speed of zero or less. patterns.cc makes it.
 absl::StatusOr<Operator> MakeClipDurations(Setup& /*setup*/) {
   return Operator{[](const OperatorCall& call) {
     for (int64_t i = 0; i < call.in(3).elements(); ++i) {

@@ -10,7 +10,8 @@
 namespace lanewise::graph {
 namespace {
 
-// As [batch, heads, length, width]. A value with three axes has its heads side by side in each row.
+// Returns x as [batch, heads, length, width]. A value with three axes has its heads side by side in
+// each row.
 absl::StatusOr<Value> ByHead(const OperatorCall& call, const Value& x, int64_t heads) {
   if (x.rank() == 4) return Value{x.dtype, x.shape, x.data};
   if (x.rank() != 3 || heads < 1 || x.shape[2] < heads || x.shape[2] % heads != 0)
@@ -20,16 +21,17 @@ absl::StatusOr<Value> ByHead(const OperatorCall& call, const Value& x, int64_t h
                   {0, 2, 1, 3}, call.workspace);
 }
 
-// Sets the output from such a value, in the layout of the first input.
-absl::Status GiveHeads(const OperatorCall& call, const Value& y) {
-  if (call.in(0).rank() == 4) return Give(call, y).status();
+// Sets the output from y, which is [batch, heads, length, width], in the layout of the first input.
+absl::Status SetHeadsOutput(const OperatorCall& call, const Value& y) {
+  if (call.in(0).rank() == 4) return SetOutput(call, y).status();
   LANEWISE_ASSIGN_OR_RETURN(Value rows, Permuted(y, {0, 2, 1, 3}, call.workspace));
-  return Give(call, Reshaped(call, rows, {y.shape[0], y.shape[2], y.shape[1] * y.shape[3]}))
+  return SetOutput(call, Reshaped(call, rows, {y.shape[0], y.shape[2], y.shape[1] * y.shape[3]}))
       .status();
 }
 
 struct WholeAttention {
-  // Turns the products of queries and keys, [batch, heads, queries, keys], into their shares.
+  // Turns the products of queries and keys, [batch, heads, queries, keys], into attention weights
+  // in place: it scales them, masks them and takes the softmax.
   absl::Status Weigh(const OperatorCall& call, const Value& scores, float factor) const {
     const int64_t keys = scores.shape[3];
     Shape masked = scores.shape;
@@ -81,7 +83,7 @@ struct WholeAttention {
       return Invalid("got queries of ", ShapeString(own), ", keys of ", ShapeString(k.shape),
                      " and values of ", ShapeString(v.shape), ", which do not fit each other");
     }
-    // The queries of heads that share their keys are one matrix.
+    // Query heads that share a key head are multiplied as one matrix.
     q.shape = {own[0], k.shape[1], own[1] / k.shape[1] * own[2], own[3]};
     LANEWISE_ASSIGN_OR_RETURN(k, Permuted(k, {0, 1, 3, 2}, call.workspace));
     LANEWISE_ASSIGN_OR_RETURN(const Value scores, Multiplied(q, k, call.workspace));
@@ -90,7 +92,7 @@ struct WholeAttention {
                                    scale.value_or(1 / std::sqrt(static_cast<float>(own[3])))));
     LANEWISE_ASSIGN_OR_RETURN(Value y, Multiplied(scores, v, call.workspace));
     y.shape = {own[0], own[1], own[2], v.shape[3]};
-    return GiveHeads(call, y);
+    return SetHeadsOutput(call, y);
   }
 
   int64_t query_heads;
@@ -106,13 +108,14 @@ struct WholeRotation {
     const int64_t length = x.shape[2];
     const int64_t width = x.shape[3];
     const int64_t pairs = (turned_width == 0 ? width : turned_width) / 2;
-    // With positions, the tables have a row for each position, and otherwise one for each step.
+    // With position_ids, the tables have a row for each id. Without, they have a row for each row
+    // of x.
     const bool placed = call.has(3);
     const Shape& table = call.in(1).shape;
-    const Shape& steps = placed ? call.in(3).shape : table;
+    const Shape& places = placed ? call.in(3).shape : table;
     if (pairs < 0 || pairs > width / 2 || table.size() != (placed ? 2U : 3U) ||
-        table.back() != pairs || table != call.in(2).shape || steps.size() != (placed ? 2U : 3U) ||
-        steps[1] != length || (steps[0] != 1 && steps[0] != x.shape[0])) {
+        table.back() != pairs || table != call.in(2).shape || places.size() != (placed ? 2U : 3U) ||
+        places[1] != length || (places[0] != 1 && places[0] != x.shape[0])) {
       return Invalid("cannot turn heads of ", ShapeString(x.shape), " by tables of ",
                      ShapeString(table), " and ", ShapeString(call.in(2).shape));
     }
@@ -120,7 +123,7 @@ struct WholeRotation {
     std::copy_n(x.as<float>(), x.elements(), FloatsOf(y));
     const int64_t apart = interleaved ? 1 : pairs;
     for (int64_t row = 0; row * width < x.elements(); ++row) {
-      int64_t entry = row / length / x.shape[1] % steps[0] * length + row % length;
+      int64_t entry = row / length / x.shape[1] % places[0] * length + row % length;
       if (placed) {
         LANEWISE_ASSIGN_OR_RETURN(
             entry, Wrapped(call.in(3).as<int64_t>()[entry], table[0], "position_ids"));
@@ -134,11 +137,11 @@ struct WholeRotation {
         first[0] = real;
       }
     }
-    return GiveHeads(call, y);
+    return SetHeadsOutput(call, y);
   }
 
   int64_t heads;
-  int64_t turned_width;  // Zero stands for a whole head.
+  int64_t turned_width;  // How many of a head's columns are rotated. Zero means all of them.
   bool interleaved;
 };
 

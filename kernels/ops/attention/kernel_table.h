@@ -10,12 +10,13 @@ enum class Isa : uint8_t;
 // The most positions that one query sees, its own included.
 inline constexpr int64_t kMaxWindow = 4096;
 
-// Some query heads at one position, against the key and value head that they share.
+// Attention for several query heads at one position, all of which share one head of the KV cache.
 struct AttendArgs {
   const float* queries;  // [heads][head_width]
   int64_t heads;
   int64_t head_width;
-  // Each is a ring of [slots][head_width], whose oldest position is in slot `first`.
+  // The KV cache. Each array is a ring of [slots][head_width], whose oldest position is in slot
+  // `first`.
   const float* keys;
   const float* values;
   int64_t slots;
@@ -27,10 +28,11 @@ struct AttendArgs {
 };
 
 struct AttentionKernels {
-  // Turns columns i and i + head_width / 2 of each head by the angle whose cosine and sine are at
-  // those two places in `turns`.
+  // Applies the rotary embedding: rotates columns i and i + head_width / 2 of each head by the
+  // angle whose cosine and sine are at those two indices of `turns`.
   void (*rotate)(float* values, int64_t heads, int64_t head_width, const float* turns);
-  // Scores are summed as in the heads' scan, and values in the order of their positions.
+  // So that every instruction set gives the same bits, a score is summed over 16 logical lanes, and
+  // values are summed in the order of their positions.
   void (*attend)(const AttendArgs& args);
 };
 

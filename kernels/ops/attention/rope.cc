@@ -12,7 +12,7 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr int kTerms = 32;
 
-// The series of e^(i angle).
+// The cosine and the sine of an angle, from the power series of e^(i angle).
 void Turn(double angle, float& cosine, float& sine) {
   angle -= kTurn * std::round(angle / kTurn);
   double real = 1;

@@ -51,7 +51,7 @@ absl::Status CheckOthers(const Program& program, const ChainInput& input) {
 
 struct Signal {
   int64_t batch;
-  int64_t steps;
+  int64_t length;
 };
 
 Signal SignalOf(const Program& program, const TensorView& x) {
@@ -59,15 +59,15 @@ Signal SignalOf(const Program& program, const TensorView& x) {
   return {x.shape[0], x.shape[program.options.channels_first ? 2 : 1]};
 }
 
-// How far every value has come after that many steps of x.
-absl::StatusOr<graph::Progress> ProgressAfter(const Program& program, int64_t steps, bool ended) {
+// The size that every value has reached after `length` rows of x.
+absl::StatusOr<graph::Progress> ProgressAfter(const Program& program, int64_t length, bool ended) {
   absl::InlinedVector<graph::Size, 2> inputs;
   for (const int input : program.region.inputs())
-    inputs.push_back({steps, program.shapes[input].width.size()});
+    inputs.push_back({length, program.shapes[input].width.size()});
   return program.region.ProgressAfter(inputs, ended);
 }
 
-// Makes `chunk` go on from where `state` left off, and gives the steps that it had consumed.
+// Sets `chunk` to go on from where `state` left off. Returns how many rows of x came before it.
 absl::StatusOr<int64_t> Resume(const Program& program, absl::string_view state,
                                const StreamShape& stream, graph::Chunk& chunk) {
   LANEWISE_ASSIGN_OR_RETURN(const StreamPosition position, OpenState(state, stream));
@@ -88,7 +88,7 @@ absl::Status CheckLongEnough(const graph::Chunk& chunk, const Shape& x) {
   return absl::OkStatus();
 }
 
-// One of the caller's outputs: some channels of a signal.
+// One of the tensors that the caller gets: a range of the channels of a signal.
 struct OutputPart {
   int signal;
   Range channels;
@@ -109,7 +109,8 @@ absl::InlinedVector<OutputPart, 2> OutputsOf(const Program& program, const graph
   return parts;
 }
 
-// With a `state_bytes` that is not 0, the state's floats are written but it is left to be sealed.
+// Allocates the outputs and runs the chunk. If `state_bytes` is not 0, this also writes the new
+// state's rows, and the caller must then seal that state.
 absl::StatusOr<ChainOutput> RunChunk(const Program& program, graph::Chunk& chunk,
                                      const ChainInput& input, DType dtype, int64_t state_bytes,
                                      graph::Workspace& workspace) {
@@ -150,7 +151,8 @@ absl::StatusOr<ChainOutput> RunChunk(const Program& program, graph::Chunk& chunk
 }  // namespace
 
 Chain::Chain(Program program) : program_(std::move(program)) {
-  // Stored states depend on this. It covers whatever decides their layout.
+  // The fingerprint covers everything that decides a state's layout. Callers have stored states
+  // that carry it, so the way it is computed must not change.
   const DepthwiseKernels& kernels = DepthwiseKernelsFor(program_.options.isa);
   const graph::Region& region = program_.region;
   for (const graph::Stage& stage : region.stages()) {
@@ -179,8 +181,8 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
     return Invalid("stream, state and final: a chain with a matmul step cannot be streamed");
   if (!input.state.empty() && !program_.convolves)
     return Invalid("state: is given, but a chain without convolutions keeps none");
-  const auto [batch, steps] = SignalOf(program_, input.x);
-  if (steps > Axis::kMaxSteps)
+  const auto [batch, length] = SignalOf(program_, input.x);
+  if (length > Axis::kMaxSteps)
     return Invalid("x: got shape ", ShapeString(input.x.shape), ", expected at most 2^40 steps");
 
   const DepthwiseKernels& kernels = DepthwiseKernelsFor(program_.options.isa);
@@ -197,11 +199,11 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
     LANEWISE_ASSIGN_OR_RETURN(consumed,
                               InContext("state", Resume(program_, input.state, stream, chunk)));
   }
-  consumed += steps;
+  consumed += length;
   const bool continues = program_.convolves && chunked && !input.final;
   LANEWISE_ASSIGN_OR_RETURN(chunk.after,
                             InContext("x", ProgressAfter(program_, consumed, !continues)));
-  if (!streams() || (!chunked && steps > 0))
+  if (!streams() || (!chunked && length > 0))
     LANEWISE_RETURN_IF_ERROR(CheckLongEnough(chunk, input.x.shape));
 
   const int64_t state_bytes = continues ? StateBytesFor(region.StateFloats(chunk.after, batch)) : 0;
@@ -214,8 +216,8 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
 
 int64_t Chain::Work(const TensorView& x) const {
   if (!CheckX(program_, row_wise(), x).ok()) return 0;
-  const auto [batch, steps] = SignalOf(program_, x);
-  auto after = ProgressAfter(program_, std::min(steps, Axis::kMaxSteps), !streams());
+  const auto [batch, length] = SignalOf(program_, x);
+  auto after = ProgressAfter(program_, std::min(length, Axis::kMaxSteps), !streams());
   if (!after.ok()) return 0;
   ThreadPool alone(1);
   const Limits limits;

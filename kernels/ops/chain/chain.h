@@ -1,7 +1,8 @@
-// A list of steps that run in one call, on values that stay f32 from one step to the next. It is a
-// front end: the steps become the nodes of a region (kernels/graph), which runs them.
+// A chain is a list of steps that run in one call, on values that stay f32 from one step to the
+// next. steps.h has the kinds of step. They become the nodes of a region (kernels/graph/region.h),
+// which runs them.
 //
-// A result is the bits that the ops would give one by one: the same on every instruction set, in
+// The result has the same bits as running the ops one by one: the same on every instruction set, in
 // any batch or chunking, and with any thread count.
 #pragma once
 
@@ -23,20 +24,23 @@ struct ChainInput {
   // f32, f16 or bf16: [B, L, C], or with channels first, [B, C, L]. If the chain is row-wise and
   // its channels are last, any [..., C].
   TensorView x;
-  std::vector<TensorView> others = {};  // For ChainOptions::inputs: as x, but for their widths.
-  // As for a convolution.
+  // One for each of ChainOptions::inputs, shaped like x except for its channels.
+  std::vector<TensorView> others = {};
+  // For a signal that comes in chunks: `stream` asks for a state to go on from, `state` is the one
+  // that the previous chunk returned, and `final` marks the last chunk.
   bool stream = false;
   absl::string_view state = {};
   bool final = false;
-  // A state is refused by a chain with another wiring, other convolutions or another owner. Give a
-  // name for the remaining weights here to tie it to those too.
+  // A state is refused by a chain with different wiring, different convolutions or a different
+  // `owner`. To tie a state to the chain's other weights as well, put a name for them here.
   absl::string_view owner = {};
   std::optional<DType> output_dtype = std::nullopt;  // By default, that of x.
 };
 
 struct ChainOutput {
-  // In the layout of x: the last result, or for heads an int32 index and an f32 score, and then
-  // those of ChainOptions::outputs. A chunk may give no steps yet.
+  // First the last step's result, or for heads an int32 index and an f32 score. Then the values
+  // that ChainOptions::outputs names. All have the layout of x. In a stream they may have no rows
+  // yet.
   std::vector<Tensor> values;
   Tensor state;  // uint8, for the next chunk. Empty if there is none; a row-wise chain has none.
 };
@@ -52,10 +56,10 @@ class Chain {
   absl::StatusOr<ChainOutput> Apply(const ChainInput& input, ThreadPool& pool,
                                     const Limits& limits = {}) const;
 
-  // Roughly how many multiply-adds a call is worth. `x` may be malformed.
+  // Estimates a call's multiply-adds, for scheduling. `x` need not have been checked.
   int64_t Work(const TensorView& x) const;
 
-  // Each row of every output comes from that row of the inputs alone.
+  // Whether each row of every output depends only on the same row of the inputs.
   bool row_wise() const { return !program_.convolves && streams(); }
   bool streams() const { return program_.region.streams(); }
   const chain::Program& program() const { return program_; }

@@ -11,19 +11,19 @@
 namespace lanewise::chain {
 namespace {
 
-// False only if the two differ for every x.
+// Whether two axes can be equally long for some x. If in doubt it says yes, and the call checks.
 bool MayMatch(const Extent& a, const Extent& b) {
   if (std::abs(a.rate - b.rate) > 1e-9 * a.rate) return false;
   return a.rounded || b.rounded || a.offset == b.offset;
 }
 
-// "512", "L" or "2L - 1".
+// Formats an axis for an error message, as "512", "L" or "2L - 1".
 std::string Text(const Extent& extent) {
   if (extent.fixed()) return absl::StrCat(extent.size());
-  std::string steps = extent.rate == 1 ? "L" : absl::StrCat(extent.rate, "L");
-  if (extent.rounded) return "about " + steps;
-  if (extent.offset == 0) return steps;
-  return absl::StrCat(steps, extent.offset < 0 ? " - " : " + ", std::abs(extent.offset));
+  std::string text = extent.rate == 1 ? "L" : absl::StrCat(extent.rate, "L");
+  if (extent.rounded) return "about " + text;
+  if (extent.offset == 0) return text;
+  return absl::StrCat(text, extent.offset < 0 ? " - " : " + ", std::abs(extent.offset));
 }
 
 std::string Text(const ValueShape& value) {
@@ -57,7 +57,8 @@ absl::Status CheckScale(const ScaleStep& op) {
   return Invalid("bias: got ", op.bias.size(), " values, expected ", op.weight.size());
 }
 
-// For an input that has the channels of WidthFor. Each takes its op's weights.
+// A visitor that makes the node for each kind of op, and moves the op's weights into it. The input
+// has already passed CheckWidth.
 struct Lowering {
   using Result = absl::StatusOr<LoweredStep>;
 
@@ -168,7 +169,8 @@ struct Lowering {
 absl::Status CheckWidth(const ChainOp& op, const Extent& width) {
   const std::optional<int64_t> wanted = WidthFor(op);
   if (!wanted || (width.fixed() && width.size() == *wanted)) return absl::OkStatus();
-  // The steps before a depthwise one fix its input's channels, and so they give its multiplier.
+  // A depthwise step may leave out its channel multiplier. It then follows from the channels of its
+  // input, which the steps before it have fixed.
   constexpr int64_t kMostImpliedMultiplier = 8;
   const auto* depthwise = std::get_if<Depthwise>(&op);
   if (depthwise != nullptr && !depthwise->filter().multiplier && width.fixed() &&

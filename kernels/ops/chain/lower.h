@@ -11,16 +11,18 @@
 
 namespace lanewise::chain {
 
-// An axis of rate * L + offset, where L is the length of x.
+// The size of an axis, as far as it is known at load: rate * L + offset, where L is the length of
+// x.
 struct Extent {
   static Extent Fixed(int64_t size) { return {0, static_cast<double>(size)}; }
 
   bool fixed() const { return rate == 0; }
-  int64_t size() const { return static_cast<int64_t>(offset); }  // If it is fixed.
+  int64_t size() const { return static_cast<int64_t>(offset); }  // Only meaningful if fixed().
 
   double rate;
   double offset;
-  bool rounded = false;  // A stride rounds it down, so that only a call can tell its offset.
+  // Set after a stride, which rounds the size down. The exact size is then known only in a call.
+  bool rounded = false;
 };
 
 struct ValueShape {
@@ -33,13 +35,14 @@ struct LoweredStep {
   ValueShape result;
 };
 
-// The key of the op's second value in a manifest, such as "gate.by".
+// The manifest key that names the op's second value, such as "gate.by". Error messages use it.
 const char* OperandKeyOf(const ChainOp& op);
 
-// The channels that its weights are for, if it has any.
+// How many input channels the op's weights are for, if it has weights.
 std::optional<int64_t> WidthFor(const ChainOp& op);
 
-// Checks the op's options too. `b` is null if the step has no second value. Errors name the key.
+// Checks a step's options and shapes, and makes its node. `a` is its input, and `b` its second
+// value or null. Errors name the manifest key at fault.
 absl::StatusOr<LoweredStep> Lower(ChainOp op, const ValueShape& a, const ValueShape* b);
 
 }  // namespace lanewise::chain

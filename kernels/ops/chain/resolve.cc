@@ -21,9 +21,11 @@ absl::Status CheckName(const std::string& name) {
                  " letters, digits, underscores or dots");
 }
 
-// Follows x to the first weights that it meets. On the way, only gates change its width.
+// Works out the channels of x by following it to the first step that has weights. On the way, only
+// a gate of two halves changes the width.
 std::optional<int64_t> ImpliedWidth(const std::vector<ChainStep>& steps) {
-  // How many times narrower than x each value is; 0 if it is unrelated. "" is the latest.
+  // By name: how many times narrower than x a value is, or 0 if its width says nothing about x. The
+  // name "" stands for the latest result.
   std::map<std::string, int64_t> shrunk = {{"x", 1}, {"", 1}};
   for (const ChainStep& step : steps) {
     int64_t times = shrunk[step.input];
@@ -118,9 +120,10 @@ absl::Status CheckCount(const char* key, size_t count, size_t least, size_t most
 
 absl::StatusOr<Program> Resolve(std::vector<ChainStep> steps, const ChainOptions& options) {
   LANEWISE_RETURN_IF_ERROR(CheckCount("steps", steps.size(), 1, ChainOptions::kMaxSteps));
-  LANEWISE_RETURN_IF_ERROR(CheckCount("inputs", options.inputs.size(), 0, ChainOptions::kMaxEnds));
   LANEWISE_RETURN_IF_ERROR(
-      CheckCount("outputs", options.outputs.size(), 0, ChainOptions::kMaxEnds));
+      CheckCount("inputs", options.inputs.size(), 0, ChainOptions::kMaxExtraValues));
+  LANEWISE_RETURN_IF_ERROR(
+      CheckCount("outputs", options.outputs.size(), 0, ChainOptions::kMaxExtraValues));
   const std::optional<int64_t> width = options.width ? options.width : ImpliedWidth(steps);
   if (!width) return Invalid("width: missing, and no step's weights imply the channels of x");
 

@@ -14,16 +14,17 @@ namespace lanewise::chain {
 
 struct Program {
   ChainOptions options;
-  // Its inputs are x and then the further ones. Its outputs are the last result, then the named
-  // ones.
+  // The region's inputs are x and then ChainOptions::inputs. Its outputs are the last step's result
+  // and then ChainOptions::outputs.
   graph::Region region = {};
-  std::vector<ValueShape> shapes = {};  // By signal.
-  std::deque<std::string> labels = {};  // The region borrows them.
-  bool picks = false;                   // The last step is heads.
+  std::vector<ValueShape> shapes = {};  // Indexed by signal.
+  std::deque<std::string> labels = {};  // The steps' labels, which the region borrows.
+  bool picks = false;                   // Whether the last step is heads.
   bool convolves = false;
 };
 
-// Errors name the step and the key.
+// Looks up the values that the steps name, and wires the steps' nodes into a region. Errors name
+// the step and the key.
 absl::StatusOr<Program> Resolve(std::vector<ChainStep> steps, const ChainOptions& options);
 
 }  // namespace lanewise::chain

@@ -1,4 +1,4 @@
-// What a chain is made of. Every value is f32 rows of channels.
+// The kinds of step that a chain (chain.h) is made of. Every value is f32 rows of channels.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@
 
 namespace lanewise {
 
-// input * weight + bias. Each is [C], or empty.
+// input * weight + bias. Each of the two has a value for every channel, or is empty.
 struct ScaleStep {
   std::vector<float> weight = {};
   std::vector<float> bias = {};
@@ -51,22 +51,23 @@ struct MatmulStep {
   bool transpose_b = false;
 };
 
-// A Depthwise is 1-D, with channels last. A Sparse has the scales to take and give floats. A
-// ReduceOp is over the channels. Heads give each row's argmax, and only as the last step.
+// A Depthwise must be 1-D, with channels last. A Sparse must have the scales that let it take and
+// return floats. A ReduceOp reduces over the channels. Heads give each row's argmax, and can only
+// be the last step.
 using ChainOp = std::variant<Activation, Dense, Depthwise, Sparse, Heads, NormStep, GateStep,
                              ScaleStep, ResidualStep, ElementwiseStep, ReduceOp, MatmulStep, Conv>;
 
 struct ChainStep {
   ChainOp op;
-  std::string input = {};               // A value's name. By default, the result before.
+  std::string input = {};               // A value's name. By default, the previous step's result.
   std::string operand = {};             // The name of a second value, if the op takes one.
-  std::vector<std::string> names = {};  // For its result. A name may be given again.
+  std::vector<std::string> names = {};  // Names for the result. A later step may reuse one.
   std::string label = {};               // For errors. By default "steps[N]".
 };
 
 struct ChainOptions {
   static constexpr int kMaxSteps = 4096;
-  static constexpr int kMaxEnds = 16;  // Further inputs, and further outputs.
+  static constexpr int kMaxExtraValues = 16;  // The most `inputs`, and the most `outputs`.
   static constexpr int64_t kMaxWidth = int64_t{1} << 24;
 
   struct Input {
@@ -75,10 +76,11 @@ struct ChainOptions {
   };
 
   Isa isa = BestIsa();
-  bool channels_first = false;                  // Inputs and outputs are [B, C, L].
-  std::optional<int64_t> width = std::nullopt;  // Of x. By default, as the weights imply.
-  std::vector<Input> inputs = {};               // Besides "x".
-  std::vector<std::string> outputs = {};        // Besides the last step's result.
+  bool channels_first = false;  // Inputs and outputs are [B, C, L].
+  // The channels of x. By default, what the weights imply.
+  std::optional<int64_t> width = std::nullopt;
+  std::vector<Input> inputs = {};         // Besides "x".
+  std::vector<std::string> outputs = {};  // Besides the last step's result.
 };
 
 }  // namespace lanewise

@@ -12,7 +12,7 @@ namespace {
 
 // After so many frames, every layer holds all the history that it ever will.
 constexpr int64_t kSettledFrames = 2 * kMaxWindow;
-// Lanes are run together until they have this many frames in all.
+// Entries are run together until they have this many frames in all.
 constexpr int64_t kFramesTogether = 64;
 
 Limits WithWorkAllowance(Limits limits) {
@@ -72,30 +72,31 @@ absl::StatusOr<Codec::State> Codec::NewState(const TensorView& codes, bool whole
   return state;
 }
 
-absl::Status Codec::RunLanes(absl::Span<Lane> lanes, graph::Workspace& workspace) const {
+absl::Status Codec::RunEntries(absl::Span<Entry> entries, graph::Workspace& workspace) const {
   const int input = layers_->inputs()[0];
   const int output = layers_->outputs()[0];
   std::vector<graph::Workspace::Buffer> vectors;
   std::vector<graph::Chunk> chunks;
   std::deque<graph::Stream> wholes;
-  for (Lane& lane : lanes) {
-    Piece& piece = *lane.piece;
+  for (Entry& entry : entries) {
+    Piece& piece = *entry.piece;
     const graph::Stream* stream =
-        piece.state != nullptr ? &piece.state->streams[lane.item] : nullptr;
+        piece.state != nullptr ? &piece.state->streams[entry.item] : nullptr;
     const int64_t before = stream != nullptr ? stream->progress()[input].length : 0;
     LANEWISE_ASSIGN_OR_RETURN(graph::Progress after, ProgressAt(before + piece.frames.size()));
     if (stream == nullptr) stream = &wholes.emplace_back(*layers_, 1, after);
     LANEWISE_ASSIGN_OR_RETURN(graph::Chunk chunk,
-                              stream->Next(std::move(after), piece.last, workspace, lane.draft));
+                              stream->Next(std::move(after), piece.last, workspace, entry.draft));
 
     const graph::Size size = chunk.added(input);
     LANEWISE_ASSIGN_OR_RETURN(
         vectors.emplace_back(),
         workspace.Take(graph::Bounded({size.length, size.width, sizeof(float)})));
-    codebooks_.Sum(piece.codes, lane.item, piece.frames, vectors.back().floats());
+    codebooks_.Sum(piece.codes, entry.item, piece.frames, vectors.back().floats());
     chunk.inputs.push_back(
         graph::Port::Of(DType::kF32, vectors.back().data(), size, /*channels_first=*/false));
-    const float* const samples = &piece.samples.values<float>()[lane.item * piece.samples.shape[2]];
+    const float* const samples =
+        &piece.samples.values<float>()[entry.item * piece.samples.shape[2]];
     chunk.outputs.push_back({output, graph::Port::Of(DType::kF32, samples, chunk.added(output),
                                                      /*channels_first=*/false)});
     chunks.push_back(std::move(chunk));
@@ -113,16 +114,16 @@ absl::Status Codec::Decode(absl::Span<Piece> pieces, ThreadPool& pool, const Lim
   LANEWISE_RETURN_IF_ERROR(
       workspace.Plan({.output_bytes = graph::Bounded({frames, frame_samples_, sizeof(float)})}));
 
-  std::vector<Lane> waiting;
+  std::vector<Entry> waiting;
   int64_t waiting_frames = 0;
-  std::vector<Lane> finished;  // Only those that have a state.
+  std::vector<Entry> finished;  // Only those that have a state.
   const auto run_waiting = [&] {
-    LANEWISE_RETURN_IF_ERROR(RunLanes(absl::MakeSpan(waiting), workspace));
-    for (Lane& lane : std::exchange(waiting, {})) {
-      if (lane.piece->state != nullptr) {
-        finished.push_back(std::move(lane));
+    LANEWISE_RETURN_IF_ERROR(RunEntries(absl::MakeSpan(waiting), workspace));
+    for (Entry& entry : std::exchange(waiting, {})) {
+      if (entry.piece->state != nullptr) {
+        finished.push_back(std::move(entry));
       } else {
-        LANEWISE_RETURN_IF_ERROR(workspace.Hold(-lane.draft.bytes()));
+        LANEWISE_RETURN_IF_ERROR(workspace.Hold(-entry.draft.bytes()));
       }
     }
     waiting_frames = 0;
@@ -139,7 +140,8 @@ absl::Status Codec::Decode(absl::Span<Piece> pieces, ThreadPool& pool, const Lim
     }
   }
   LANEWISE_RETURN_IF_ERROR(run_waiting());
-  for (Lane& lane : finished) lane.piece->state->streams[lane.item].Keep(std::move(lane.draft));
+  for (Entry& entry : finished)
+    entry.piece->state->streams[entry.item].Keep(std::move(entry.draft));
   return absl::OkStatus();
 }
 

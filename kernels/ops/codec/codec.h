@@ -1,7 +1,9 @@
 // A neural audio codec's decoder: from frames of codes to samples.
 //
-// Its layers are causal, so a frame's samples are all there as soon as the frame is. They are the
-// same bits however the frames are cut into chunks, and whatever shares a pass with them.
+// Its layers are causal, so a frame's samples can be computed as soon as the frame has come. They
+// are the same bits however the frames are cut into chunks, and whatever is decoded along with
+// them. The layers are a region (kernels/graph/region.h), which server/models builds from a
+// checkpoint.
 #pragma once
 
 #include <cstdint>
@@ -18,38 +20,40 @@ namespace lanewise {
 // Immutable, so thread-safe.
 class Codec {
  public:
-  // Its calls may do this many times the work that other calls may. A minute of audio can need more
-  // than those are allowed.
+  // A codec's limit on work is this many times that of other calls, because a minute of audio can
+  // need more than the usual limit.
   static constexpr int64_t kWorkAllowance = 16;
 
   // What a batch of signals carries from one chunk to the next. The codec must outlive it.
   struct State {
-    std::vector<graph::Stream> streams;  // By item.
+    std::vector<graph::Stream> streams;  // One for each item of the batch.
     int64_t codebooks;
-    int64_t bytes;  // The most that it ever holds.
+    int64_t bytes;  // The most memory that the state will ever hold.
   };
 
-  // Some frames of a batch of signals.
+  // A request to decode some frames of a batch of signals.
   struct Piece {
-    TensorView codes;  // They have passed Check.
+    TensorView codes;  // Must have passed Check.
     Range frames;
     State* state = nullptr;  // Null for a whole signal.
-    bool last = true;        // No piece follows, so the state need not be kept.
+    bool last = true;        // If no piece follows, the state need not be updated.
     Tensor samples = {};     // The result: f32 [B, 1, frames * frame_samples()].
   };
 
-  // `layers` is planned. It takes the codebooks' vectors to one channel.
+  // `layers` must be planned already, and must turn the codebooks' vectors into one channel of
+  // samples.
   static absl::StatusOr<Codec> Of(Isa isa, Codebooks codebooks, graph::Region layers);
 
-  // Checks the codes, and their cost. Given a state, they must be like its earlier ones.
+  // Checks the codes, and the cost of decoding them. With a state, they must have the same batch
+  // size and number of codebooks as the codes that began it.
   absl::Status Check(const TensorView& codes, const State* state, const Limits& limits) const;
 
-  // For signals that start with `codes`, or with `whole`, that are no longer than those. Its memory
-  // is checked against the limits.
+  // Makes the state for signals that start with `codes`, and checks its memory against the limits.
+  // `whole` says that no more frames will come than `codes` has, which can make the state smaller.
   absl::StatusOr<State> NewState(const TensorView& codes, bool whole, const Limits& limits) const;
 
-  // Decodes every piece or, if it fails, leaves every state as it was. Short pieces share each
-  // reading of the weights.
+  // Decodes every piece or, if it fails, leaves every state as it was. Short pieces go through the
+  // layers together, so that the weights are read once for them all.
   absl::Status Decode(absl::Span<Piece> pieces, ThreadPool& pool, const Limits& limits = {}) const;
 
   const Codebooks& codebooks() const { return codebooks_; }
@@ -59,8 +63,8 @@ class Codec {
   int64_t bytes() const { return layer_bytes() + codebooks_.rows.size(); }
 
  private:
-  // One item of a piece.
-  struct Lane {
+  // One item of a piece's batch, while it is being decoded.
+  struct Entry {
     Piece* piece;
     int64_t item;
     graph::Stream::Draft draft = {};
@@ -72,7 +76,7 @@ class Codec {
         layers_(std::make_unique<graph::Region>(std::move(layers))) {}
 
   absl::StatusOr<graph::Progress> ProgressAt(int64_t frames) const;
-  absl::Status RunLanes(absl::Span<Lane> lanes, graph::Workspace& workspace) const;
+  absl::Status RunEntries(absl::Span<Entry> entries, graph::Workspace& workspace) const;
 
   Isa isa_;
   Codebooks codebooks_;

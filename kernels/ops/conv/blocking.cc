@@ -6,8 +6,9 @@ namespace lanewise {
 namespace {
 
 constexpr int64_t kTileRows = 12;  // A multiple of the rows in every register tile.
-// Weights that fit the L2 cache need few tiles in a block, whose planes then stay small. Larger
-// ones come from memory for each block, so they want many, as far as the planes themselves fit.
+// How many tiles make a block. Weights that fit the L2 cache are cheap to read again, so blocks are
+// small, which keeps their planes small. Larger weights come from memory for each block, so blocks
+// are as large as they can be while their planes fit the cache.
 constexpr int64_t kCachedWeightBytes = 512 << 10;
 constexpr int64_t kFewestTiles = 24;
 constexpr int64_t kSmallPlaneBytes = 24 << 10;
@@ -15,7 +16,7 @@ constexpr int64_t kTilesForMemory = 48;
 constexpr int64_t kMostTiles = 144;
 constexpr int64_t kLargePlaneBytes = 400 << 10;
 
-// Where only a call's sizes are known, its pointers are null.
+// Advances a pointer, but leaves a null one null. CostOf plans a call that has sizes and no data.
 template <typename T>
 T* Further(T* rows, int64_t floats) {
   return rows == nullptr ? nullptr : rows + floats;
@@ -40,14 +41,15 @@ void ConvBlocking::AddPieces(const Conv& conv, const ConvRows& rows) {
     tiles += own.size();
   };
   if (rows.outputs.size() <= 0) return;
-  if (tiling.frame_steps == 0) return add(rows);
-  const int64_t frame_outputs = tiling.frame_steps * tiling.rows_per_step;
+  if (tiling.frame_positions == 0) return add(rows);
+  const int64_t frame_outputs = tiling.frame_positions * tiling.rows_per_position;
   for (int64_t frame = rows.outputs.begin / frame_outputs; frame * frame_outputs < rows.outputs.end;
        ++frame) {
-    const int64_t x_start = frame * tiling.frame_steps;
+    const int64_t x_start = frame * tiling.frame_positions;
     const int64_t y_start = frame * frame_outputs;
-    const Range inputs = Range{x_start - tiling.inner.reach(), x_start + tiling.frame_steps}.Within(
-        rows.inputs.begin, rows.inputs.end);
+    const Range inputs =
+        Range{x_start - tiling.inner.reach(), x_start + tiling.frame_positions}.Within(
+            rows.inputs.begin, rows.inputs.end);
     const Range outputs = rows.outputs.Within(y_start, y_start + frame_outputs);
     const int64_t skipped = (outputs.begin - rows.outputs.begin) * fused_width;
     add({.axis = rows.axis,
@@ -61,8 +63,9 @@ void ConvBlocking::AddPieces(const Conv& conv, const ConvRows& rows) {
 
 ConvBlocking::ConvBlocking(const Conv& conv, absl::Span<const ConvRows> signals,
                            const ConvFusion& fusion, int threads)
-    // Steps that work on whole rows need all the tiles that are interleaved in those rows.
-    : unit(fusion.revisits() || fusion.activates() ? conv.tiling().interleaved() : 1),
+    // A prologue or an epilogue works on whole runs of rows. With dilation several tiles are
+    // interleaved in such a run, so they must stay together.
+    : unit(fusion.has_epilogue() || fusion.has_prologue() ? conv.tiling().interleaved() : 1),
       fused_width(conv.shape().outputs / (fusion.gate ? 2 : 1)) {
   const ConvTiling& tiling = conv.tiling();
   for (const ConvRows& rows : signals) AddPieces(conv, rows);
@@ -85,7 +88,8 @@ ConvBlocking::ConvBlocking(const Conv& conv, absl::Span<const ConvRows> signals,
   // Odd numbers of cache lines spread the strips, and the planes, over the cache's sets.
   pitch = (capacity | 1) * kStrip;
   input_plane = tiling.depth / kStrip * pitch | kStrip;
-  // If they fit, the sums take the place of planes that have been used, which are still in cache.
+  // If they fit, the sums overwrite planes that have been used, because those are still in the
+  // cache.
   in_place = !shared && tiling.parts == 1 && tiling.planes > 1 &&
              conv.packed().strips * kStrip <= tiling.depth;
   chunk = in_place ? conv.packed().strips : std::min(conv.packed().strips, kChunkStrips);
@@ -99,15 +103,15 @@ ConvBlocking::ConvBlocking(const Conv& conv, absl::Span<const ConvRows> signals,
     inputs += piece.rows.inputs.size();
     outputs += piece.rows.outputs.size();
   }
-  const int64_t steps = block_units * unit * tiling.tile_steps;
-  if (fusion.activates()) {
-    const int64_t windows = steps * tiling.inner.stride +
+  const int64_t positions = block_units * unit * tiling.tile_positions;
+  if (fusion.has_prologue()) {
+    const int64_t windows = positions * tiling.inner.stride +
                             std::min(block_units, std::ssize(pieces)) * tiling.inner.reach();
     activated = SaturatingProduct({std::min(windows, inputs), conv.shape().inputs});
   }
   if (fusion.gate)
-    ungated =
-        SaturatingProduct({std::min(steps * tiling.rows_per_step, outputs), conv.shape().outputs});
+    ungated = SaturatingProduct(
+        {std::min(positions * tiling.rows_per_position, outputs), conv.shape().outputs});
 }
 
 }  // namespace lanewise

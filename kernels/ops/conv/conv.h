@@ -3,6 +3,8 @@
 // Most layers use a Winograd or FFT scheme, which needs a half to a fifth of the multiplies. A
 // result is the same bits on every instruction set, however a signal is cut, and with any thread
 // count. A row's rounding depends on its whole tile, and a NaN or an infinity spreads to the tile.
+//
+// Read kernel_table.h next for the method, then tiling.h, blocking.h and product.cc.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +29,9 @@ struct ConvWeights {
 };
 
 struct ConvOptions {
-  static constexpr int64_t kMaxOption = int64_t{1} << 20;  // Any of them, the reach, or channels.
+  // The upper bound on each option below, on the channels, and on the distance from the first tap
+  // to the last.
+  static constexpr int64_t kMaxOption = int64_t{1} << 20;
 
   Isa isa = BestIsa();
   int64_t stride = 1;
@@ -35,7 +39,7 @@ struct ConvOptions {
   int64_t pad_start = 0;
   int64_t pad_end = 0;
   int64_t groups = 1;
-  bool transposed = false;  // Its pads remove outputs.
+  bool transposed = false;  // A transposed layer's pads remove outputs instead.
   int64_t output_padding = 0;
   std::optional<ConvScheme> scheme = std::nullopt;  // By default, chosen from the layer's shape.
   // For a causal layer whose input comes in frames of this many rows. No tile then crosses the end
@@ -43,37 +47,42 @@ struct ConvOptions {
   int64_t frame_rows = 0;
 };
 
-// Steps that are done while a tile's values are at hand, in this order. Each is rounded as it would
-// be alone. The last two, and a second residual, go only with no activation, gate or scale.
+// Elementwise operations that a convolution does while a tile's values are in the cache, in the
+// order listed. Each is rounded as it would be alone. `divisor`, `factor` and a second residual
+// cannot be combined with `activation`, `gate` or `scale`.
 struct ConvFusion {
-  const float* norm = nullptr;             // On x, as StandardizeArgs has it.
-  float slope = 1;                         // Of a leaky ReLU on x: above 0, and at most 1.
-  Activation before = Activation::kNone;   // On x, in place of that.
-  const float* snake_frequency = nullptr;  // Or a Snake on x, with these two for each channel.
+  const float* norm = nullptr;            // Applied to x; see StandardizeArgs::norm.
+  float slope = 1;                        // Of a leaky ReLU on x. Above 0, and at most 1.
+  Activation before = Activation::kNone;  // An activation on x, in place of the leaky ReLU.
+  // Or a Snake on x, with a frequency and a gain per channel.
+  const float* snake_frequency = nullptr;
   const float* snake_gain = nullptr;
   Activation activation = Activation::kNone;
   // If given, y has half the channels: activation(first half) * gate(second half).
   std::optional<Activation> gate = std::nullopt;
-  const float* scale = nullptr;  // For each channel of y. It does not go with a gate.
-  float divisor = 1;             // After a signal's residuals.
+  const float* scale = nullptr;  // A factor for each channel of y. Not allowed with a gate.
+  float divisor = 1;             // This and `factor` apply after the residuals are added.
   float factor = 1;
 
-  // The steps that work on a copy of a block's rows of x.
-  bool activates() const {
+  // Whether a block's rows of x must be copied through a norm or an activation before they are
+  // transformed. A leaky ReLU is part of the transform, and needs no copy.
+  bool has_prologue() const {
     return norm != nullptr || before != Activation::kNone || snake_gain != nullptr;
   }
-  // The steps that need a second look at the rows, after a block of tiles has written them.
-  bool revisits() const { return activation != Activation::kNone || gate || scale != nullptr; }
+  // Whether a block's rows of y must be gone over again after its tiles have written them.
+  // Residuals, `divisor` and `factor` alone are part of the output transform.
+  bool has_epilogue() const { return activation != Activation::kNone || gate || scale != nullptr; }
 };
 
-// A part of one signal. Rows are counted from its start, and those outside `inputs` are zeros.
+// The rows of one signal that a call reads and writes. They are counted from the start of the
+// signal, and rows of x outside `inputs` are taken as zeros.
 struct ConvRows {
-  Axis axis;  // The layer's own, or that with other padding.
+  Axis axis;  // The layer's axis, perhaps with different padding.
   Range inputs;
   Range outputs;
   const float* x = nullptr;
   float* y = nullptr;
-  const float* residuals[2] = {};  // Rows like those of y.
+  const float* residuals[2] = {};  // Added to y, and laid out as y is. Null if absent.
 };
 
 // Immutable, so thread-safe.
@@ -81,18 +90,18 @@ class Conv {
  public:
   // INVALID_ARGUMENT names the option or tensor at fault.
   static absl::StatusOr<Conv> Pack(const ConvWeights& weights, const ConvOptions& options = {});
-  // The part of that which checks the options and the weight's shape.
+  // Checks the options and the weight's shape as Pack does, without packing anything.
   static absl::StatusOr<ConvShape> ShapeOf(const TensorView& weight, const ConvOptions& options);
 
-  // For whole signals: from x, f32 [B, L, inputs], to y, f32 [B, L', outputs].
+  // Convolves whole signals: from x, f32 [B, L, inputs], to y, f32 [B, L', outputs].
   absl::StatusOr<Tensor> Apply(const TensorView& x, ThreadPool& pool,
                                const Limits& limits = {}) const;
 
-  // Into the caller's memory, for a caller that has checked its arguments and their cost. The
-  // signals share each reading of the weights.
+  // Convolves into the caller's memory. The caller must have checked the arguments and their cost.
+  // The signals are computed together, so that the weights are read once for them all.
   absl::Status ApplyTo(absl::Span<const ConvRows> signals, const ConvFusion& fusion,
                        ThreadPool& pool, Supervisor* supervisor) const;
-  // It counts the multiplies that the scheme really does.
+  // The cost of ApplyTo for one signal. It counts the multiplies that the scheme really does.
   Cost CostOf(const ConvRows& rows, const ConvFusion& fusion) const;
 
   const ConvShape& shape() const { return shape_; }

@@ -18,7 +18,7 @@ enum class ConvScheme : uint8_t {
   // product at either end repair two of the outputs that wrap around.
   kFft16,
   kFft32,
-  // Smaller ones of each kind, for a codec's layers that have only a few rows in a frame.
+  // Smaller schemes of each kind, for a codec's layers that have only a few rows in a frame.
   kWinograd5,  // 5 rows, at 0, 1, -1, 2 and infinity.
   kFft8,
   kWinograd4,  // At 0, 1, -1 and infinity. It is almost as accurate as the direct scheme.
@@ -37,7 +37,8 @@ inline constexpr double kQuarterCosines[] = {1.0,
                                              0.19509032201612826785,
                                              0.0};
 
-// Consecutive tiles. With dilation d, tile t has the outputs t / d * d * size + t % d + i * d.
+// A run of consecutive tiles. With dilation d, each group of d tiles is interleaved: output i of
+// tile t is at t / d * d * size + t % d + i * d.
 struct TileRun {
   int64_t first;
   int64_t count;
@@ -51,15 +52,15 @@ struct PlaneStrides {
 };
 
 struct ConvInputArgs {
-  const float* x;  // Row `begin`, at the group's first channel.
+  const float* x;  // Points to row `begin`, at the group's first channel.
   int64_t x_stride;
   int64_t begin;  // Rows outside `begin` to `end` are zeros.
   int64_t end;
   int64_t channels;
   int64_t padding;  // How far before an output its first tap lies.
-  float slope;      // Of a leaky ReLU on the way in, above 0 and at most 1.
+  float slope;      // Of a leaky ReLU that is applied to x. Above 0, and at most 1.
   TileRun tiles;
-  // Only the direct scheme reads these. Its tiles are single outputs.
+  // Only the direct scheme reads the next three. Each of its tiles is a single output.
   int64_t taps;
   int64_t stride;
   int64_t tap_dilation;
@@ -67,7 +68,8 @@ struct ConvInputArgs {
   PlaneStrides strides;
 };
 
-// y = ((sum + bias) + residuals[0] + residuals[1]) / divisor * factor, with each step rounded.
+// y = ((sum + bias) + residuals[0] + residuals[1]) / divisor * factor, rounded after each
+// operation.
 //
 // Column c of output t goes to y[t * y_stride + offset + c], unless that is outside 0 to `floats`.
 struct ConvOutputArgs {
@@ -80,13 +82,14 @@ struct ConvOutputArgs {
   int64_t y_stride;
   int64_t offset;
   int64_t floats;
-  const float* residuals[2];  // Laid out as y is. Null if absent; the first is used first.
+  // Laid out as y is, or null if absent. The second is set only if the first is.
+  const float* residuals[2];
   float divisor;
   float factor;
 };
 
 struct ConvKernels {
-  // By scheme.
+  // These two are indexed by ConvScheme.
   void (*transform_input[kConvSchemes])(const ConvInputArgs& args);
   void (*transform_output[kConvSchemes])(const ConvOutputArgs& args);
   // For packing: out[i] is the sum over taps of factors[tap] * weights[tap][i], taken in f64.

@@ -8,11 +8,13 @@
 namespace lanewise {
 namespace {
 
-// What each tap adds to each matrix of weights, in the order of body/schemes.h.
+// [matrix][tap]: the factor with which each tap's weights go into each transformed matrix. The
+// matrices are in the order of the planes in body/schemes.h.
 using TapFactors = std::vector<std::vector<double>>;
 
-// A point's plane is the filter's polynomial there, over the product of its distances to the other
-// finite points. The input transform gives the plane of 0 with the opposite sign.
+// Winograd's transform of the weights. The plane for a point holds the filter's polynomial at that
+// point, divided by the product of the point's distances to the other finite points. The plane for
+// 0 is negated, because the input transform gives that plane with the opposite sign.
 TapFactors WinogradFactors(int64_t rows, int64_t taps) {
   constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
   const absl::Span<const double> points(kPoints, rows - 1);
@@ -33,8 +35,9 @@ double CosineOfTurn(int64_t turn) {
   return turn <= 8 ? kQuarterCosines[turn] : -kQuarterCosines[16 - turn];
 }
 
-// With a bin of the weights as c + dj, and one of x as a + bj, their product has the real part
-// (a + b)c - b(c + d) and the imaginary part (a + b)c + a(d - c).
+// The FFT's transform of the weights. A complex product takes three real ones: if a bin of the
+// weights is c + dj and that of x is a + bj, the product has the real part (a + b)c - b(c + d) and
+// the imaginary part (a + b)c + a(d - c).
 TapFactors FftFactors(int64_t size, int64_t taps) {
   TapFactors planes(3 * size / 2 + 1, std::vector<double>(taps));
   const double scale = 1 / static_cast<double>(size);
@@ -55,14 +58,16 @@ TapFactors FftFactors(int64_t size, int64_t taps) {
   return planes;
 }
 
-// The direct scheme's taps are already side by side, so it mixes that one long row with nothing.
+// The direct scheme needs no transform. Its taps lie side by side in one long row, which is treated
+// as a single tap with a factor of 1.
 TapFactors FactorsOf(const ConvTiling& tiling) {
   if (tiling.scheme == ConvScheme::kDirect) return {{1}};
   if (tiling.pairs == 0) return WinogradFactors(tiling.planes, tiling.inner.taps);
   return FftFactors(tiling.planes - 2, tiling.inner.taps);
 }
 
-// Which of the inner convolution's taps the layer's `tap` is, for one row of a step. -1 if none.
+// The tap of the inner convolution (tiling.h) that stands for the layer's `tap`, when it computes
+// row `row` of a position. -1 if that tap adds nothing to the row.
 int64_t InnerTap(const Axis& axis, const ConvTiling& tiling, int64_t tap, int64_t row) {
   if (!axis.transposed) return tap + row;
   if (axis.stride == 1) return axis.taps - 1 - tap;
@@ -77,15 +82,15 @@ void GatherColumn(const float* weight, const ConvShape& shape, const ConvTiling&
   const int64_t channels = shape.inputs / shape.groups;
   const int64_t group_outputs = shape.outputs / shape.groups;
   const int64_t output = column % shape.outputs;
-  const int64_t channel_step = axis.transposed ? group_outputs * axis.taps : axis.taps;
-  weight += axis.transposed ? output / group_outputs * channels * channel_step +
+  const int64_t channel_stride = axis.transposed ? group_outputs * axis.taps : axis.taps;
+  weight += axis.transposed ? output / group_outputs * channels * channel_stride +
                                   output % group_outputs * axis.taps
                             : output * channels * axis.taps;
   const int64_t tap_depth = tiling.scheme == ConvScheme::kDirect ? channels : tiling.depth;
   for (int64_t tap = 0; tap < axis.taps; ++tap) {
     const int64_t inner = InnerTap(axis, tiling, tap, column / shape.outputs);
     for (int64_t channel = 0; inner >= 0 && channel < channels; ++channel)
-      to[(inner * tap_depth + channel) * kStrip] = weight[channel * channel_step + tap];
+      to[(inner * tap_depth + channel) * kStrip] = weight[channel * channel_stride + tap];
   }
 }
 
@@ -103,7 +108,7 @@ absl::StatusOr<PackedConv> PackedConv::From(const TensorView& weight,
     return Invalid("weight: with this stride and dilation it would take more than the limit of ",
                    kMostPackedBytes, " bytes");
   }
-  // The extra line puts a tile's strips in different cache sets.
+  // An extra cache line after each strip puts a register tile's strips in different cache sets.
   packed.strip_floats = tiling.matrices() * plane_floats + kStrip;
   LANEWISE_ASSIGN_OR_RETURN(packed.weights,
                             AlignedBuffer::Allocate(strips * packed.strip_floats * sizeof(float)));

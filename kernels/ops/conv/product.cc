@@ -22,18 +22,18 @@ struct ConvMemory {
         ungated(memory.Take<float>(blocking.ungated)) {}
 
   float* sums;
-  float* planes;     // Straight after the sums, which may run on into them.
-  float* activated;  // Rows of x after their activation.
-  float* ungated;    // Rows of y before their gate.
+  float* planes;     // Follows `sums` directly, so that in-place sums can run on into it.
+  float* activated;  // The block's rows of x, after the prologue.
+  float* ungated;    // The block's rows of y, before the gate.
 };
 
-// What one block has of one piece.
+// The part of one piece that falls in one block.
 struct BlockPart {
   const ConvRows* piece;
-  ConvRows rows;  // The piece's, but x and y may be the block's copies.
+  ConvRows rows;  // The piece's rows, but x and y may point to the block's copies.
   Range tiles;
-  TileRun run = {};  // Those tiles that are in the planes now,
-  int64_t slot = 0;  // and the first one's row there.
+  TileRun run = {};  // Those of `tiles` that are in the planes now.
+  int64_t slot = 0;  // The row of the planes that holds the run's first tile.
 };
 using BlockParts = absl::InlinedVector<BlockPart, 2>;
 
@@ -68,7 +68,7 @@ class ConvProduct {
   }
 
  private:
-  // Also applies any activation to their rows of x.
+  // Finds the parts of pieces that make up a block, and runs the prologue on their rows of x.
   BlockParts PartsOf(int64_t block, const ConvMemory& memory) const {
     const Range units = {block * blocking_.block_units, (block + 1) * blocking_.block_units};
     const auto& pieces = blocking_.pieces;
@@ -85,15 +85,16 @@ class ConvProduct {
       const int64_t origin = piece->tiles.begin - piece->first_unit * blocking_.unit;
       const Range tiles = piece->tiles.Within(origin + units.begin * blocking_.unit,
                                               origin + units.end * blocking_.unit);
-      // If the block is made of whole units, these are the inner convolution's outputs in it.
-      const Range steps = {tiles.begin * tiling_.tile_steps,
-                           RoundUp(tiles.end, blocking_.unit) * tiling_.tile_steps};
+      // The positions that these tiles cover. With a prologue or an epilogue, which alone use this,
+      // the block is made of whole units, so the positions have no gaps.
+      const Range positions = {tiles.begin * tiling_.tile_positions,
+                               RoundUp(tiles.end, blocking_.unit) * tiling_.tile_positions};
       ConvRows& own = parts.emplace_back(BlockPart{&all, all, tiles}).rows;
-      if (fusion_.activates()) activated = Activate(steps, activated, own);
-      if (!fusion_.revisits()) continue;
+      if (fusion_.has_prologue()) activated = RunPrologue(positions, activated, own);
+      if (!fusion_.has_epilogue()) continue;
       const int64_t removed = ConvTiling::Removed(all.axis);
-      own.outputs = Range{steps.begin * tiling_.rows_per_step - removed,
-                          steps.end * tiling_.rows_per_step - removed}
+      own.outputs = Range{positions.begin * tiling_.rows_per_position - removed,
+                          positions.end * tiling_.rows_per_position - removed}
                         .Within(all.outputs.begin, all.outputs.end);
       own.y = fusion_.gate ? std::exchange(ungated, ungated + own.outputs.size() * Outputs())
                            : all.y + (own.outputs.begin - all.outputs.begin) * Outputs();
@@ -104,21 +105,22 @@ class ConvProduct {
 
   absl::Status RunBlock(int64_t block, const ConvMemory& memory) const {
     BlockParts parts = PartsOf(block, memory);
-    // Only a block of one very large unit, and so of one part, needs more than one round.
+    // A block needs more than one round only if it is a single unit with more tiles than the planes
+    // hold. It then has one part.
     for (int64_t done = 0; done < parts[0].tiles.size(); done += blocking_.capacity) {
       int64_t count = 0;
       for (BlockPart& part : parts) {
         part.run = {part.tiles.begin + done, std::min(blocking_.capacity, part.tiles.size() - done),
-                    tiling_.tile_steps, tiling_.interleaved()};
+                    tiling_.tile_positions, tiling_.interleaved()};
         part.slot = std::exchange(count, count + part.run.count);
       }
       for (int64_t group = 0; group < conv_.shape().groups; ++group)
         LANEWISE_RETURN_IF_ERROR(RunGroup(parts, count, group, memory));
     }
-    if (!fusion_.revisits()) return absl::OkStatus();
+    if (!fusion_.has_epilogue()) return absl::OkStatus();
     for (const BlockPart& part : parts)
       Share(part.rows.outputs.size(), [&](int64_t begin, int64_t end) {
-        Revisit(part, {begin, end});
+        RunEpilogue(part, {begin, end});
       });
     return absl::OkStatus();
   }
@@ -152,6 +154,8 @@ class ConvProduct {
     return absl::OkStatus();
   }
 
+  // Runs body(begin, end) over `count` items: on all the threads if they share each block, and
+  // otherwise on this one.
   void Share(int64_t count, absl::FunctionRef<void(int64_t, int64_t)> body) const {
     if (!blocking_.shared) return body(0, count);
     pool_.ParallelForRanges(count, std::max<int64_t>(count / pool_.threads(), 1), body);
@@ -159,12 +163,12 @@ class ConvProduct {
 
   int64_t Outputs() const { return conv_.shape().outputs; }
 
-  // Points `rows` at a copy of the rows of x that `steps` read, with the activation applied. Gives
-  // the end of the copy.
-  float* Activate(const Range& steps, float* copy, ConvRows& rows) const {
+  // Copies the rows of x that `positions` read, through the norm and the activation, and points
+  // `rows` at the copy. Returns the end of the copy.
+  float* RunPrologue(const Range& positions, float* copy, ConvRows& rows) const {
     const int64_t width = conv_.shape().inputs;
     const Range window =
-        tiling_.Padded(rows.axis).Window(steps).Within(rows.inputs.begin, rows.inputs.end);
+        tiling_.Padded(rows.axis).Window(positions).Within(rows.inputs.begin, rows.inputs.end);
     const float* x = rows.x + (window.begin - rows.inputs.begin) * width;
     if (fusion_.norm != nullptr) {
       MomentKernelsFor(conv_.isa())
@@ -204,34 +208,36 @@ class ConvProduct {
          .strides = {blocking_.input_plane, blocking_.pitch}});
   }
 
-  // The rows of x that the next run of tiles adds, and the rows of y that this one writes. A narrow
-  // layer would otherwise wait for them for longer than it multiplies.
+  // The memory to prefetch during the products: the rows of x that the next run of tiles will add,
+  // and the rows of y that this run will write. A narrow layer would otherwise spend longer waiting
+  // for them than multiplying.
   std::array<PlanesArgs::Wanted, 2> WantedAfter(const ConvRows& rows, const TileRun& run) const {
     if (blocking_.shared || tiling_.parts > 1) return {};
     const int64_t first = run.first * run.size;
-    const int64_t steps = run.count * run.size;
-    const int64_t read = tiling_.Padded(rows.axis).Window({first, first + steps}).end;
+    const int64_t positions = run.count * run.size;
+    const int64_t read = tiling_.Padded(rows.axis).Window({first, first + positions}).end;
     const int64_t removed = ConvTiling::Removed(rows.axis);
     const auto wanted = [](const float* data, const Range& all, const Range& some, int64_t width) {
       const Range inside = some.Within(all.begin, all.end);
       if (inside.size() <= 0) return PlanesArgs::Wanted();
       return PlanesArgs::Wanted{data + (inside.begin - all.begin) * width, inside.size() * width};
     };
-    return {wanted(rows.x, rows.inputs, {read, read + steps * tiling_.inner.stride},
+    return {wanted(rows.x, rows.inputs, {read, read + positions * tiling_.inner.stride},
                    conv_.shape().inputs),
             wanted(rows.y, rows.outputs,
-                   {first * tiling_.rows_per_step - removed,
-                    (first + steps) * tiling_.rows_per_step - removed},
+                   {first * tiling_.rows_per_position - removed,
+                    (first + positions) * tiling_.rows_per_position - removed},
                    blocking_.fused_width)};
   }
 
-  // The share of `all` that is requested while `count` strips are multiplied.
+  // The share of `all` to prefetch while `count` strips, from `strip` on, are multiplied.
   PlanesArgs::Wanted Part(const PlanesArgs::Wanted& all, int64_t strip, int64_t count) const {
     const int64_t each = all.floats / conv_.packed().strips;
     return {all.from + each * strip, each * count};
   }
 
-  // `product` is one of the tiling's parts.
+  // Multiplies the planes by some strips of the weights, and transforms the sums into rows of y.
+  // `product` says which of the tiling's `parts` the strips belong to.
   void Multiply(const BlockParts& parts, int64_t product, const Range& strips, const float* planes,
                 float* scratch) const {
     float* const sums = scratch + blocking_.pair_scratch;
@@ -239,7 +245,8 @@ class ConvProduct {
     const BlockPart& last = parts.back();
     const auto [wanted_x, wanted_y] = WantedAfter(*last.piece, last.run);
     for (int64_t strip = strips.begin, count = 0; strip < strips.end; strip += count) {
-      // Chunks are as even as can be, since a strip on its own would be bound by loads.
+      // Chunks are made as even as possible, because a strip left on its own would be limited by
+      // its loads.
       const int64_t left = strips.end - strip;
       count = CeilDiv(left, CeilDiv(left, blocking_.chunk));
       const int64_t index = product * packed.strips + strip;
@@ -267,7 +274,7 @@ class ConvProduct {
              .columns = std::min(count * kStrip, tiling_.columns - strip * kStrip),
              .bias = packed.bias.as<float>() + index * kStrip,
              .y = rows.y,
-             .y_stride = tiling_.rows_per_step * Outputs(),
+             .y_stride = tiling_.rows_per_position * Outputs(),
              .offset = product * tiling_.columns + strip * kStrip - first_row * Outputs(),
              .floats = rows.outputs.size() * Outputs(),
              .residuals = {rows.residuals[0], rows.residuals[1]},
@@ -279,7 +286,7 @@ class ConvProduct {
 
   // Applies the activation, the gate or the scale, and then the residual, to some of a block's
   // rows.
-  void Revisit(const BlockPart& part, const Range& some) const {
+  void RunEpilogue(const BlockPart& part, const Range& some) const {
     const ConvRows& all = *part.piece;
     const int64_t width = blocking_.fused_width;
     const int64_t first = (part.rows.outputs.begin - all.outputs.begin + some.begin) * width;
@@ -304,7 +311,8 @@ class ConvProduct {
       args.scale = sums + width;
       args.scale_stride = Outputs();
     } else if (fusion_.scale == nullptr) {
-      args.columns *= std::exchange(args.rows, 1);  // As one long row, narrow ones fill the lanes.
+      // Treated as one long row, narrow rows still fill the vectors.
+      args.columns *= std::exchange(args.rows, 1);
     }
     values_.finish(args);
   }

@@ -9,7 +9,7 @@ namespace lanewise {
 namespace {
 
 struct SchemeSize {
-  int64_t rows;  // Of x, in a tile. It has as many planes.
+  int64_t rows;  // Rows of x in a tile. The scheme has the same number of planes.
   int64_t pairs;
 };
 
@@ -17,7 +17,8 @@ struct SchemeSize {
 constexpr SchemeSize kSchemeSizes[] = {{1, 0}, {8, 0}, {18, 7}, {34, 15}, {5, 0}, {10, 3}, {4, 0}};
 
 bool Suits(ConvScheme scheme, const Axis& inner) {
-  // A tile gives at least two outputs, and an FFT's gives those besides one that is repaired.
+  // A tile must give at least two outputs. An FFT's tile must give one more, since one of its
+  // outputs is a repaired one.
   const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
   return scheme == ConvScheme::kDirect || (inner.stride == 1 && inner.taps > 1 &&
                                            inner.taps + (size.pairs > 0 ? 2 : 1) <= size.rows);
@@ -32,8 +33,9 @@ ConvScheme ChooseScheme(const Axis& inner, int64_t channels, int64_t columns) {
   constexpr int64_t kMostForFft = 128 * 256;
   constexpr int64_t kMostForThreeTaps = 256 * 512;
   if (channels < kLeastChannels || !Suits(ConvScheme::kFft32, inner)) return ConvScheme::kDirect;
-  // Such layers are a text encoder's. They see few rows, and the rest of a voice magnifies their
-  // errors: Winograd's there cost the audio up to 14 dB, and even with tiles of four rows 4 dB.
+  // Wide layers with three taps belong to a text encoder. They see few rows, and the rest of a
+  // voice magnifies their errors: Winograd there cost the audio up to 14 dB, and 4 dB even with
+  // tiles of four rows.
   if (inner.taps == 3 && channels * columns > kMostForThreeTaps) return ConvScheme::kDirect;
   const bool wide = channels * columns > kMostForFft;
   if (inner.taps <= (wide ? 5 : 4)) return ConvScheme::kWinograd;
@@ -41,10 +43,12 @@ ConvScheme ChooseScheme(const Axis& inner, int64_t channels, int64_t columns) {
                                                                      : ConvScheme::kFft32;
 }
 
-// A frame may be so short that it leaves a large tile mostly empty, so each scheme is costed.
-ConvScheme ChooseForFrames(const Axis& inner, int64_t channels, int64_t columns, int64_t steps) {
+// Chooses the cheapest scheme for a layer whose tiles cannot cross frames. A frame may be so short
+// that it leaves a large tile mostly empty, so the cost of each scheme is estimated.
+ConvScheme ChooseForFrames(const Axis& inner, int64_t channels, int64_t columns,
+                           int64_t positions) {
   // Reading a weight counts as multiplying it by this many tiles. It takes as long as about ten,
-  // but a pass usually has several frames.
+  // but a call usually has several frames.
   constexpr double kTilesForReading = 2;
   constexpr double kTransformWork = 12;  // For each value of a plane, in multiply-adds.
   const auto cost = [&](int64_t tiles, int64_t planes, int64_t matrices, int64_t depth) {
@@ -54,14 +58,14 @@ ConvScheme ChooseForFrames(const Axis& inner, int64_t channels, int64_t columns,
            count * kTransformWork * static_cast<double>(planes * (depth + columns));
   };
   ConvScheme best = ConvScheme::kDirect;
-  double least = cost(steps, 1, 1, RoundUp(inner.taps * channels, kStrip));
+  double least = cost(positions, 1, 1, RoundUp(inner.taps * channels, kStrip));
   for (int index = 1; index < kConvSchemes; ++index) {
     const auto scheme = static_cast<ConvScheme>(index);
     if (!Suits(scheme, inner)) continue;
     const SchemeSize& size = kSchemeSizes[index];
     const int64_t period = (size.rows - inner.taps + 1) * inner.dilation;
     const int64_t tiles =
-        steps / period * inner.dilation + std::min(steps % period, inner.dilation);
+        positions / period * inner.dilation + std::min(positions % period, inner.dilation);
     const double own = cost(tiles, size.rows, size.rows + size.pairs, RoundUp(channels, kStrip));
     if (own < least) best = scheme, least = own;
   }
@@ -78,22 +82,22 @@ ConvTiling::ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted,
       shape.outputs > kStrip ? 0 : std::gcd(kStrip / shape.outputs, frame_rows);
   if (axis.transposed && axis.stride > 1) {
     inner = {.taps = axis.reach() / axis.stride + 1};
-    rows_per_step = axis.stride;
+    rows_per_position = axis.stride;
   } else if (!axis.transposed && !wanted && shape.groups == 1 && lanes_free >= 4 &&
              axis.stride == 1 && axis.dilation == 1 && axis.taps > 1) {
     inner = {.taps = axis.taps + lanes_free - 1, .stride = lanes_free};
-    rows_per_step = lanes_free;
+    rows_per_position = lanes_free;
   }
-  parts = shape.groups == 1 ? 1 : shape.groups * rows_per_step;
-  columns = shape.outputs * rows_per_step / parts;
+  parts = shape.groups == 1 ? 1 : shape.groups * rows_per_position;
+  columns = shape.outputs * rows_per_position / parts;
   const int64_t channels = shape.inputs / shape.groups;
   scheme = wanted && Suits(*wanted, inner) ? *wanted
            : frame_rows > 0                ? ChooseForFrames(inner, channels, columns, frame_rows)
                                            : ChooseScheme(inner, channels, columns);
   const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
   const bool direct = scheme == ConvScheme::kDirect;
-  tile_steps = direct ? 1 : size.rows - inner.taps + 1;
-  if (frame_rows % period() != 0) frame_steps = frame_rows;
+  tile_positions = direct ? 1 : size.rows - inner.taps + 1;
+  if (frame_rows % period() != 0) frame_positions = frame_rows;
   planes = size.rows;
   pairs = size.pairs;
   depth = RoundUp(direct ? inner.taps * channels : channels, kStrip);
@@ -106,22 +110,23 @@ Axis ConvTiling::Padded(const Axis& axis) const {
 }
 
 int64_t ConvTiling::SettledOutputs(const Axis& axis, int64_t inputs) const {
-  const int64_t steps = Padded(axis).SettledOutputs(inputs) / settling() * settling();
-  return std::clamp<int64_t>(steps * rows_per_step - Removed(axis), 0, axis.Outputs(inputs));
+  const int64_t positions = Padded(axis).SettledOutputs(inputs) / settling() * settling();
+  return std::clamp<int64_t>(positions * rows_per_position - Removed(axis), 0,
+                             axis.Outputs(inputs));
 }
 
 int64_t ConvTiling::StartOfTile(const Axis& axis, int64_t output) const {
-  return std::max<int64_t>(output - (output + Removed(axis)) % (settling() * rows_per_step), 0);
+  return std::max<int64_t>(output - (output + Removed(axis)) % (settling() * rows_per_position), 0);
 }
 
 int64_t ConvTiling::FirstInput(const Axis& axis, int64_t output) const {
-  const int64_t step = (output + Removed(axis)) / rows_per_step / settling() * settling();
-  return step * inner.stride - Padded(axis).pad_start;
+  const int64_t position = (output + Removed(axis)) / rows_per_position / settling() * settling();
+  return position * inner.stride - Padded(axis).pad_start;
 }
 
 Range ConvTiling::TilesOf(const Axis& axis, const Range& outputs) const {
-  const int64_t first = (outputs.begin + Removed(axis)) / rows_per_step;
-  const int64_t last = (outputs.end - 1 + Removed(axis)) / rows_per_step;
+  const int64_t first = (outputs.begin + Removed(axis)) / rows_per_position;
+  const int64_t last = (outputs.end - 1 + Removed(axis)) / rows_per_position;
   return {first / period() * interleaved(),
           last / period() * interleaved() + std::min(last % period() + 1, interleaved())};
 }

@@ -18,7 +18,7 @@ namespace {
 // In the order of the enum.
 constexpr const char* kOps[] = {"square", "multiply", "add", "subtract", "min", "max"};
 
-// The operand that has the output's shape.
+// Checks a call, and returns the operand that has the output's shape.
 absl::StatusOr<const TensorView*> Check(const ElementwiseInput& input, const RunOptions& options) {
   LANEWISE_RETURN_IF_ERROR(CheckSupported(options.isa));
   const auto& [op, a, b, scalar] = input;
@@ -42,7 +42,7 @@ absl::StatusOr<const TensorView*> Check(const ElementwiseInput& input, const Run
   return full;
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): written through the job.
+// NOLINTNEXTLINE(readability-non-const-parameter): written through the args.
 absl::Status Run(const ElementwiseInput& input, const TensorView& full, char* y, ThreadPool& pool,
                  const RunOptions& options) {
   const DType dtype = full.dtype;
@@ -52,29 +52,29 @@ absl::Status Run(const ElementwiseInput& input, const TensorView& full, char* y,
   const char* scalar = dtype == DType::kF32 ? reinterpret_cast<const char*>(&narrow)
                                             : reinterpret_cast<const char*>(&wide);
   const TensorView& b = input.b ? *input.b : input.a;
-  const ElementwiseJob job = {.op = input.op,
-                              .dtype = dtype,
-                              .count = full.elements(),
-                              .a = input.a.bytes.data(),
-                              .b = input.scalar ? scalar : b.bytes.data(),
-                              .a_repeats = input.a.shape != full.shape,
-                              .b_repeats = input.scalar || b.shape != full.shape,
-                              .y = y};
-  if (job.count == 0) return absl::OkStatus();
+  const ElementwiseArgs args = {.op = input.op,
+                                .dtype = dtype,
+                                .count = full.elements(),
+                                .a = input.a.bytes.data(),
+                                .b = input.scalar ? scalar : b.bytes.data(),
+                                .a_repeats = input.a.shape != full.shape,
+                                .b_repeats = input.scalar || b.shape != full.shape,
+                                .y = y};
+  if (args.count == 0) return absl::OkStatus();
   if (options.device != nullptr && options.device->Computes(dtype))
-    return options.device->Elementwise(job);
+    return options.device->Elementwise(args);
 
-  constexpr int64_t kUnitBytes = 256 << 10;  // Worth waking a thread for.
+  constexpr int64_t kUnitBytes = 256 << 10;  // The least work that is worth waking a thread for.
   constexpr int64_t kCachedBytes = 512 << 10;
   const int64_t bytes = std::ssize(full.bytes);
   return RunInSlices(
       {CeilDiv(bytes, kUnitBytes), 1, kUnitBytes * kMultiplyAddsPerByte}, pool,
       options.limits.supervisor, [&](int64_t begin, int64_t end) {
         const int64_t first = begin * kUnitBytes;
-        ElementwiseJob part = job;
+        ElementwiseArgs part = args;
         part.count = (std::min(end * kUnitBytes, bytes) - first) / DTypeSize(dtype);
-        if (!job.a_repeats) part.a += first;
-        if (!job.b_repeats) part.b += first;
+        if (!args.a_repeats) part.a += first;
+        if (!args.b_repeats) part.b += first;
         part.y += first;
         ElementwiseKernelsFor(options.isa).apply(part, bytes > kCachedBytes * pool.threads());
         return absl::OkStatus();

@@ -21,14 +21,14 @@ struct ElementwiseInput {
   ElementwiseOp op;
   TensorView a;
   std::optional<TensorView> b = std::nullopt;
-  std::optional<double> scalar = std::nullopt;  // It is rounded to the dtype of `a`.
+  std::optional<double> scalar = std::nullopt;  // Rounded to the dtype of `a` before it is used.
 };
 
 // INVALID_ARGUMENT names the input at fault; RESOURCE_EXHAUSTED, the limit.
 absl::StatusOr<Tensor> Elementwise(const ElementwiseInput& input, ThreadPool& pool,
                                    const RunOptions& options = {});
 
-// The same, into the caller's memory, which may be that of `a` or `b`.
+// Like Elementwise, but writes into the caller's memory, which may be that of `a` or `b`.
 absl::Status ElementwiseInto(const ElementwiseInput& input, absl::Span<char> y, ThreadPool& pool,
                              const RunOptions& options = {});
 

@@ -8,7 +8,7 @@ namespace {
 
 using Point = Fourier::Point;
 
-// In rising order, each as often as it divides the number.
+// The prime factors of a number in rising order, each as often as it divides the number.
 std::vector<int64_t> PrimeFactors(int64_t number) {
   std::vector<int64_t> factors;
   for (int64_t factor = 2; factor * factor <= number; ++factor) {
@@ -18,7 +18,8 @@ std::vector<int64_t> PrimeFactors(int64_t number) {
   return factors;
 }
 
-// The cosine and the sine of part / whole of a turn, by their series within an eighth of a turn.
+// The cosine and the sine of `part / whole` of a turn. The angle is first brought within an eighth
+// of a turn of zero, where the power series converge quickly.
 std::pair<double, double> OnCircle(int64_t part, int64_t whole) {
   const int64_t quarters = (8 * part + whole) / (2 * whole);
   const double angle = static_cast<double>(4 * part - quarters * whole) /
@@ -71,9 +72,9 @@ int64_t Fourier::WorkOf(int64_t length) {
   return length * turns * kWorkPerTurn;
 }
 
-// Stockham's form, which needs no reordering. `from` holds transforms of `done` points,
-// interleaved, and every `radix` of them become one.
-void Fourier::Pass(int64_t radix, int64_t done, const Point* from, Point* to) const {
+// One stage of Stockham's FFT, which needs no reordering. `from` holds interleaved transforms of
+// `done` points each, and every `radix` of them are joined into one.
+void Fourier::Butterflies(int64_t radix, int64_t done, const Point* from, Point* to) const {
   const int64_t length = std::ssize(roots_);
   const int64_t count = length / (done * radix);
   const auto turned = [&](const Point& point, int64_t root) {
@@ -104,7 +105,7 @@ void Fourier::Pass(int64_t radix, int64_t done, const Point* from, Point* to) co
 Point* Fourier::Transform(Point* points, Point* spare) const {
   int64_t done = 1;
   for (const int64_t radix : radices_) {
-    Pass(radix, done, points, spare);
+    Butterflies(radix, done, points, spare);
     std::swap(points, spare);
     done *= radix;
   }

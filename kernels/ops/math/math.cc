@@ -1,3 +1,4 @@
+// Defines MathKernelsFor. The op has no other code outside body/.
 #include "kernels/isa/dispatch.h"
 #include "kernels/ops/math/kernel_table.h"
 

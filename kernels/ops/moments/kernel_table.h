@@ -1,4 +1,5 @@
-// Kernels for a norm along time: the mean and the spread of each channel, and their removal.
+// Kernels for a norm along time. One finds each channel's mean and variance, and the other
+// normalises the channel with them. kernels/graph/nodes/time_norm.cc runs both.
 #pragma once
 
 #include <cstdint>
@@ -7,22 +8,22 @@ namespace lanewise {
 
 enum class Isa : uint8_t;
 
-// y = (x - mean) * factor + bias, each step rounded to f32. Rows lie one after another, and y may
-// be x.
+// y = (x - mean) * factor + bias, rounded to f32 after each operation. Rows have no gaps between
+// them, and y may be x.
 struct StandardizeArgs {
   const float* x;
   int64_t rows;
   int64_t columns;
   const float* norm;  // [3][columns]: the means, the factors and the biases.
-  // Unless they are null, a Snake follows, with the same bits as SnakeArgs gives.
+  // If these are set, a Snake is applied to y, with the same bits as the kernel of SnakeArgs gives.
   const float* snake_frequency;
   const float* snake_gain;
   float* y;
 };
 
 struct MomentKernels {
-  // For a short block of at least one row: writes each column's mean, and after those, each
-  // column's sum of squared deviations from its mean.
+  // Summarises a short block of at least one row. It writes each column's mean, and after those,
+  // each column's sum of squared deviations from its mean.
   void (*summarize)(const float* x, int64_t rows, int64_t columns, float* summary);
   void (*standardize)(const StandardizeArgs& args);
 };

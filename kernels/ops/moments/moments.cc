@@ -1,3 +1,4 @@
+// Defines MomentKernelsFor. The op has no other code outside body/.
 #include "kernels/isa/dispatch.h"
 #include "kernels/ops/moments/kernel_table.h"
 

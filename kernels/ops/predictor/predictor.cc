@@ -11,10 +11,12 @@
 namespace lanewise {
 namespace {
 
-// More rows than this would gain nothing from sharing a reading of the weights.
-constexpr int64_t kMostLanes = 256;
+// The most rows that go through the layers together. More would gain nothing from sharing the
+// reading of the weights.
+constexpr int64_t kMostEntries = 256;
 
-// A frame's memory is admitted when it begins, so that it is never refused half-way.
+// A supervisor that admits every cost. A frame's memory was checked in Begin, so it must not be
+// refused half-way through its passes.
 class AlreadyAdmitted final : public Supervisor {
  public:
   explicit AlreadyAdmitted(Supervisor* host) : host_(host) {}
@@ -93,7 +95,7 @@ absl::StatusOr<Frame> Predictor::Begin(const FrameInput& input, const Limits& li
   const int64_t rows = input.x.shape[0];
   const int64_t width = heads_.shape().width;
   const int64_t bytes = SaturatingProduct({rows, width, sizeof(float)});
-  // A pass holds each row's progress twice over.
+  // During a pass, each row holds a second copy of its progress, in its draft.
   const auto stream = [&] { return graph::Stream(*region_, 1, progress_.back()); };
   const int64_t row_bytes = stream().bytes() + std::ssize(progress_[0]) * sizeof(graph::Size);
   const int64_t held = graph::Bounded({bytes}) + graph::Bounded({rows, row_bytes});
@@ -109,14 +111,16 @@ absl::StatusOr<Frame> Predictor::Begin(const FrameInput& input, const Limits& li
                                           .logits = input.logits,
                                           .embed = Embed::kSum,
                                           .forced = input.forced}));
-  // The first code may have been drawn by a model of heads, with the same seed and counter.
+  // A heads model may have drawn the first code with the same seed and counter. Numbering these
+  // heads after any of its own keeps the two draws independent.
   picks.first_drawing_head = HeadWeights::kMaxHeads;
   Cost cost = heads_.CostOf(picks);
-  // A stage holds its rows and those of its result, for each lane and then for them all together.
+  // A stage holds a row's input and its result, once for each entry and once more where the entries
+  // are joined. The first pass has two rows for each entry.
   constexpr int64_t kCopiesOfARow = 4;
   const int64_t widest = std::ranges::max(progress_[0], {}, &graph::Size::width).width;
   cost.scratch_bytes +=
-      held + 2 * std::min(rows, kMostLanes) * kCopiesOfARow * widest * sizeof(float);
+      held + 2 * std::min(rows, kMostEntries) * kCopiesOfARow * widest * sizeof(float);
   cost.multiply_adds += graph::Bounded({rows, picks.slots() + 1, position_work_});
   LANEWISE_RETURN_IF_ERROR(limits.Check(cost));
   heads_.Allocate(picks);
@@ -126,36 +130,36 @@ absl::StatusOr<Frame> Predictor::Begin(const FrameInput& input, const Limits& li
   return Frame(input, std::move(memory), std::move(picks), std::move(streams));
 }
 
-void Predictor::WriteInputs(const Lane& lane, float* inputs) const {
-  const Frame& frame = *lane.frame;
+void Predictor::WriteInputs(const Entry& entry, float* inputs) const {
+  const Frame& frame = *entry.frame;
   if (const int64_t head = frame.passes_ - 1; head >= 0)
-    return heads_.tables()->Copy(head, frame.picks_.CodeToEmbed(lane.row, head), inputs);
+    return heads_.tables()->Copy(head, frame.picks_.CodeToEmbed(entry.row, head), inputs);
   const TensorView& x = frame.x_;
   const int64_t width = input_width();
-  WidenToF32(x.dtype, x.bytes.data() + lane.row * width * DTypeSize(x.dtype), width, inputs);
-  first_table_.Copy(0, IntegerAt(frame.first_code_, lane.row), inputs + width);
+  WidenToF32(x.dtype, x.bytes.data() + entry.row * width * DTypeSize(x.dtype), width, inputs);
+  first_table_.Copy(0, IntegerAt(frame.first_code_, entry.row), inputs + width);
 }
 
-absl::Status Predictor::RunLayers(absl::Span<Lane> lanes, ThreadPool& pool,
+absl::Status Predictor::RunLayers(absl::Span<Entry> entries, ThreadPool& pool,
                                   Supervisor* supervisor) const {
   constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
   AlreadyAdmitted admitted(supervisor);
   const Limits limits = {kNoLimit, kNoLimit, kNoLimit, &admitted};
-  graph::Workspace workspace(isa_, pool, limits, std::ssize(lanes) * position_work_);
-  // Each lane has room for two rows of input, and two of output.
+  graph::Workspace workspace(isa_, pool, limits, std::ssize(entries) * position_work_);
+  // Each entry has room for two rows of input, and two of output.
   const int64_t width = heads_.shape().width;
   const int64_t each = 2 * RoundUp(std::max(input_width(), width), kCacheLine / sizeof(float));
   LANEWISE_ASSIGN_OR_RETURN(const graph::Workspace::Buffer rows,
-                            workspace.Take(std::ssize(lanes) * 2 * each * sizeof(float)));
+                            workspace.Take(std::ssize(entries) * 2 * each * sizeof(float)));
   const int output = region_->outputs()[0];
   std::vector<graph::Chunk> chunks;
-  chunks.reserve(lanes.size());
-  for (Lane& lane : lanes) {
+  chunks.reserve(entries.size());
+  for (Entry& entry : entries) {
     float* const inputs = rows.floats() + std::ssize(chunks) * 2 * each;
-    WriteInputs(lane, inputs);
-    LANEWISE_ASSIGN_OR_RETURN(graph::Chunk chunk, lane.frame->streams_[lane.row].Next(
-                                                      progress_[lane.frame->passes_],
-                                                      /*last=*/false, workspace, lane.draft));
+    WriteInputs(entry, inputs);
+    LANEWISE_ASSIGN_OR_RETURN(graph::Chunk chunk, entry.frame->streams_[entry.row].Next(
+                                                      progress_[entry.frame->passes_],
+                                                      /*last=*/false, workspace, entry.draft));
     const auto port = [&](int signal, const float* data) {
       return graph::Port::Of(DType::kF32, data, chunk.added(signal), /*channels_first=*/false);
     };
@@ -164,10 +168,11 @@ absl::Status Predictor::RunLayers(absl::Span<Lane> lanes, ThreadPool& pool,
     chunks.push_back(std::move(chunk));
   }
   LANEWISE_RETURN_IF_ERROR(RunTogether(chunks, workspace));
-  for (size_t i = 0; i < lanes.size(); ++i) {
+  for (size_t i = 0; i < entries.size(); ++i) {
     const auto* const results = static_cast<const float*>(chunks[i].outputs[0].port.data);
-    std::copy_n(results + (chunks[i].added(output).length - 1) * width, width,
-                reinterpret_cast<float*>(lanes[i].frame->hidden_.data()) + lanes[i].row * width);
+    std::copy_n(
+        results + (chunks[i].added(output).length - 1) * width, width,
+        reinterpret_cast<float*>(entries[i].frame->hidden_.data()) + entries[i].row * width);
   }
   return absl::OkStatus();
 }
@@ -175,21 +180,21 @@ absl::Status Predictor::RunLayers(absl::Span<Lane> lanes, ThreadPool& pool,
 absl::StatusOr<HeadStats> Predictor::Advance(absl::Span<Frame* const> frames, ThreadPool& pool,
                                              Supervisor* supervisor) const {
   const ScopedIeeeMode mode;
-  std::vector<Lane> lanes;
+  std::vector<Entry> entries;
   std::vector<HeadSlot> slots;
   for (Frame* frame : frames) {
-    for (int64_t row = 0; row < frame->picks_.batch; ++row) lanes.push_back({frame, row});
+    for (int64_t row = 0; row < frame->picks_.batch; ++row) entries.push_back({frame, row});
     slots.push_back({&frame->picks_, frame->passes_});
   }
-  for (size_t first = 0; first < lanes.size(); first += kMostLanes) {
+  for (size_t first = 0; first < entries.size(); first += kMostEntries) {
     LANEWISE_RETURN_IF_ERROR(
-        RunLayers(absl::MakeSpan(lanes).subspan(first, kMostLanes), pool, supervisor));
+        RunLayers(absl::MakeSpan(entries).subspan(first, kMostEntries), pool, supervisor));
   }
   absl::StatusOr<HeadStats> stats = heads_.Search(std::move(slots), pool, supervisor);
   if (absl::IsInvalidArgument(stats.status()))
     return Invalid("x: is too large: the predictor's activations overflow f32");
   LANEWISE_RETURN_IF_ERROR(stats.status());
-  for (Lane& lane : lanes) lane.frame->streams_[lane.row].Keep(std::move(lane.draft));
+  for (Entry& entry : entries) entry.frame->streams_[entry.row].Keep(std::move(entry.draft));
   for (Frame* frame : frames) ++frame->passes_;
   return stats;
 }

@@ -1,8 +1,9 @@
-// The kernels behind the reduce op.
+// The kernels behind the reduce op (reduce.h).
 //
-// The definition of a sum: a row is cut into blocks of kReduceBlock values. In a block, value i
-// goes to lane i mod 16 (f32) or mod 8 (f64), in order and from +0. The upper half of the lanes is
-// then added to the lower half until one is left. The blocks' sums are summed by the same rule.
+// Every sum is taken in this order, so that it has the same bits everywhere. A row is cut into
+// blocks of kReduceBlock values. In a block, value i is added to lane i mod 16 (f32) or mod 8
+// (f64), in order and starting from +0. The upper half of the lanes is then added to the lower half
+// until one is left. The blocks' sums are summed by the same rule.
 #pragma once
 
 #include <cstdint>
@@ -17,22 +18,22 @@ enum class ReduceOp : uint8_t { kSum, kMax, kMin, kArgmax, kSumSquares, kErrorCo
 
 inline constexpr int64_t kReduceBlock = 1024;
 
-// A checked call, or a part of one.
-struct ReduceJob {
+// The arguments of a call that has been checked, or of one thread's part of it.
+struct ReduceArgs {
   ReduceOp op;
   DType dtype;  // f32 or f64.
   int64_t rows;
   int64_t length;  // At least 1.
   const char* a;
   const char* b;     // For the two error ops: the labels. Otherwise null.
-  double threshold;  // A value of `dtype`.
+  double threshold;  // Already rounded to `dtype`.
   char* y;
 };
 
 struct ReduceKernels {
-  // y is int64 [rows] for an argmax or a count, and uint8 [rows][length] for marks. Otherwise it is
-  // the result for each block, [rows][blocks].
-  void (*reduce)(const ReduceJob& job);
+  // y is int64 [rows] for an argmax or a count, and uint8 [rows][length] for marks. For the other
+  // ops it is [rows][blocks]: a result for each block, which the caller must reduce further.
+  void (*reduce)(const ReduceArgs& args);
 };
 
 const ReduceKernels& ReduceKernelsFor(Isa isa);

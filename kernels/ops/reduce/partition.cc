@@ -15,100 +15,103 @@ LANEWISE_DEFINE_DISPATCH(ReduceKernels)
 
 namespace {
 
-constexpr int64_t kBytesPerRange = 512 << 10;  // Worth waking a thread for.
-constexpr int64_t kRowsTogether = 8;           // The most that a kernel reads at once.
+constexpr int64_t kBytesPerRange = 512 << 10;  // The least work that is worth waking a thread for.
+constexpr int64_t kRowsTogether = 8;           // The most rows that the kernel reads at once.
 
-int64_t BlocksOf(const ReduceJob& job) { return CeilDiv(job.length, kReduceBlock); }
+int64_t BlocksOf(const ReduceArgs& args) { return CeilDiv(args.length, kReduceBlock); }
 
 bool GivesIntegers(ReduceOp op) { return op == ReduceOp::kArgmax || op == ReduceOp::kErrorCount; }
 
 // The bytes that the kernel writes for a row.
-int64_t RowOutputBytes(const ReduceJob& job) {
-  if (job.op == ReduceOp::kErrorMarks) return job.length;
-  return GivesIntegers(job.op) ? sizeof(int64_t) : BlocksOf(job) * DTypeSize(job.dtype);
+int64_t RowOutputBytes(const ReduceArgs& args) {
+  if (args.op == ReduceOp::kErrorMarks) return args.length;
+  return GivesIntegers(args.op) ? sizeof(int64_t) : BlocksOf(args) * DTypeSize(args.dtype);
 }
 
-// `rows` rows of `length`, from element `first`.
-ReduceJob Part(ReduceJob job, int64_t first, int64_t rows, int64_t length, char* y) {
-  job.a += first * DTypeSize(job.dtype);
-  if (job.b != nullptr) job.b += first * DTypeSize(job.dtype);
-  job.rows = rows;
-  job.length = length;
-  job.y = y;
-  return job;
+// The arguments for `rows` rows of `length` values, starting at element `first`.
+ReduceArgs Part(ReduceArgs args, int64_t first, int64_t rows, int64_t length, char* y) {
+  args.a += first * DTypeSize(args.dtype);
+  if (args.b != nullptr) args.b += first * DTypeSize(args.dtype);
+  args.rows = rows;
+  args.length = length;
+  args.y = y;
+  return args;
 }
 
 class Reduction {
  public:
   Reduction(ThreadPool& pool, const RunOptions& options) : pool_(pool), options_(options) {}
 
-  absl::Status Run(const ReduceJob& job) const {
-    const int64_t blocks = BlocksOf(job);
-    if (blocks == 1) return ByRows(job);
-    if (job.op == ReduceOp::kErrorMarks) return ByBlocks(job, 0, job.y);
-    // Rows much longer than a range give every thread a share of each.
+  absl::Status Run(const ReduceArgs& args) const {
+    const int64_t blocks = BlocksOf(args);
+    if (blocks == 1) return ByRows(args);
+    if (args.op == ReduceOp::kErrorMarks) return ByBlocks(args, 0, args.y);
+    // Threads share out the rows if there are enough of them and they are short. Otherwise they
+    // share out the blocks of each row.
     const bool by_rows =
-        job.rows >= kRowsTogether && job.length * DTypeSize(job.dtype) < kBytesPerRange;
-    if (by_rows && GivesIntegers(job.op)) return ByRows(job);
+        args.rows >= kRowsTogether && args.length * DTypeSize(args.dtype) < kBytesPerRange;
+    if (by_rows && GivesIntegers(args.op)) return ByRows(args);
 
-    LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(ReduceScratchBytes(job)));
+    LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(ReduceScratchBytes(args)));
     char* const partials = scratch.data();
-    if (GivesIntegers(job.op)) {
-      for (int64_t row = 0; row < job.rows; ++row) {
-        LANEWISE_ASSIGN_OR_RETURN(reinterpret_cast<int64_t*>(job.y)[row],
-                                  IntegerOfRow(job, row, partials));
+    if (GivesIntegers(args.op)) {
+      for (int64_t row = 0; row < args.rows; ++row) {
+        LANEWISE_ASSIGN_OR_RETURN(reinterpret_cast<int64_t*>(args.y)[row],
+                                  IntegerOfRow(args, row, partials));
       }
       return absl::OkStatus();
     }
-    if (by_rows) LANEWISE_RETURN_IF_ERROR(ByRows(Part(job, 0, job.rows, job.length, partials)));
-    for (int64_t row = 0; !by_rows && row < job.rows; ++row)
-      LANEWISE_RETURN_IF_ERROR(ByBlocks(job, row, partials + row * RowOutputBytes(job)));
-    const ReduceOp join = job.op == ReduceOp::kSumSquares ? ReduceOp::kSum : job.op;
-    return Run({join, job.dtype, job.rows, blocks, partials, nullptr, 0, job.y});
+    if (by_rows) LANEWISE_RETURN_IF_ERROR(ByRows(Part(args, 0, args.rows, args.length, partials)));
+    for (int64_t row = 0; !by_rows && row < args.rows; ++row)
+      LANEWISE_RETURN_IF_ERROR(ByBlocks(args, row, partials + row * RowOutputBytes(args)));
+    const ReduceOp join = args.op == ReduceOp::kSumSquares ? ReduceOp::kSum : args.op;
+    return Run({join, args.dtype, args.rows, blocks, partials, nullptr, 0, args.y});
   }
 
  private:
-  // The kernel's own output.
-  absl::Status ByRows(const ReduceJob& job) const {
-    const int64_t row_bytes = job.length * DTypeSize(job.dtype);
+  // Runs the kernel with its rows shared between the threads. y is the kernel's own output, not the
+  // op's.
+  absl::Status ByRows(const ReduceArgs& args) const {
+    const int64_t row_bytes = args.length * DTypeSize(args.dtype);
     const int64_t grain = RoundUp(CeilDiv(kBytesPerRange, row_bytes), kRowsTogether);
-    return RunInSlices({job.rows, grain, (row_bytes + 64) * kMultiplyAddsPerByte}, pool_,
+    return RunInSlices({args.rows, grain, (row_bytes + 64) * kMultiplyAddsPerByte}, pool_,
                        options_.limits.supervisor, [&](int64_t begin, int64_t end) {
                          ReduceKernelsFor(options_.isa)
-                             .reduce(Part(job, begin * job.length, end - begin, job.length,
-                                          job.y + begin * RowOutputBytes(job)));
+                             .reduce(Part(args, begin * args.length, end - begin, args.length,
+                                          args.y + begin * RowOutputBytes(args)));
                          return absl::OkStatus();
                        });
   }
 
-  // The same for one row's blocks, each taken as a row.
-  absl::Status ByBlocks(const ReduceJob& job, int64_t row, char* y) const {
-    const int64_t first = row * job.length;
-    const ReduceJob whole = Part(job, first, job.length / kReduceBlock, kReduceBlock, y);
+  // Runs the kernel on one row, treating each block as a row so that the threads can share them.
+  absl::Status ByBlocks(const ReduceArgs& args, int64_t row, char* y) const {
+    const int64_t first = row * args.length;
+    const ReduceArgs whole = Part(args, first, args.length / kReduceBlock, kReduceBlock, y);
     const int64_t done = whole.rows * kReduceBlock;
     LANEWISE_RETURN_IF_ERROR(ByRows(whole));
-    if (done == job.length) return absl::OkStatus();
+    if (done == args.length) return absl::OkStatus();
     return ByRows(
-        Part(job, first + done, 1, job.length - done, y + whole.rows * RowOutputBytes(whole)));
+        Part(args, first + done, 1, args.length - done, y + whole.rows * RowOutputBytes(whole)));
   }
 
-  absl::StatusOr<int64_t> IntegerOfRow(ReduceJob job, int64_t row, char* partials) const {
-    if (job.op == ReduceOp::kErrorCount) {
-      LANEWISE_RETURN_IF_ERROR(ByBlocks(job, row, partials));
+  absl::StatusOr<int64_t> IntegerOfRow(ReduceArgs args, int64_t row, char* partials) const {
+    if (args.op == ReduceOp::kErrorCount) {
+      LANEWISE_RETURN_IF_ERROR(ByBlocks(args, row, partials));
       const auto* counts = reinterpret_cast<const int64_t*>(partials);
-      return std::accumulate(counts, counts + BlocksOf(job), int64_t{0});
+      return std::accumulate(counts, counts + BlocksOf(args), int64_t{0});
     }
-    // The argmax of the blocks' maxima is the block that holds the row's.
-    job.op = ReduceOp::kMax;
-    LANEWISE_RETURN_IF_ERROR(ByBlocks(job, row, partials));
-    job.op = ReduceOp::kArgmax;
+    // The block that holds the row's argmax is the argmax of the blocks' maxima. Only that block is
+    // searched.
+    args.op = ReduceOp::kMax;
+    LANEWISE_RETURN_IF_ERROR(ByBlocks(args, row, partials));
+    args.op = ReduceOp::kArgmax;
     int64_t block = 0;
     int64_t within = 0;
-    LANEWISE_RETURN_IF_ERROR(ByRows({job.op, job.dtype, 1, BlocksOf(job), partials, nullptr, 0,
+    LANEWISE_RETURN_IF_ERROR(ByRows({args.op, args.dtype, 1, BlocksOf(args), partials, nullptr, 0,
                                      reinterpret_cast<char*>(&block)}));
     const int64_t start = block * kReduceBlock;
     LANEWISE_RETURN_IF_ERROR(
-        ByRows(Part(job, row * job.length + start, 1, std::min(kReduceBlock, job.length - start),
+        ByRows(Part(args, row * args.length + start, 1, std::min(kReduceBlock, args.length - start),
                     reinterpret_cast<char*>(&within))));
     return start + within;
   }
@@ -123,12 +126,12 @@ DType ReduceOutputType(ReduceOp op, DType input) {
   return op == ReduceOp::kErrorMarks ? DType::kU8 : GivesIntegers(op) ? DType::kI64 : input;
 }
 
-int64_t ReduceScratchBytes(const ReduceJob& job) {
-  return BlocksOf(job) > 1 ? job.rows * BlocksOf(job) * sizeof(double) : 0;
+int64_t ReduceScratchBytes(const ReduceArgs& args) {
+  return BlocksOf(args) > 1 ? args.rows * BlocksOf(args) * sizeof(double) : 0;
 }
 
-absl::Status RunReduce(const ReduceJob& job, ThreadPool& pool, const RunOptions& options) {
-  return Reduction(pool, options).Run(job);
+absl::Status RunReduce(const ReduceArgs& args, ThreadPool& pool, const RunOptions& options) {
+  return Reduction(pool, options).Run(args);
 }
 
 }  // namespace lanewise

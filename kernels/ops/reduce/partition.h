@@ -12,9 +12,10 @@ namespace lanewise {
 
 DType ReduceOutputType(ReduceOp op, DType input);
 
-int64_t ReduceScratchBytes(const ReduceJob& job);
+int64_t ReduceScratchBytes(const ReduceArgs& args);
 
-// Here y is the op's final output.
-absl::Status RunReduce(const ReduceJob& job, ThreadPool& pool, const RunOptions& options);
+// Runs a checked reduction on the pool's threads. Unlike the kernel, it writes the op's final
+// output to `args.y`.
+absl::Status RunReduce(const ReduceArgs& args, ThreadPool& pool, const RunOptions& options);
 
 }  // namespace lanewise

@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kOps[] = {"sum",         "max",         "min",        "argmax",
                                 "sum_squares", "error_count", "error_marks"};
 
-absl::Status AddLabels(const ReduceInput& input, ReduceJob& job) {
+absl::Status AddLabels(const ReduceInput& input, ReduceArgs& args) {
   const char* name = kOps[static_cast<int>(input.op)];
   if (input.op != ReduceOp::kErrorCount && input.op != ReduceOp::kErrorMarks) {
     if (!input.b && !input.threshold) return absl::OkStatus();
@@ -27,11 +27,12 @@ absl::Status AddLabels(const ReduceInput& input, ReduceJob& job) {
     return Invalid("b: got shape ", ShapeString(input.b->shape), ", expected ",
                    ShapeString(input.a.shape), " as a has");
   }
-  job.b = input.b->bytes.data();
+  args.b = input.b->bytes.data();
   LANEWISE_ASSIGN_OR_RETURN(
-      job.threshold, InContext("threshold", RoundToType(input.threshold.value_or(0.5), job.dtype)));
-  return std::isnan(job.threshold) ? Invalid("threshold: got NaN, expected a number")
-                                   : absl::OkStatus();
+      args.threshold,
+      InContext("threshold", RoundToType(input.threshold.value_or(0.5), args.dtype)));
+  return std::isnan(args.threshold) ? Invalid("threshold: got NaN, expected a number")
+                                    : absl::OkStatus();
 }
 
 }  // namespace
@@ -47,13 +48,13 @@ absl::StatusOr<Tensor> Reduce(const ReduceInput& input, ThreadPool& pool,
   const TensorView& a = input.a;
   const ReduceOp op = input.op;
   LANEWISE_RETURN_IF_ERROR(InContext("a", CheckF32OrF64(a)));
-  ReduceJob job = {.op = op, .dtype = a.dtype, .a = a.bytes.data()};
-  LANEWISE_RETURN_IF_ERROR(AddLabels(input, job));
+  ReduceArgs args = {.op = op, .dtype = a.dtype, .a = a.bytes.data()};
+  LANEWISE_RETURN_IF_ERROR(AddLabels(input, args));
 
   const bool marks = op == ReduceOp::kErrorMarks;
   const bool whole = input.whole || marks || a.shape.empty();
-  job.length = whole ? a.elements() : a.shape.back();
-  if (job.length == 0 &&
+  args.length = whole ? a.elements() : a.shape.back();
+  if (args.length == 0 &&
       (op == ReduceOp::kMax || op == ReduceOp::kMin || op == ReduceOp::kArgmax)) {
     return Invalid("a: got shape ", ShapeString(a.shape), ", but the ", kOps[static_cast<int>(op)],
                    " of an empty ", whole ? "tensor" : "row", " has no value");
@@ -62,16 +63,17 @@ absl::StatusOr<Tensor> Reduce(const ReduceInput& input, ThreadPool& pool,
       marks ? a.shape : Shape(a.shape.begin(), whole ? a.shape.begin() : a.shape.end() - 1);
   const DType dtype = ReduceOutputType(op, a.dtype);
   LANEWISE_ASSIGN_OR_RETURN(const int64_t output_bytes, InContext("y", ByteSize(dtype, shape)));
-  job.rows = a.elements() / std::max<int64_t>(job.length, 1);
+  args.rows = a.elements() / std::max<int64_t>(args.length, 1);
   LANEWISE_RETURN_IF_ERROR(options.limits.Check({.output_bytes = output_bytes,
-                                                 .scratch_bytes = ReduceScratchBytes(job),
+                                                 .scratch_bytes = ReduceScratchBytes(args),
                                                  .multiply_adds = a.elements()}));
-  if (job.rows == 0) return Tensor::Zeros(dtype, shape);
+  if (args.rows == 0) return Tensor::Zeros(dtype, shape);
 
   Tensor y = Tensor::Unfilled(dtype, shape);
-  job.y = y.bytes.data();
+  args.y = y.bytes.data();
   const bool on_device = options.device != nullptr && options.device->Computes(a.dtype);
-  LANEWISE_RETURN_IF_ERROR(on_device ? options.device->Reduce(job) : RunReduce(job, pool, options));
+  LANEWISE_RETURN_IF_ERROR(on_device ? options.device->Reduce(args)
+                                     : RunReduce(args, pool, options));
   return y;
 }
 

@@ -21,7 +21,7 @@ absl::StatusOr<ReduceOp> ReduceOpNamed(absl::string_view name);
 struct ReduceInput {
   ReduceOp op;
   TensorView a;
-  bool whole = false;  // Over all of `a`, rather than its last axis.
+  bool whole = false;  // Reduce over all of `a`, rather than over its last axis.
   // For the two error ops, where an element is wrong if (a > threshold) differs from
   // (b > threshold). The threshold is 0.5 by default, and is rounded to the dtype of `a`.
   std::optional<TensorView> b = std::nullopt;

@@ -94,7 +94,7 @@ class ConvTest : public IsaTest {
     return Filled(layer);
   }
 
-  // Rows `outputs` of y from rows `inputs` of x, with nothing else readable or writable.
+  // Computes rows `outputs` of y from rows `inputs` of x. No other row can be read or written.
   std::vector<float> Part(const Conv& conv, const std::vector<float>& x, Range inputs,
                           Range outputs, const ConvFusion& fusion = {}) {
     const Guard guard = random_.Int(0, 1) == 0 ? Guard::kBefore : Guard::kAfter;
@@ -114,7 +114,8 @@ class ConvTest : public IsaTest {
     return Part(conv, x, {0, length}, {0, conv.shape().axis.Outputs(length)}, fusion);
   }
 
-  // Also against the scalar kernels on one thread, bit for bit. `size` is that of the values.
+  // Checks against the definition, and bit for bit against the scalar kernels on one thread.
+  // `size` is the magnitude of the values.
   void ExpectRight(const Layer& layer, int64_t length, float size = 1) {
     const std::vector<float> x = random_.Gaussians(length * layer.inputs, size);
     const std::vector<float> y = Whole(layer.Pack(GetParam()), x);
@@ -189,7 +190,7 @@ TEST_P(ConvTest, PartsGiveTheBitsOfTheWholeFromTheRowsThatTheyAskFor) {
   }
 }
 
-TEST_P(ConvTest, FusedStepsGiveTheBitsOfSeparateOnes) {
+TEST_P(ConvTest, FusedOperationsGiveTheBitsOfSeparateOnes) {
   const auto activated = [](Activation activation, std::vector<float> values) {
     ValueKernelsFor(Isa::kScalar)
         .finish({.sums = values.data(),

@@ -48,7 +48,8 @@ LANEWISE_INLINE void ForEachPosition(const AttendArgs& args, const Body& body) {
     body(p, (p - before_wrap) * args.head_width);
 }
 
-// Leaves the softmax's numerators in `weights`, and gives their sum.
+// Scores one query against the keys. Leaves the softmax's numerators in `weights`, and returns
+// their sum.
 LANEWISE_INLINE float Weigh(const AttendArgs& args, const float* query, bool cold, float* weights) {
   constexpr int64_t kLine = 16;
   constexpr int64_t kFloatsAhead = 1024;
@@ -69,7 +70,8 @@ LANEWISE_INLINE float Weigh(const AttendArgs& args, const float* query, bool col
     poison += score * 0;
   });
   AcrossRow(args.positions, [&](int64_t at, auto count) {
-    // Lanes past the end hold 0, which may be above the best.
+    // Lanes past the end hold 0, which may be above the best score. Abs keeps their exponent from
+    // being positive.
     const F32 gap = Abs(Sub(LoadSome(weights + at, count), Splat(best)));
     StoreSome(ExpOfNegative(Negate(gap)), weights + at, count);
   });

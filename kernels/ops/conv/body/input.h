@@ -1,4 +1,4 @@
-// From rows of x to planes.
+// The input transform: turns tiles of rows of x into planes. schemes.h has the arithmetic.
 #pragma once
 
 #include "kernels/ops/conv/kernel_table.h"
@@ -7,11 +7,12 @@
 namespace lanewise::simd {
 namespace {
 
-// For a slope above 0 and at most 1. Both operands of Max are then NaN together, or zero together
-// with one sign, so every instruction set agrees.
+// A leaky ReLU, for a slope above 0 and at most 1. The operands of Max are then either both NaN, or
+// both zero with one sign, or neither. Those are the cases in which every instruction set's Max
+// agrees.
 LANEWISE_INLINE F32 Leaky(F32 x, F32 slope) { return Max(x, Mul(x, slope)); }
 
-// Calls body(the tile's place in the run, its first output).
+// Calls body(the tile's index in the run, the index of its first output) for each tile.
 template <typename Body>
 LANEWISE_INLINE void ForEachTile(const TileRun& tiles, const Body& body) {
   int64_t phase = tiles.first % tiles.dilation;
@@ -24,7 +25,8 @@ LANEWISE_INLINE void ForEachTile(const TileRun& tiles, const Body& body) {
   }
 }
 
-// Copies `count` floats, up to a strip, and fills the strip with zeros.
+// Copies up to a strip of floats through the leaky ReLU, and fills the rest of the strip with
+// zeros.
 LANEWISE_INLINE void CopyStrip(const float* from, int64_t count, F32 slope, float* to) {
   Unroll<kParts>([&](auto part) {
     const int64_t some = Least(count - part * kLanes, kLanes);
@@ -33,7 +35,7 @@ LANEWISE_INLINE void CopyStrip(const float* from, int64_t count, F32 slope, floa
   });
 }
 
-// One strip of one tile. Strides are in floats.
+// Transforms one strip of channels of one tile. Strides are in floats.
 template <typename Scheme>
 LANEWISE_HOT_LOOP void ForwardStrip(const float* x, int64_t x_stride, float slope, float* planes,
                                     int64_t plane_stride) {

@@ -1,4 +1,5 @@
-// From the planes' products to rows of y.
+// The output transform: turns the planes' products into rows of y, and adds the bias and any
+// residuals. schemes.h has the arithmetic.
 #pragma once
 
 #include "kernels/ops/conv/body/input.h"
@@ -10,7 +11,8 @@ namespace {
 
 inline constexpr int kMostTileOutputs = 34;
 
-// Writes strips that lie wholly inside y. It keeps its own copy of what the inner loop needs.
+// Writes strips that lie wholly inside y. It copies the arguments that the inner loop needs, so
+// that they can stay in registers.
 template <int kResiduals, bool kScaled>
 class Writer {
  public:
@@ -20,12 +22,14 @@ class Writer {
         divisor_(args.divisor),
         factor_(args.factor) {}
 
-  // `count` outputs, whose sums lie together, go to y[at], y[at + step] and so on.
+  // Writes one strip for each of `count` outputs, whose sums are consecutive, to y[at], y[at +
+  // stride] and so on.
   LANEWISE_INLINE void operator()(const float* sums, int64_t count, const float* bias, int64_t at,
-                                  int64_t step) const {
+                                  int64_t stride) const {
     F32 biases[kParts];
     Unroll<kParts>([&](auto part) { biases[part] = Load(bias + part * kLanes); });
-    for (const float* const end = sums + count * kStrip; sums != end; sums += kStrip, at += step) {
+    for (const float* const end = sums + count * kStrip; sums != end;
+         sums += kStrip, at += stride) {
       Unroll<kParts>([&](auto part) {
         F32 value = Add(Load(sums + part * kLanes), biases[part]);
         Unroll<kResiduals>(
@@ -36,8 +40,8 @@ class Writer {
     }
   }
 
-  LANEWISE_INLINE void Request(int64_t count, int64_t at, int64_t step) const {
-    for (; count > 0; --count, at += step) {
+  LANEWISE_INLINE void Request(int64_t count, int64_t at, int64_t stride) const {
+    for (; count > 0; --count, at += stride) {
       PrefetchToL1(y_ + at, 0);
       Unroll<kResiduals>([&](auto i) { PrefetchToL1(residuals_[i] + at, 0); });
     }
@@ -50,7 +54,7 @@ class Writer {
   float factor_;
 };
 
-// Calls body(the writer for these arguments).
+// Calls body(writer), with the Writer that is specialised for these arguments.
 template <typename Body>
 LANEWISE_INLINE void WithWriter(const ConvOutputArgs& args, const Body& body) {
   const int residuals = args.residuals[1] != nullptr ? 2 : args.residuals[0] != nullptr ? 1 : 0;
@@ -61,7 +65,7 @@ LANEWISE_INLINE void WithWriter(const ConvOutputArgs& args, const Body& body) {
   });
 }
 
-// For one output's strip that is ragged, or that crosses an end of y.
+// Writes one output's strip when it has fewer columns than a whole strip, or crosses an end of y.
 __attribute__((noinline)) inline void WritePart(const ConvOutputArgs& args, const float* sums,
                                                 int64_t column, int64_t at) {
   const int64_t end = Least(Least(kStrip, args.columns - column), args.floats - at);
@@ -75,19 +79,20 @@ __attribute__((noinline)) inline void WritePart(const ConvOutputArgs& args, cons
   }
 }
 
-// As `write`, for any run of outputs.
+// Writes a run of outputs that may reach past the ends of y: those at the edges with WritePart, and
+// the rest with `write`.
 template <typename Write>
 LANEWISE_INLINE void WriteRun(const ConvOutputArgs& args, const Write& write, const float* sums,
-                              int64_t count, int64_t column, int64_t at, int64_t step) {
+                              int64_t count, int64_t column, int64_t at, int64_t stride) {
   const bool ragged = column + kStrip > args.columns;
-  for (; count > 0 && (ragged || at + (count - 1) * step + kStrip > args.floats); --count)
-    WritePart(args, sums + (count - 1) * kStrip, column, at + (count - 1) * step);
-  for (; count > 0 && at < 0; --count, sums += kStrip, at += step)
+  for (; count > 0 && (ragged || at + (count - 1) * stride + kStrip > args.floats); --count)
+    WritePart(args, sums + (count - 1) * kStrip, column, at + (count - 1) * stride);
+  for (; count > 0 && at < 0; --count, sums += kStrip, at += stride)
     WritePart(args, sums, column, at);
-  write(sums, count, args.bias + column, at, step);
+  write(sums, count, args.bias + column, at, stride);
 }
 
-// One strip of one tile, which has `size` outputs.
+// Transforms one strip of channels of one tile back into its `size` outputs.
 template <typename Scheme>
 LANEWISE_HOT_LOOP void BackwardStrip(const float* planes, int64_t plane_stride, int64_t size,
                                      float* sums) {
@@ -104,7 +109,7 @@ using Backward = void (*)(const float* planes, int64_t plane_stride, int64_t siz
 
 inline void TransformTiles(const ConvOutputArgs& given, Backward backward) {
   const ConvOutputArgs args = given;
-  const int64_t step = args.tiles.dilation * args.y_stride;
+  const int64_t stride = args.tiles.dilation * args.y_stride;
   WithWriter(given, [&](const auto write) {
     alignas(64) float sums[kMostTileOutputs * kStrip];
     ForEachTile(
@@ -112,16 +117,16 @@ inline void TransformTiles(const ConvOutputArgs& given, Backward backward) {
           const float* planes = args.planes + tile * kStrip;
           const int64_t first = output * args.y_stride + args.offset;
           const bool inside =
-              first >= 0 && first + (args.tiles.size - 1) * step + args.columns <= args.floats;
+              first >= 0 && first + (args.tiles.size - 1) * stride + args.columns <= args.floats;
           for (int64_t at = 0; at < args.columns; at += kStrip, planes += args.strides.strip) {
-            // The transform gives these time to arrive.
-            if (inside) write.Request(args.tiles.size, first + at, step);
+            // Prefetch y and the residuals now, so that they arrive during the transform.
+            if (inside) write.Request(args.tiles.size, first + at, stride);
             backward(planes, args.strides.plane, args.tiles.size, sums);
             if (inside && at + kStrip <= args.columns) {
-              write(sums, args.tiles.size, args.bias + at, first + at, step);
+              write(sums, args.tiles.size, args.bias + at, first + at, stride);
               continue;
             }
-            WriteRun(given, write, sums, args.tiles.size, at, first + at, step);
+            WriteRun(given, write, sums, args.tiles.size, at, first + at, stride);
           }
         });
   });
@@ -133,7 +138,7 @@ void TransformOutput(const ConvOutputArgs& args) {
   TransformTiles(args, BackwardStrip<Scheme>);
 }
 
-// The direct scheme's one plane is already the sums.
+// The direct scheme needs no transform: its one plane already holds the sums.
 inline void WriteSums(const ConvOutputArgs& args) {
   WithWriter(args, [&](const auto write) {
     const float* sums = args.planes;

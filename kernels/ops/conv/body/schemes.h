@@ -122,19 +122,19 @@ struct Twiddle {
   static constexpr auto kTangent = static_cast<float>(kExactSine / kExactCosine);
 };
 
-// Of the values at kFirst, kFirst + kStep and so on. The even and the odd ones are transformed
-// apart, and then joined.
-template <int kSize, int kFirst, int kStep, typename Row>
+// The FFT of the kSize rows at kFirst, kFirst + kStride and so on. The even and the odd ones are
+// transformed apart, and then joined.
+template <int kSize, int kFirst, int kStride, typename Row>
 LANEWISE_INLINE Bins<kSize> RealFft(const Row& row) {
   Bins<kSize> bins;
   if constexpr (kSize == 2) {
     const F32 even = row(kFirst);
-    const F32 odd = row(kFirst + kStep);
+    const F32 odd = row(kFirst + kStride);
     bins.real[0] = Add(even, odd);
     bins.real[1] = Sub(even, odd);
   } else {
-    const Bins<kSize / 2> even = RealFft<kSize / 2, kFirst, 2 * kStep>(row);
-    const Bins<kSize / 2> odd = RealFft<kSize / 2, kFirst + kStep, 2 * kStep>(row);
+    const Bins<kSize / 2> even = RealFft<kSize / 2, kFirst, 2 * kStride>(row);
+    const Bins<kSize / 2> odd = RealFft<kSize / 2, kFirst + kStride, 2 * kStride>(row);
     bins.real[0] = Add(even.real[0], odd.real[0]);
     bins.real[kSize / 2] = Sub(even.real[0], odd.real[0]);
     bins.real[kSize / 4] = even.real[kSize / 4];
@@ -142,7 +142,8 @@ LANEWISE_INLINE Bins<kSize> RealFft(const Row& row) {
     Unroll<kSize / 4 - 1>([&](auto i) {
       constexpr int kBin = decltype(i)::value + 1;
       using Turn = Twiddle<kSize, kBin>;
-      // The odd bin is turned in two steps, so that its cosine is part of the sums' multiply-adds.
+      // The odd bin is rotated by the tangent first, so that the cosine can be applied in the
+      // multiply-adds that join it to the even bin.
       const F32 real = Times(-Turn::kTangent, odd.imaginary[kBin], odd.real[kBin]);
       const F32 imaginary = Times(Turn::kTangent, odd.real[kBin], odd.imaginary[kBin]);
       bins.real[kBin] = Times(Turn::kCosine, real, even.real[kBin]);
@@ -155,12 +156,13 @@ LANEWISE_INLINE Bins<kSize> RealFft(const Row& row) {
   return bins;
 }
 
-// The transpose of RealFft, which is its inverse but for factors that the weights carry.
-template <int kSize, int kFirst, int kStep, typename Put>
+// The transpose of RealFft. It is the inverse except for constant factors, which packing.cc puts
+// into the weights.
+template <int kSize, int kFirst, int kStride, typename Put>
 LANEWISE_INLINE void InverseRealFft(const Bins<kSize>& bins, const Put& put) {
   if constexpr (kSize == 2) {
     put(kFirst, Add(bins.real[0], bins.real[1]));
-    put(kFirst + kStep, Sub(bins.real[0], bins.real[1]));
+    put(kFirst + kStride, Sub(bins.real[0], bins.real[1]));
   } else {
     Bins<kSize / 2> even;
     Bins<kSize / 2> odd;
@@ -179,13 +181,14 @@ LANEWISE_INLINE void InverseRealFft(const Bins<kSize>& bins, const Put& put) {
       odd.real[kBin] = Times(Turn::kSine, imaginary, Mul(Splat(Turn::kCosine), real));
       odd.imaginary[kBin] = Times(-Turn::kSine, real, Mul(Splat(Turn::kCosine), imaginary));
     });
-    InverseRealFft<kSize / 2, kFirst, 2 * kStep>(even, put);
-    InverseRealFft<kSize / 2, kFirst + kStep, 2 * kStep>(odd, put);
+    InverseRealFft<kSize / 2, kFirst, 2 * kStride>(even, put);
+    InverseRealFft<kSize / 2, kFirst + kStride, 2 * kStride>(odd, put);
   }
 }
 
-// The planes are the two real bins, the repairs of the first and of the last output, and then the
-// real and imaginary parts of each complex bin.
+// An FFT scheme with tiles of kSize + 2 rows. Its planes are, in order: the two real bins; two
+// corrections for the first and the last output, which the FFT would wrap around; and the real and
+// imaginary parts of each complex bin.
 template <int kSize>
 struct Fft {
   static constexpr int kRows = kSize + 2;

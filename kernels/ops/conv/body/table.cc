@@ -8,7 +8,7 @@
 namespace lanewise::simd {
 namespace {
 
-// `count` is a multiple of a strip.
+// ConvKernels::mix_taps. `count` must be a multiple of kStrip.
 void MixTaps(const float* weights, const double* factors, int64_t taps, int64_t count, float* out) {
   using Floats = Vec<float, kVectorBytes / 2>;
   constexpr int kVectors = kStrip / kLanesOf<double>;

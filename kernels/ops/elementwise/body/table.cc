@@ -5,17 +5,18 @@
 namespace lanewise::simd {
 namespace {
 
-// One core needs about this many places in memory to read or write at, to reach its bandwidth.
+// One core reaches its memory bandwidth only when it reads or writes about this many streams at
+// once.
 constexpr int kStreams = 8;
 constexpr int64_t kAheadBytes = 512;
-constexpr int kRun = 4;  // Vectors at a step, within a cache.
+constexpr int kRun = 4;  // Vectors in each turn of the loop for data that is in a cache.
 
 template <typename T>
 struct Array {
   static constexpr int kStreams = 1;
   LANEWISE_INLINE void Request(int64_t at) const { PrefetchToL1(values + at, kAheadBytes); }
   LANEWISE_INLINE Vec<T> At(int64_t at) const { return LoadedOnce(LoadLanes(values + at)); }
-  // It may read up to a cache line more at each end.
+  // Loads kRun vectors. It may read up to a cache line beyond each end of them.
   LANEWISE_INLINE void Run(int64_t at, F32 (&run)[kRun]) const {
     LoadRun(reinterpret_cast<const float*>(values + at), run);
   }
@@ -56,7 +57,8 @@ LANEWISE_HOT_LOOP void Map(const A a, const B b, int64_t count, T* y, bool from_
   in_order(0, done);
   if (from_memory && count > 1024) {
     constexpr int kPieces = (kStreams + 1) / (A::kStreams + B::kStreams + 1);
-    // An odd number of lines, so that the pieces fall in different cache sets.
+    // Each piece is an odd number of cache lines long, so that the pieces fall in different cache
+    // sets.
     const int64_t piece = (((count - done) / kPieces / kLineOf<T> - 1) | 1) * kLineOf<T>;
     for (int64_t first = done; first < done + piece; first += kLineOf<T>) {
       Unroll<kPieces>([&](auto i) {
@@ -89,39 +91,39 @@ LANEWISE_HOT_LOOP void Map(const A a, const B b, int64_t count, T* y, bool from_
 }
 
 template <typename T, typename Op>
-void MapOperands(const ElementwiseJob& job, bool from_memory, const Op op) {
-  const auto* a = reinterpret_cast<const T*>(job.a);
-  const auto* b = reinterpret_cast<const T*>(job.b);
-  auto* y = reinterpret_cast<T*>(job.y);
-  if (job.a_repeats)
-    return Map(Repeated<T>{Repeat(*a)}, Array<T>{b}, job.count, y, from_memory, op);
-  if (job.b_repeats)
-    return Map(Array<T>{a}, Repeated<T>{Repeat(*b)}, job.count, y, from_memory, op);
-  Map(Array<T>{a}, Array<T>{b}, job.count, y, from_memory, op);
+void MapOperands(const ElementwiseArgs& args, bool from_memory, const Op op) {
+  const auto* a = reinterpret_cast<const T*>(args.a);
+  const auto* b = reinterpret_cast<const T*>(args.b);
+  auto* y = reinterpret_cast<T*>(args.y);
+  if (args.a_repeats)
+    return Map(Repeated<T>{Repeat(*a)}, Array<T>{b}, args.count, y, from_memory, op);
+  if (args.b_repeats)
+    return Map(Array<T>{a}, Repeated<T>{Repeat(*b)}, args.count, y, from_memory, op);
+  Map(Array<T>{a}, Array<T>{b}, args.count, y, from_memory, op);
 }
 
 template <typename T>
-void ApplyAs(const ElementwiseJob& job, bool from_memory) {
+void ApplyAs(const ElementwiseArgs& args, bool from_memory) {
   using V = Vec<T>;
-  switch (job.op) {
+  switch (args.op) {
     case ElementwiseOp::kSquare:
-      return Map(Array<T>{reinterpret_cast<const T*>(job.a)}, Repeated<T>{}, job.count,
-                 reinterpret_cast<T*>(job.y), from_memory, [](V a, V /*b*/) { return a * a; });
+      return Map(Array<T>{reinterpret_cast<const T*>(args.a)}, Repeated<T>{}, args.count,
+                 reinterpret_cast<T*>(args.y), from_memory, [](V a, V /*b*/) { return a * a; });
     case ElementwiseOp::kMultiply:
-      return MapOperands<T>(job, from_memory, [](V a, V b) { return a * b; });
+      return MapOperands<T>(args, from_memory, [](V a, V b) { return a * b; });
     case ElementwiseOp::kAdd:
-      return MapOperands<T>(job, from_memory, [](V a, V b) { return a + b; });
+      return MapOperands<T>(args, from_memory, [](V a, V b) { return a + b; });
     case ElementwiseOp::kSubtract:
-      return MapOperands<T>(job, from_memory, [](V a, V b) { return a - b; });
+      return MapOperands<T>(args, from_memory, [](V a, V b) { return a - b; });
     case ElementwiseOp::kMin:
-      return MapOperands<T>(job, from_memory, [](V a, V b) { return Smaller(a, b); });
+      return MapOperands<T>(args, from_memory, [](V a, V b) { return Smaller(a, b); });
     case ElementwiseOp::kMax:
-      return MapOperands<T>(job, from_memory, [](V a, V b) { return Larger(a, b); });
+      return MapOperands<T>(args, from_memory, [](V a, V b) { return Larger(a, b); });
   }
 }
 
-void Apply(const ElementwiseJob& job, bool from_memory) {
-  WithF32OrF64(job.dtype, [&](auto zero) { ApplyAs<decltype(zero)>(job, from_memory); });
+void Apply(const ElementwiseArgs& args, bool from_memory) {
+  WithF32OrF64(args.dtype, [&](auto zero) { ApplyAs<decltype(zero)>(args, from_memory); });
 }
 
 }  // namespace

@@ -27,7 +27,8 @@ LANEWISE_INLINE Doubles Series(Doubles x, const Coefficient& coefficient) {
 
 constexpr double Factorial(int n) { return n < 2 ? 1 : n * Factorial(n - 1); }
 
-// Beyond the range of f32 it only has to be as far beyond it. NaN gives NaN.
+// e^x. x is clamped to +-200, where the result already rounds to zero or infinity as f32. NaN gives
+// NaN.
 LANEWISE_INLINE Doubles Exp(Doubles x) {
   x = x < -200 ? Repeat(-200.0) : x > 200 ? Repeat(200.0) : x;
   const Doubles rounded = x * (1 / kLn2) + kRounder;
@@ -36,8 +37,9 @@ LANEWISE_INLINE Doubles Exp(Doubles x) {
          Doubles((Words(rounded) + 1023) << 52);
 }
 
-// From log(m) = 2 atanh((m - 1) / (m + 1)), with m within a factor of sqrt(2) of 1. No f32 value is
-// subnormal as f64.
+// The natural logarithm. x is split into a power of two and a factor m within sqrt(2) of 1, and
+// log(m) = 2 atanh((m - 1) / (m + 1)). Subnormals need no care, as no f32 value is subnormal in
+// f64.
 LANEWISE_INLINE Doubles Log(Doubles x) {
   constexpr auto kOne = __builtin_bit_cast(uint64_t, 1.0);
   constexpr auto kLeast = __builtin_bit_cast(uint64_t, 0.70710678118654752);
@@ -50,7 +52,8 @@ LANEWISE_INLINE Doubles Log(Doubles x) {
   return ((x > 0) & (x < kInfinity)) ? log : special;
 }
 
-// 2 / sqrt(pi) e^(-x^2) times the sum of x (2 x^2)^n / (2n + 1)!!. From 4 on, it rounds to 1.
+// erf(x) is 2 / sqrt(pi) e^(-x^2) times the sum over n of x (2 x^2)^n / (2n + 1)!!. From x = 4 on,
+// it rounds to 1 as f32.
 LANEWISE_INLINE Doubles Erf(Doubles x) {
   x = x < -4 ? Repeat(-4.0) : x > 4 ? Repeat(4.0) : x;
   Doubles sum = Repeat(1.0);
@@ -89,10 +92,11 @@ LANEWISE_INLINE Doubles Cosine(Doubles x) {
 inline constexpr double kInversePi[] = {0x1.45f306dp-2,  0x1.9391054p-31,  0x1.4fe13abp-60,
                                         0x1.d1f534dp-89, 0x1.b81b6c5p-118, 0x1.5993c4p-149,
                                         0x1.c820ff2p-176};
-// All the pieces after the first, rounded.
+// The sum of all the pieces after the first, rounded to f64.
 inline constexpr double kRestOfInversePi = 0x1.9391054a7f09dp-31;
 
-// x / pi less an even number, for an f32 value of any size.
+// x / pi minus an even number, for an f32 value of any size. Whole turns are taken out of each
+// piece's exact product, so no accuracy is lost.
 __attribute__((noinline)) inline Doubles HalfTurnsOfLarge(Doubles x) {
   Doubles sum = {};
   for (const double piece : kInversePi) {
@@ -122,8 +126,8 @@ LANEWISE_INLINE Doubles Wave(Doubles x) {
   return Doubles(Words(sine) ^ Words(rounded) << 63);
 }
 
-// By its series near 0, after turning the angle back by pi / 4 or pi / 2 where that brings it
-// nearer.
+// atan(x), from its series near 0. For a larger x, pi / 4 or pi / 2 is taken off the angle first,
+// and added back afterwards.
 LANEWISE_INLINE Doubles Arctangent(Doubles x) {
   const Doubles a = Magnitude(x);
   const auto steep = a > 2.414213562373095;

@@ -11,7 +11,8 @@ namespace {
 constexpr int64_t kDoubles = kLanesOf<double>;
 using Floats = Vec<float, kVectorBytes / 2>;
 
-// y = function(x as f64, the place of its first value, how many of its lanes count).
+// Maps f32 values through a function of f64 vectors. It is called as function(the values, the index
+// of the first, how many of the lanes hold real values).
 template <typename Function>
 LANEWISE_HOT_LOOP void InDoubles(const float* x, int64_t count, float* y,
                                  const Function& function) {
@@ -70,14 +71,15 @@ void Powers(const float* x, const double* exponents, int64_t count, float* y) {
 
 LANEWISE_HOT_LOOP void Softmax(const float* x, int64_t rows, int64_t columns, float* y) {
   for (int64_t row = 0; row < rows; ++row, x += columns, y += columns) {
-    // A NaN may spoil the maximum in any way, since it reaches the sum regardless.
+    // It does not matter what a NaN does to the maximum, since the NaN reaches the sum anyway.
     F32 most = Splat(x[0]);
     int64_t at = 0;
     for (; at + kLanes <= columns; at += kLanes) most = Max(most, Load(x + at));
     float best = ReduceMax(most);
     for (; at < columns; ++at) best = x[at] > best ? x[at] : best;
     AcrossRow(columns, [&](int64_t column, auto some) {
-      // Lanes past the end hold 0, which may be above the best.
+      // Lanes past the end hold 0, which may be above the maximum. Abs keeps their exponent from
+      // being positive.
       const F32 gap = Negate(Abs(Sub(LoadSome(x + column, some), Splat(best))));
       StoreSome(KeepingNan(gap, ExpOfNegative(gap)), y + column, some);
     });

@@ -1,5 +1,6 @@
-// Folds rows a block at a time. Several far-apart rows go together, which gives memory several
-// streams and the adders independent chains.
+// The loop that all the reductions share. It reduces each row a block at a time, and works on
+// several far-apart rows at once: that keeps several streams of memory in flight, and gives the
+// adders independent sums.
 #pragma once
 
 #include "kernels/ops/reduce/kernel_table.h"
@@ -11,8 +12,13 @@ namespace {
 inline constexpr int kFoldStreams = Least(8, kRegisters / 2 / kParts);
 inline constexpr int64_t kFoldAheadBytes = 512;
 
-// A Fold has kLabelled, kNeutral (an input that changes nothing), Take(a, b), which gives a vector
-// to join, Join(x, y) and Finish(value). A Sink gets each block's value, and then the row's end.
+// The loop is specialised by two types, which table.cc defines.
+//
+// A Fold is the arithmetic. kLabelled says whether it reads `b`, and kNeutral is an input that
+// changes nothing. Take(a, b) maps the inputs to a vector, Join(x, y) combines two such vectors,
+// and Finish(value) maps a block's combined value to its result.
+//
+// A Sink stores the results. It gets TakeBlock for each block of a row, and then EndRow.
 
 template <typename T, typename Fold, typename Vector>
 LANEWISE_INLINE T JoinLanes(Vector v) {
@@ -41,7 +47,8 @@ LANEWISE_INLINE T JoinParts(const Vec<T> (&parts)[kCount]) {
   }
 }
 
-// The first `count` lanes from `at`, and then `neutral`. Of `values`, `size` may be read.
+// Loads `count` values from index `at`, and fills the other lanes with `neutral`. The array has
+// `size` values that may be read.
 template <typename T>
 LANEWISE_INLINE Vec<T> LoadFirst(const T* values, int64_t at, int64_t count, int64_t size,
                                  T neutral) {
@@ -51,17 +58,19 @@ LANEWISE_INLINE Vec<T> LoadFirst(const T* values, int64_t at, int64_t count, int
   return LoadLanes(kCounting) < static_cast<T>(count) ? v : Repeat(neutral);
 }
 
-// Rows `first` to `first + each`, and kStreams - 1 more such runs after them.
+// Reduces kStreams consecutive runs of `each` rows, starting at row `first`. It takes one row from
+// every run at a time.
 template <typename T, int kStreams, typename Fold, typename Sink>
-LANEWISE_HOT_LOOP void FoldRuns(const ReduceJob job, const Fold fold, int64_t first, int64_t each) {
-  const auto* a = reinterpret_cast<const T*>(job.a);
-  const auto* b = reinterpret_cast<const T*>(job.b);
-  const int64_t apart = each * job.length;
-  const int64_t size = job.rows * job.length;
+LANEWISE_HOT_LOOP void FoldRuns(const ReduceArgs args, const Fold fold, int64_t first,
+                                int64_t each) {
+  const auto* a = reinterpret_cast<const T*>(args.a);
+  const auto* b = reinterpret_cast<const T*>(args.b);
+  const int64_t apart = each * args.length;
+  const int64_t size = args.rows * args.length;
   for (int64_t row = first; row < first + each; ++row) {
     Sink sinks[kStreams];
-    for (int64_t start = 0; start < job.length; start += kReduceBlock) {
-      const int64_t end = row * job.length + Least(start + kReduceBlock, job.length);
+    for (int64_t start = 0; start < args.length; start += kReduceBlock) {
+      const int64_t end = row * args.length + Least(start + kReduceBlock, args.length);
       Vec<T> lanes[kStreams][kParts];
       Unroll<kStreams * kParts>([&](auto i) {
         lanes[i / kParts][i % kParts] = fold.Take(Repeat(Fold::kNeutral), Repeat(Fold::kNeutral));
@@ -75,7 +84,7 @@ LANEWISE_HOT_LOOP void FoldRuns(const ReduceJob job, const Fold fold, int64_t fi
         PrefetchToL1(a + at + stream * apart, kFoldAheadBytes);
         if constexpr (Fold::kLabelled) PrefetchToL1(b + at + stream * apart, kFoldAheadBytes);
       };
-      int64_t at = row * job.length + start;
+      int64_t at = row * args.length + start;
       for (; at + kLineOf<T> <= end; at += kLineOf<T>) {
         Unroll<kStreams>([&](auto stream) {
           request(stream, at);
@@ -96,20 +105,21 @@ LANEWISE_HOT_LOOP void FoldRuns(const ReduceJob job, const Fold fold, int64_t fi
         });
       });
       Unroll<kStreams>([&](auto stream) {
-        sinks[stream].Block(job, row + stream * each, start,
-                            Fold::Finish(JoinParts<T, Fold>(lanes[stream])));
+        sinks[stream].TakeBlock(args, row + stream * each, start,
+                                Fold::Finish(JoinParts<T, Fold>(lanes[stream])));
       });
     }
-    for (int stream = 0; stream < kStreams; ++stream) sinks[stream].End(job, row + stream * each);
+    for (int stream = 0; stream < kStreams; ++stream)
+      sinks[stream].EndRow(args, row + stream * each);
   }
 }
 
 template <typename T, typename Sink, typename Fold>
-void FoldRows(const ReduceJob& job, const Fold& fold) {
+void FoldRows(const ReduceArgs& args, const Fold& fold) {
   constexpr int kStreams = Fold::kLabelled ? Most(kFoldStreams / 2, 1) : kFoldStreams;
-  const int64_t each = job.rows / kStreams;
-  FoldRuns<T, kStreams, Fold, Sink>(job, fold, 0, each);
-  FoldRuns<T, 1, Fold, Sink>(job, fold, each * kStreams, job.rows - each * kStreams);
+  const int64_t each = args.rows / kStreams;
+  FoldRuns<T, kStreams, Fold, Sink>(args, fold, 0, each);
+  FoldRuns<T, 1, Fold, Sink>(args, fold, each * kStreams, args.rows - each * kStreams);
 }
 
 }  // namespace
