@@ -37,6 +37,7 @@ add_library(lanewise_kernels_common OBJECT
   graph/run.cc
   graph/runner.cc
   graph/stream.cc
+  graph/value.cc
   graph/workspace.cc
   isa/isa.cc
   ops/attention/rope.cc
@@ -91,8 +92,6 @@ add_library(lanewise_kernels_common OBJECT
   ops/sparse/sparse.cc
   ops/values/values.cc
   runtime/cgroup.cc
-  runtime/cpu_budget.cc
-  runtime/memory_limit.cc
   runtime/scratch.cc
   runtime/slices.cc
   runtime/thread_pool.cc)

@@ -1,6 +1,8 @@
 // Graph::Build, which turns a graph's description into instructions. It takes the operators in
 // order. For each one it applies the patterns, reuses an earlier equal operator if there is one,
 // and runs it now if all its inputs are constants. build.h declares its helpers.
+#include "kernels/graph/build.h"
+
 #include <malloc.h>
 
 #include <algorithm>
@@ -13,12 +15,8 @@
 #include "kernels/base/memory_meter.h"
 #include "kernels/base/quote.h"
 #include "kernels/graph/graph.h"
-#include "kernels/graph/lacks.h"
 #include "kernels/graph/nodes/branch.h"
 #include "kernels/graph/nodes/table.h"
-#include "kernels/graph/order.h"
-#include "kernels/graph/patterns.h"
-#include "kernels/graph/prune.h"
 #include "kernels/runtime/float_mode.h"
 
 namespace lanewise::graph {

@@ -16,10 +16,6 @@
 
 namespace lanewise::graph {
 
-// Allocates a value with arbitrary elements. Its size, and the work of touching it once, are
-// checked against the limits first.
-absl::StatusOr<Value> NewValue(DType dtype, const Shape& shape, Workspace& workspace);
-
 class Deferred {
  public:
   explicit Deferred(Workspace& workspace) : workspace_(workspace) {}

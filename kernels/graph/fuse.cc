@@ -1,10 +1,9 @@
 // Lets nodes absorb the pointwise nodes next to them, so that the values between them are never
 // written out. Node::AbsorbBefore and Node::AbsorbAfter decide what a node can take.
-#include "kernels/graph/fuse.h"
-
 #include <utility>
 
 #include "kernels/graph/nodes/epilogue.h"
+#include "kernels/graph/region.h"
 
 namespace lanewise::graph {
 namespace {

@@ -1,7 +1,7 @@
-#include "kernels/graph/lacks.h"
-
+// Writes the error message for a file that needs what Lanewise lacks.
 #include "absl/strings/match.h"
 #include "kernels/base/quote.h"
+#include "kernels/graph/build.h"
 
 namespace lanewise::graph {
 

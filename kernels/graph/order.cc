@@ -1,5 +1,4 @@
-#include "kernels/graph/order.h"
-
+// Checks how a graph's operators are wired, and sorts them into an order in which they can run.
 #include <algorithm>
 #include <functional>
 #include <queue>
@@ -7,6 +6,7 @@
 
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
+#include "kernels/graph/build.h"
 
 namespace lanewise::graph {
 namespace {

@@ -1,10 +1,10 @@
-#include "kernels/graph/patterns.h"
-
+// Recognises computations that exporters write out as many operators, such as a layer norm or a
+// GELU, so that one operator can do each. Matcher has a method for each pattern.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
-#include "kernels/graph/graph.h"
+#include "kernels/graph/build.h"
 
 namespace lanewise::graph {
 namespace {

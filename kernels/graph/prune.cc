@@ -1,6 +1,7 @@
-#include "kernels/graph/prune.h"
-
+// Drops the instructions and the values that no output of a graph needs.
 #include <algorithm>
+
+#include "kernels/graph/build.h"
 
 namespace lanewise::graph {
 namespace {

@@ -5,7 +5,6 @@
 
 #include "kernels/base/aligned_buffer.h"
 #include "kernels/base/status_macros.h"
-#include "kernels/graph/fuse.h"
 
 namespace lanewise::graph {
 namespace {
@@ -162,16 +161,16 @@ Progress Region::ProgressFor(int signal, int64_t length, const Progress& whole) 
   for (Size& size : progress) size.length = 0;
   progress[signal].length = length;
   for (int64_t place = std::ssize(stages_) - 1; place >= 0; --place) {
-    const Stage* const stage = &stages_[place];
+    const Stage& stage = stages_[place];
     int64_t rows = 0;
-    for (int i = stage->begin; i < stage->end; ++i)
+    for (int i = stage.begin; i < stage.end; ++i)
       rows = std::max(rows, progress[nodes_[i].result].length);
     int64_t first_rows = rows;
-    if (!row_wise(*stage))
-      std::tie(first_rows, rows) = LeastInputFor(nodes_[stage->begin], rows, whole);
-    for (int i = stage->begin; i < stage->end; ++i) progress[nodes_[i].result].length = rows;
-    for (size_t read = 0; read < stage->reads.size(); ++read) {
-      int64_t& wanted = progress[stage->reads[read].signal].length;
+    if (!row_wise(stage))
+      std::tie(first_rows, rows) = LeastInputFor(nodes_[stage.begin], rows, whole);
+    for (int i = stage.begin; i < stage.end; ++i) progress[nodes_[i].result].length = rows;
+    for (size_t read = 0; read < stage.reads.size(); ++read) {
+      int64_t& wanted = progress[stage.reads[read].signal].length;
       wanted = std::max(wanted, read == 0 ? first_rows : rows);
     }
   }

@@ -131,4 +131,8 @@ class Region {
   bool streams_ = true;
 };
 
+// The part of Region::Plan that lets nodes absorb their neighbours; it is defined in fuse.cc.
+// Signals keep their ids, though some are then never computed. Those in `outputs` always are.
+void Fuse(int64_t signals, const std::vector<int>& outputs, std::vector<WiredNode>& nodes);
+
 }  // namespace lanewise::graph

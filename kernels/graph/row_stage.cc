@@ -1,6 +1,7 @@
 #include "kernels/graph/row_stage.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/base/status_macros.h"
 #include "kernels/graph/profile.h"
@@ -53,7 +54,7 @@ RowStage::RowStage(const Region& region, const Stage& stage, const Progress& siz
     const int64_t floats = Bounded({block_rows_, sizes[result].width});
     starts_[slot + 1] = std::max(starts_[slot + 1], RoundUp(floats, kCacheLine / sizeof(float)));
   }
-  for (size_t i = 1; i < starts_.size(); ++i) starts_[i] += starts_[i - 1];
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
 }
 
 // Calls use(the NodeCall for one node and one block). If `places` is null, the call has sizes but

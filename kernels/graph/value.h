@@ -6,8 +6,10 @@
 #include <memory>
 #include <optional>
 
+#include "absl/status/statusor.h"
 #include "kernels/base/tensor.h"
 #include "kernels/graph/node.h"
+#include "kernels/graph/workspace.h"
 
 namespace lanewise::graph {
 
@@ -52,5 +54,9 @@ struct Value {
 
 // The product of some axes of a shape that has passed ByteSize.
 int64_t ElementsOf(absl::Span<const int64_t> shape);
+
+// Allocates a value with arbitrary elements. Its size, and the work of touching it once, are
+// checked against the limits first.
+absl::StatusOr<Value> NewValue(DType dtype, const Shape& shape, Workspace& workspace);
 
 }  // namespace lanewise::graph

@@ -8,7 +8,7 @@
 #include "kernels/opencl/programs.cl.h"
 #include "kernels/opencl/queue.h"
 #include "kernels/ops/elementwise/kernel_table.h"
-#include "kernels/ops/reduce/partition.h"
+#include "kernels/ops/reduce/reduce.h"
 
 namespace lanewise {
 namespace {

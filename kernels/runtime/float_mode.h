@@ -21,13 +21,13 @@ class ScopedIeeeMode {
 
  private:
 #if defined(__x86_64__)
-  static constexpr uint32_t kModeBits =
-      0xE040;  // MXCSR: flush to zero, rounding, denormals are zero.
+  // The bits of MXCSR for flush to zero, rounding, denormals are zero.
+  static constexpr uint32_t kModeBits = 0xE040;
   static uint32_t Get() { return __builtin_ia32_stmxcsr(); }
   static void Set(uint32_t mode) { __builtin_ia32_ldmxcsr(mode); }
 #else
-  static constexpr uint32_t kModeBits =
-      0x05C00000;  // FPCR: alternative f16, flush to zero, rounding.
+  // The bits of FPCR for alternative f16, flush to zero, rounding.
+  static constexpr uint32_t kModeBits = 0x05C00000;
   static uint32_t Get() {
     uint64_t mode = 0;
     asm volatile("mrs %0, fpcr" : "=r"(mode));

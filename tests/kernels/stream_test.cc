@@ -4,7 +4,6 @@
 
 #include <deque>
 
-#include "kernels/graph/nodes/attention.h"
 #include "kernels/graph/nodes/layers.h"
 #include "tests/support/reference.h"
 #include "tests/support/testing.h"

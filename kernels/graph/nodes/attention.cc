@@ -1,9 +1,10 @@
-#include "kernels/graph/nodes/attention.h"
-
+// The nodes for causal attention in a stream: one computes the rotary embedding's angles, and the
+// other attends over a KV cache. whole_attention.cc has ONNX's operators for whole tensors.
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/base/sizes.h"
+#include "kernels/graph/nodes/layers.h"
 #include "kernels/isa/dispatch.h"
 #include "kernels/ops/attention/kernel_table.h"
 

@@ -55,4 +55,16 @@ inline float* FloatsOf(const Value& value) { return reinterpret_cast<float*>(val
 // can return it.
 absl::StatusOr<bool> SetOutput(const OperatorCall& call, absl::StatusOr<Value> result);
 
+// MatMul and Gemm with constant weights, which are packed at load as a dense layer. The weights are
+// the second input, and any third is a bias. With `by_output` the weights have a row for each
+// output, and otherwise a column. These are defined in packed_product.cc.
+bool CanPackProduct(const Setup& setup, bool by_output);
+absl::StatusOr<Operator> PackedProduct(Setup& setup, bool by_output);
+
+// The instance norm: gives each channel of `x` a mean of 0 and a variance of 1 over time, then
+// multiplies it by `scale` and adds `bias`. `x` is [batch, channels, length], and not empty. The
+// other two are plain, and broadcast to [batch, channels, 1]. It is defined in time_norm.cc.
+absl::StatusOr<Value> NormalizedOverTime(const OperatorCall& call, Value& x, float epsilon,
+                                         const Value& scale, const Value& bias);
+
 }  // namespace lanewise::graph

@@ -3,17 +3,11 @@
 #include <algorithm>
 
 #include "kernels/base/mix.h"
-#include "kernels/graph/nodes/flat_conv.h"
+#include "kernels/base/status_macros.h"
 #include "kernels/graph/nodes/layers.h"
-#include "kernels/graph/operator.h"
 
 namespace lanewise::graph {
 namespace {
-
-absl::Status CheckLength(int64_t length) {
-  if (length <= Axis::kMaxSteps) return absl::OkStatus();
-  return Invalid("got ", length, " steps, expected at most 2^40");
-}
 
 // A convolution. Any inputs after the first are residuals that it has absorbed.
 class ConvLayer final : public Node {
@@ -24,7 +18,7 @@ class ConvLayer final : public Node {
   Reach reach() const override { return Reach::kWindow; }
   absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool ended) const override {
     const int64_t consumed = inputs[0].length;
-    LANEWISE_RETURN_IF_ERROR(CheckLength(consumed));
+    LANEWISE_RETURN_IF_ERROR(CheckConvLength(consumed));
     int64_t length =
         ended ? axis_.Outputs(consumed) : conv_->tiling().SettledOutputs(axis_, consumed);
     const int64_t width = conv_->shape().outputs / (fusion_.gate ? 2 : 1);
@@ -167,7 +161,7 @@ class DepthwiseLayer final : public Node {
   Reach reach() const override { return Reach::kWindow; }
   absl::StatusOr<Size> SizeOf(absl::Span<const Size> inputs, bool ended) const override {
     const int64_t consumed = inputs[0].length;
-    LANEWISE_RETURN_IF_ERROR(CheckLength(consumed));
+    LANEWISE_RETURN_IF_ERROR(CheckConvLength(consumed));
     return Size{ended ? axis_.Outputs(consumed) : axis_.SettledOutputs(consumed),
                 depthwise_->filter().channels};
   }
@@ -206,123 +200,18 @@ class DepthwiseLayer final : public Node {
   const Axis& axis_;
 };
 
-// ONNX's attributes for padding. With SAME_UPPER, SAME_LOWER or an output_shape, the pads depend on
-// the input's length, so each call works them out.
-struct Padding {
-  enum Rule : uint8_t { kExplicit, kSameUpper, kSameLower, kValid };
-
-  bool fixed() const { return rule != kSameUpper && rule != kSameLower && !output_length; }
-
-  absl::StatusOr<Axis> For(Axis axis, int64_t length) const {
-    if (fixed()) return axis;
-    const int64_t total =
-        axis.transposed
-            ? (length - 1) * axis.stride + axis.output_padding + axis.reach() + 1 -
-                  output_length.value_or(length * axis.stride)
-            : std::max<int64_t>(
-                  (CeilDiv(length, axis.stride) - 1) * axis.stride + axis.reach() + 1 - length, 0);
-    if (total <= -axis.stride)
-      return Invalid("output_shape: is too long for an input of ", length, " steps");
-    // Rows beyond the last that any tap reaches hold only the bias.
-    const int64_t removed = std::max<int64_t>(total, 0);
-    axis.pad_start = rule == kSameUpper ? removed / 2 : removed - removed / 2;
-    axis.pad_end = total - axis.pad_start;
-    return axis;
-  }
-
-  Rule rule;
-  std::optional<int64_t> output_length;
-};
-
-std::string SchemeOf(const ConvTiling& tiling) {
-  if (tiling.scheme == ConvScheme::kDirect) return "direct";
-  // An FFT's tile has one more row at either end.
-  return tiling.pairs > 0 ? absl::StrCat("FFT of ", tiling.planes - 2)
-                          : absl::StrCat("Winograd of ", tiling.planes);
-}
-
-absl::StatusOr<Operator> MakeConvolution(Setup& setup, bool transposed) {
-  const Value* given = setup.constant(1);
-  const std::optional<OneAxis> one = OneAxis::Of(setup, given, transposed);
-  const int64_t groups = setup.Int("group", 1);
-  const auto rule = static_cast<Padding::Rule>(
-      setup.Choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"}));
-  const bool constant = given != nullptr && (!setup.has(2) || setup.constant(2) != nullptr);
-  if (!constant) setup.Lack("weights that are not constants");
-  if (!one || !constant || given->dtype != DType::kF32) return Operator();
-  const Padding padding = {rule, one->output_length};
-  const ConvOptions options = {.isa = setup.isa(),
-                               .stride = one->stride,
-                               .dilation = one->dilation,
-                               .pad_start = rule == Padding::kExplicit ? one->pad_start : 0,
-                               .pad_end = rule == Padding::kExplicit ? one->pad_end : 0,
-                               .groups = groups,
-                               .transposed = transposed,
-                               .output_padding = one->output_padding};
-  const TensorView weight = {DType::kF32,
-                             {given->shape[0], given->shape[1], given->shape[2 + one->along]},
-                             given->view().bytes};
-  if (one->taps != -1 && one->taps != weight.shape[2])
-    return Invalid("kernel_shape: got ", one->taps, " for a weight of ", ShapeString(given->shape));
-  if (padding.output_length.value_or(1) < 1 || padding.output_length > Axis::kMaxSteps)
-    return Invalid("output_shape: got ", *padding.output_length, ", expected 1 to 2^40");
-
-  std::optional<TensorView> bias;
-  if (setup.has(2)) bias = setup.constant(2)->view();
-  std::shared_ptr<const Conv> conv;
-  std::shared_ptr<const Depthwise> depthwise;
-  LANEWISE_ASSIGN_OR_RETURN(const ConvShape shape, Conv::ShapeOf(weight, options));
-  Operator op = {.packed_from = 1};
-  if (shape.groups > 1 && shape.inputs == shape.groups && padding.fixed() &&
-      options.output_padding < std::max(options.stride, options.dilation)) {
-    LANEWISE_ASSIGN_OR_RETURN(
-        Depthwise packed,
-        Depthwise::Pack({weight, false, bias}, {.isa = options.isa,
-                                                .stride = {options.stride},
-                                                .dilation = {options.dilation},
-                                                .pads = {options.pad_start, options.pad_end},
-                                                .channels_last = true,
-                                                .multiplier = shape.outputs / shape.inputs,
-                                                .transposed = transposed,
-                                                .output_padding = options.output_padding}));
-    depthwise = std::make_shared<Depthwise>(std::move(packed));
-  } else {
-    LANEWISE_ASSIGN_OR_RETURN(Conv packed, Conv::Pack({weight, bias}, options));
-    conv = std::make_shared<Conv>(std::move(packed));
-  }
-  op.bytes = conv != nullptr ? conv->bytes() : depthwise->bytes();
-  op.summary = absl::StrCat(shape.inputs, " to ", shape.outputs, ", ", weight.shape[2], "-tap, ",
-                            conv != nullptr ? SchemeOf(conv->tiling()) : "depthwise");
-  op.row_work = weight.elements();
-  op.lengthening = transposed ? options.stride : 1;
-  op.defer = [=](const OperatorCall& call) -> absl::StatusOr<bool> {
-    const Shape& x = call.in(0).shape;
-    if (x.size() != 3 || x[1] != shape.inputs)
-      return Invalid("got shape ", ShapeString(x), ", expected [N, ", shape.inputs, ", L]");
-    LANEWISE_RETURN_IF_ERROR(CheckLength(x[2]));
-    LANEWISE_ASSIGN_OR_RETURN(const Axis axis, padding.For(shape.axis, x[2]));
-    if (axis.Outputs(x[2]) == 0)
-      return Invalid("got shape ", ShapeString(x), ", which is too short to give any output");
-    return call.Defer(conv != nullptr ? ConvNode(conv, axis) : DepthwiseNode(depthwise),
-                      call.inputs, 1, x);
-  };
-  return one->Around(std::move(op));
-}
-
 }  // namespace
+
+absl::Status CheckConvLength(int64_t length) {
+  if (length <= Axis::kMaxSteps) return absl::OkStatus();
+  return Invalid("got ", length, " steps, expected at most 2^40");
+}
 
 NodePtr ConvNode(std::shared_ptr<const Conv> conv, const Axis& axis) {
   return std::make_unique<ConvLayer>(std::move(conv), axis);
 }
 NodePtr DepthwiseNode(std::shared_ptr<const Depthwise> depthwise) {
   return std::make_unique<DepthwiseLayer>(std::move(depthwise));
-}
-
-absl::StatusOr<Operator> MakeConv(Setup& setup) {
-  return MakeConvolution(setup, /*transposed=*/false);
-}
-absl::StatusOr<Operator> MakeConvTranspose(Setup& setup) {
-  return MakeConvolution(setup, /*transposed=*/true);
 }
 
 }  // namespace lanewise::graph

@@ -256,7 +256,7 @@ absl::StatusOr<Operator> MakeLSTM(Setup& setup) {
       (setup.has(kBias) && setup.constant(kBias)->shape != Shape{count, 8 * width}) ||
       hidden_size.value_or(width) != width) {
     return Invalid("has W of shape ", ShapeString(weight),
-                   ", which does not fit its R, its B, its ", "hidden_size or its direction");
+                   ", which does not fit its R, its B, its hidden_size or its direction");
   }
 
   const auto directions = std::make_shared<std::vector<LstmDirection>>();

@@ -9,7 +9,6 @@
 #include "kernels/base/floats.h"
 #include "kernels/graph/nodes/compose.h"
 #include "kernels/graph/nodes/layers.h"
-#include "kernels/graph/nodes/packed_product.h"
 #include "kernels/graph/nodes/strided.h"
 #include "kernels/graph/operator.h"
 
@@ -169,8 +168,7 @@ absl::StatusOr<Value> Multiplied(const Value& a, const Value& b, Workspace& work
   LANEWISE_RETURN_IF_ERROR(workspace.Plan({.multiply_adds = work}));
   LANEWISE_ASSIGN_OR_RETURN(Value y, NewValue(DType::kF32, shape, workspace));
   LANEWISE_RETURN_IF_ERROR(workspace.Spend(work));
-  LANEWISE_RETURN_IF_ERROR(MatmulInto(input, reinterpret_cast<float*>(y.data.get()),
-                                      workspace.pool(),
+  LANEWISE_RETURN_IF_ERROR(MatmulInto(input, FloatsOf(y), workspace.pool(),
                                       {.isa = workspace.isa(), .limits = workspace.limits()}));
   return y;
 }

@@ -4,7 +4,6 @@
 #include "kernels/graph/nodes/compose.h"
 #include "kernels/graph/nodes/layers.h"
 #include "kernels/graph/nodes/strided.h"
-#include "kernels/graph/nodes/time_norm.h"
 #include "kernels/graph/operator.h"
 
 namespace lanewise::graph {

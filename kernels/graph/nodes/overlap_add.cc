@@ -68,21 +68,21 @@ void AddTap(const Value& x, const OverlapAxes& axes, int64_t tap, const Value& y
   int64_t patch_stride = 1;
   int64_t pixel_stride = 1;
   for (int64_t place = std::ssize(axes) - 1; place >= 0; --place) {
-    const OverlapAxis* const axis = &axes[place];
-    const int64_t offset = tap % axis->taps * axis->dilation - axis->pad_start;
+    const OverlapAxis& axis = axes[place];
+    const int64_t offset = tap % axis.taps * axis.dilation - axis.pad_start;
     const auto patches_before = [&](int64_t pixel) {
-      return std::min(CeilDiv(std::max<int64_t>(pixel - offset, 0), axis->stride), axis->patches);
+      return std::min(CeilDiv(std::max<int64_t>(pixel - offset, 0), axis.stride), axis.patches);
     };
-    const Range inside = {patches_before(0), patches_before(axis->length)};
+    const Range inside = {patches_before(0), patches_before(axis.length)};
     if (inside.size() <= 0) return;
     from += inside.begin * patch_stride;
-    to += (inside.begin * axis->stride + offset) * pixel_stride;
+    to += (inside.begin * axis.stride + offset) * pixel_stride;
     shape.insert(shape.begin() + 1, inside.size());
     strides[0].insert(strides[0].begin() + 1, patch_stride);
-    strides[1].insert(strides[1].begin() + 1, inside.size() > 1 ? axis->stride * pixel_stride : 0);
-    tap /= axis->taps;
-    patch_stride *= axis->patches;
-    pixel_stride *= axis->length;
+    strides[1].insert(strides[1].begin() + 1, inside.size() > 1 ? axis.stride * pixel_stride : 0);
+    tap /= axis.taps;
+    patch_stride *= axis.patches;
+    pixel_stride *= axis.length;
   }
   ForEachRun(shape, strides, [&](const StridedRun& run) {
     for (int64_t i = 0; i < run.count; ++i)

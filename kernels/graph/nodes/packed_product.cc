@@ -1,6 +1,4 @@
 // MatMul and Gemm with constant weights, which are packed at load as a dense layer.
-#include "kernels/graph/nodes/packed_product.h"
-
 #include <algorithm>
 
 #include "kernels/base/floats.h"

@@ -8,7 +8,7 @@
 #include "kernels/graph/nodes/strided.h"
 #include "kernels/graph/operator.h"
 #include "kernels/ops/math/kernel_table.h"
-#include "kernels/ops/reduce/partition.h"
+#include "kernels/ops/reduce/reduce.h"
 
 namespace lanewise::graph {
 namespace {
@@ -171,9 +171,8 @@ absl::StatusOr<Operator> MakeCumSum(Setup& setup) {
   return Operator{[exclusive = setup.Int("exclusive", 0) != 0,
                    reverse = setup.Int("reverse", 0) != 0](const OperatorCall& call) {
     const Value& x = call.in(0);
-    LANEWISE_RETURN_IF_ERROR(CheckSingle(call.in(1), "axis"));
-    LANEWISE_ASSIGN_OR_RETURN(const int64_t axis,
-                              Wrapped(IntegerAt(call.in(1).view(), 0), x.rank(), "axis"));
+    LANEWISE_ASSIGN_OR_RETURN(const int64_t given_axis, SingleInteger(call, 1, "axis"));
+    LANEWISE_ASSIGN_OR_RETURN(const int64_t axis, Wrapped(given_axis, x.rank(), "axis"));
     LANEWISE_ASSIGN_OR_RETURN(char* y, call.NewOutput(0, x.shape));
     WithNumber(x.dtype, [&]<typename T>(T) {
       SumAlong(x, axis, exclusive, reverse, reinterpret_cast<T*>(y));
@@ -202,7 +201,7 @@ absl::StatusOr<Operator> MakeSoftmax(Setup& setup) {
           [&](int64_t begin, int64_t end) {
             MathKernelsFor(call.isa())
                 .softmax(rows.as<float>() + begin * columns, end - begin, columns,
-                         reinterpret_cast<float*>(y.data.get()) + begin * columns);
+                         FloatsOf(y) + begin * columns);
           });
     }
     LANEWISE_ASSIGN_OR_RETURN(*call.outputs[0], Permuted(y, order, call.workspace));

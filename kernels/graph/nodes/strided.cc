@@ -4,7 +4,6 @@
 #include <array>
 
 #include "kernels/base/status_macros.h"
-#include "kernels/graph/deferred.h"
 
 namespace lanewise::graph {
 namespace {

@@ -40,7 +40,7 @@ namespace lanewise::graph {
   /* reduce.cc */ \
   ROW(ReduceSum, "Nl") ROW(ReduceMean, "Nl") ROW(ReduceProd, "Nl") ROW(ReduceL2, "Fl") \
   ROW(ReduceMax, "El") ROW(ReduceMin, "El") ROW(CumSum, "NI") ROW(Softmax, "F") \
-  /* conv.cc, matmul.cc and lstm.cc */ \
+  /* conv_operator.cc, matmul.cc and lstm.cc */ \
   ROW(Conv, "FFf") ROW(ConvTranspose, "FFf") ROW(MatMul, "FF") ROW(Gemm, "FFf") \
   ROW(LSTM, "FFFfifff", true) \
   /* norm.cc */ \

@@ -1,8 +1,6 @@
 // A norm over time needs the whole signal, so it ends one region and begins the next. The first
 // region summarises its rows while they are still in the cache, and the second removes the mean as
 // it reads them. So the signal is written once and read once.
-#include "kernels/graph/nodes/time_norm.h"
-
 #include <algorithm>
 #include <cmath>
 

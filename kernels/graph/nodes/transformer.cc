@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
-#include "kernels/graph/nodes/attention.h"
 #include "kernels/graph/nodes/layers.h"
 #include "kernels/ops/attention/kernel_table.h"
 #include "kernels/runtime/float_mode.h"

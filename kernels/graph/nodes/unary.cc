@@ -82,6 +82,12 @@ absl::Status MapEach(const OperatorCall& call, const Value& x, const Function& f
 }
 
 template <typename Function>
+Operator OnFloats(Function function) {
+  return Unary(
+      [=](const OperatorCall& call, const Value& x) { return MapEach<float>(call, x, function); });
+}
+
+template <typename Function>
 Operator OnNumbers(Function function) {
   return Unary([=](const OperatorCall& call, const Value& x) {
     return WithNumber(x.dtype, [&]<typename T>(T) { return MapEach<T>(call, x, function); });
@@ -203,20 +209,14 @@ absl::StatusOr<Operator> MakeAbs(Setup& /*setup*/) {
   return OnNumbers([](auto value) { return std::signbit(value) ? Negated(value) : value; });
 }
 absl::StatusOr<Operator> MakeCeil(Setup& /*setup*/) {
-  return Unary([](const OperatorCall& call, const Value& x) {
-    return MapEach<float>(call, x, [](float value) { return std::ceil(value); });
-  });
+  return OnFloats([](float value) { return std::ceil(value); });
 }
 absl::StatusOr<Operator> MakeFloor(Setup& /*setup*/) {
-  return Unary([](const OperatorCall& call, const Value& x) {
-    return MapEach<float>(call, x, [](float value) { return std::floor(value); });
-  });
+  return OnFloats([](float value) { return std::floor(value); });
 }
 // Halves go to the even neighbour, since a graph runs in IEEE 754's default mode.
 absl::StatusOr<Operator> MakeRound(Setup& /*setup*/) {
-  return Unary([](const OperatorCall& call, const Value& x) {
-    return MapEach<float>(call, x, [](float value) { return std::rint(value); });
-  });
+  return OnFloats([](float value) { return std::rint(value); });
 }
 absl::StatusOr<Operator> MakeClip(Setup& /*setup*/) { return Operator{RunClip, DeferClip}; }
 

@@ -226,10 +226,4 @@ int64_t Chain::Work(const TensorView& x) const {
       .multiply_adds;
 }
 
-int64_t Chain::bytes() const {
-  int64_t bytes = 0;
-  for (const graph::WiredNode& wired : program_.region.nodes()) bytes += wired.node->bytes();
-  return bytes;
-}
-
 }  // namespace lanewise

@@ -14,7 +14,7 @@
 #include "absl/strings/string_view.h"
 #include "kernels/base/limits.h"
 #include "kernels/base/tensor.h"
-#include "kernels/ops/chain/resolve.h"
+#include "kernels/ops/chain/program.h"
 #include "kernels/ops/chain/steps.h"
 #include "kernels/runtime/thread_pool.h"
 
@@ -63,7 +63,7 @@ class Chain {
   bool row_wise() const { return !program_.convolves && streams(); }
   bool streams() const { return program_.region.streams(); }
   const chain::Program& program() const { return program_; }
-  int64_t bytes() const;
+  int64_t bytes() const { return program_.region.bytes(); }
 
  private:
   explicit Chain(chain::Program program);

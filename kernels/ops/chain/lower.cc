@@ -1,11 +1,11 @@
-#include "kernels/ops/chain/lower.h"
-
+// Checks each kind of step, and makes its node.
 #include <cmath>
 #include <limits>
 #include <string>
 
 #include "kernels/base/status_macros.h"
 #include "kernels/graph/nodes/layers.h"
+#include "kernels/ops/chain/program.h"
 #include "kernels/ops/elementwise/elementwise.h"
 
 namespace lanewise::chain {

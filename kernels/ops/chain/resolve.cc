@@ -1,5 +1,4 @@
-#include "kernels/ops/chain/resolve.h"
-
+// Looks up the values that a chain's steps name, and wires the steps' nodes into a region.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -7,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
+#include "kernels/ops/chain/program.h"
 
 namespace lanewise::chain {
 namespace {

@@ -10,12 +10,13 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/base/aligned_buffer.h"
 #include "kernels/base/limits.h"
 #include "kernels/base/tensor.h"
 #include "kernels/isa/isa.h"
-#include "kernels/ops/conv/packing.h"
 #include "kernels/ops/conv/tiling.h"
 #include "kernels/runtime/thread_pool.h"
 
@@ -83,6 +84,19 @@ struct ConvRows {
   const float* x = nullptr;
   float* y = nullptr;
   const float* residuals[2] = {};  // Added to y, and laid out as y is. Null if absent.
+};
+
+// A convolution's weights, transformed and packed as f32 strips of kernels/ops/gemm.
+struct PackedConv {
+  // `weight` has passed Conv's checks, and `bias` has a value for each channel of y.
+  static absl::StatusOr<PackedConv> From(const TensorView& weight, const std::vector<float>& bias,
+                                         const ConvShape& shape, const ConvTiling& tiling,
+                                         const ConvKernels& kernels);
+
+  int64_t strips;  // In each part.
+  int64_t strip_floats;
+  AlignedBuffer weights;  // [parts][strips], each of them [matrices][depth][16].
+  AlignedBuffer bias;     // [parts][strips][16]
 };
 
 // Immutable, so thread-safe.

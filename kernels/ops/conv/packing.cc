@@ -1,9 +1,9 @@
-#include "kernels/ops/conv/packing.h"
-
+// Transforms a convolution's weights for its scheme, and packs them. This runs once, at load.
 #include <algorithm>
 
 #include "kernels/base/floats.h"
 #include "kernels/base/status_macros.h"
+#include "kernels/ops/conv/conv.h"
 
 namespace lanewise {
 namespace {

@@ -1,11 +1,11 @@
-#include "kernels/ops/reduce/partition.h"
-
+// Shares a reduction between threads: by rows if there are many, and otherwise by blocks.
 #include <algorithm>
 #include <numeric>
 
 #include "kernels/base/sizes.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/isa/dispatch.h"
+#include "kernels/ops/reduce/reduce.h"
 #include "kernels/runtime/scratch.h"
 #include "kernels/runtime/slices.h"
 

@@ -5,7 +5,6 @@
 
 #include "kernels/base/status_macros.h"
 #include "kernels/device/device.h"
-#include "kernels/ops/reduce/partition.h"
 #include "kernels/ops/shared/operands.h"
 
 namespace lanewise {

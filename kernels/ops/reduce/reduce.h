@@ -33,4 +33,14 @@ struct ReduceInput {
 absl::StatusOr<Tensor> Reduce(const ReduceInput& input, ThreadPool& pool,
                               const RunOptions& options = {});
 
+// The rest is for callers that have checked their own arguments. It is defined in partition.cc.
+
+DType ReduceOutputType(ReduceOp op, DType input);
+
+int64_t ReduceScratchBytes(const ReduceArgs& args);
+
+// Runs a checked reduction on the pool's threads. Unlike the kernel, it writes the op's final
+// output to `args.y`.
+absl::Status RunReduce(const ReduceArgs& args, ThreadPool& pool, const RunOptions& options);
+
 }  // namespace lanewise
