@@ -69,6 +69,7 @@ struct Facts {
   int source = kNoInput;  // The one input of the graph that it depends on, if there is just one.
   // For a value made in a branch of an If: the value that says whether the branch runs.
   int condition = kLeftOut;
+  bool never_true = false;  // It is a condition that is known at load to be false in every call.
   bool folded = false;
   bool read_in_calls = false;
 };
@@ -151,6 +152,7 @@ class Builder {
   std::optional<bool> TruthOf(int id) const {
     if (id == kLeftOut || id == unreached_) return id == kLeftOut;
     const Value& value = graph_.values_[id];
+    if (value.data == nullptr && facts_[id].never_true) return false;
     if (value.data == nullptr || value.dtype != DType::kBool || value.elements() != 1)
       return std::nullopt;
     return *value.as<uint8_t>() != 0;
@@ -178,7 +180,14 @@ class Builder {
             AddInF32({"Identity", spec.name, {picked}, {spec.outputs[i]}}, condition));
       }
     } else {
+      // A branch inside another runs on the And of both their conditions. If the inner one is a
+      // false constant, the branch is dead, although the And itself cannot be folded.
+      const bool never_true = condition != kLeftOut && spec.op == "And" && count == 1 &&
+                              spec.inputs.size() == 2 && IdOf(read[0]) == condition &&
+                              !TruthOf(IdOf(read[1])).value_or(true);
+      const std::string result = never_true ? spec.outputs[0] : "";
       LANEWISE_RETURN_IF_ERROR(AddInF32(std::move(spec), condition));
+      if (never_true) facts_[ids_.at(result)].never_true = true;
     }
     for (const std::string& name : read) {
       if (!name.empty() && --readers_left_[name] == 0) Release(ids_.at(name));

@@ -68,6 +68,34 @@ TEST(GraphTest, TwoRandomNodesAreNeverShared) {
               testing::Each(testing::Ne(0)));
 }
 
+// The operators are those that the ONNX reader writes for: c ? (false ? Det(x) : -x) : x.
+TEST(GraphTest, ADeadBranchInsideALiveOneMayHaveUnsupportedOperators) {
+  Sketch g;
+  g.spec.inputs.push_back({"c", DType::kBool});
+  const auto flag = [](bool value) {
+    return Tensor{DType::kBool, {}, value ? "\1" : std::string(1, '\0')};
+  };
+  const auto under = [&](const std::string& condition, const std::string& op,
+                         std::vector<std::string> inputs) {
+    inputs.push_back(condition);
+    std::string name = g.Add(op, std::move(inputs));
+    g.spec.operators.back().conditional = true;
+    return name;
+  };
+  const std::string never = g.Constant(flag(false));
+  const std::string otherwise = under("c", "Not", {never});
+  const std::string dead = under(under("c", "And", {"c", never}), "Det", {"x"});
+  const std::string live = under(under("c", "And", {"c", otherwise}), "Neg", {"x"});
+  const Graph graph =
+      g.Build(g.Add("If", {"c", under("c", "If", {never, dead, live}), "x"})).value();
+  const Tensor x = TensorOf<float>({3}, {1});
+  ThreadPool pool(1);
+  for (const bool c : {false, true}) {
+    EXPECT_THAT(ValuesOf(graph.Run({x.view(), flag(c).view()}, 0, pool).value()[0]),
+                testing::ElementsAre(c ? -3.0F : 3.0F));
+  }
+}
+
 TEST(GraphTest, ALongSignalNeedsLittleMemoryAndIsRefusedBeforeItsWork) {
   Sketch g;
   Random random(1);
