@@ -2,6 +2,8 @@
 // shapes. tests/e2e/test_conformance.py checks the operators' results against ONNX's reference.
 #include "kernels/graph/graph.h"
 
+#include <numeric>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
@@ -93,6 +95,38 @@ TEST(GraphTest, ADeadBranchInsideALiveOneMayHaveUnsupportedOperators) {
   for (const bool c : {false, true}) {
     EXPECT_THAT(ValuesOf(graph.Run({x.view(), flag(c).view()}, 0, pool).value()[0]),
                 testing::ElementsAre(c ? -3.0F : 3.0F));
+  }
+}
+
+// In each case some output lies on the border between two inputs, but for rounding. The expected
+// indices are those of ONNX Runtime 1.32.
+TEST(GraphTest, ResizeBreaksTiesAsOnnxRuntimeDoes) {
+  const struct {
+    std::string placing;
+    std::string rounding;
+    int64_t length;
+    float scale;
+    std::vector<float> expected;
+  } cases[] = {
+      {"half_pixel_symmetric", "floor", 3, 2.4F, {0, 0, 0, 0, 1, 1, 2}},
+      {"half_pixel_symmetric", "ceil", 3, 3.7F, {0, 0, 1, 1, 1, 2, 2, 2, 2, 2, 2}},
+      {"half_pixel_symmetric", "round_prefer_floor", 6, 1.6F, {0, 1, 1, 2, 2, 3, 4, 4, 5}},
+      {"half_pixel_symmetric", "round_prefer_ceil", 2, 1.8F, {0, 1, 1}},
+      {"asymmetric", "round_prefer_ceil", 9, 1.2F, {0, 1, 2, 3, 3, 4, 5, 6, 7, 8}},
+  };
+  ThreadPool pool(1);
+  for (const auto& [placing, rounding, length, scale, expected] : cases) {
+    Sketch g;
+    g.spec.opset = 19;
+    const Graph graph =
+        g.Build(g.Add("Resize", {"x", "", g.Constant(TensorOf<float>({scale}, {1}))},
+                      {{"coordinate_transformation_mode", placing}, {"nearest_mode", rounding}}))
+            .value();
+    std::vector<float> x(length);
+    std::iota(x.begin(), x.end(), 0.0F);
+    EXPECT_THAT(ValuesOf(graph.Run({TensorOf(x, {length}).view()}, 0, pool).value()[0]),
+                testing::ElementsAreArray(expected))
+        << placing << " " << rounding;
   }
 }
 

@@ -41,8 +41,10 @@ struct ResizeRule {
     if (placing == kAsymmetric) return at / scale;
     if (stretch.to == 1 && (placing == kPyTorch || placing == kAlignCorners)) return 0;
     if (placing == kAlignCorners) return at * (from - 1) / (to - 1);
-    const T offset = placing == kSymmetric ? from / 2 * (1 - to / (scale * from)) : 0;
-    return offset + (at + T{0.5}) / scale - T{0.5};
+    if (placing != kSymmetric) return (at + T{0.5}) / scale - T{0.5};
+    // For this mode alone, ONNX Runtime takes the sum in f64 and rounds it once.
+    const T offset = from / 2 * (1 - to / (scale * from));
+    return static_cast<T>(double{offset} + (double{at} + 0.5) / double{scale} - 0.5);
   }
 
   Blend BlendOf(int64_t output, const Stretch& stretch) const {
@@ -53,8 +55,10 @@ struct ResizeRule {
     const auto low = static_cast<int64_t>(place);
     const double share = place - static_cast<double>(low);
     if (linear) return {low, static_cast<float>(share)};
-    const bool up = rounding == kHalfDown ? share > 0.5
-                    : rounding == kHalfUp ? share >= 0.5
+    // As in ONNX Runtime, a coordinate that is this close to half-way counts as a tie.
+    constexpr double kTieWidth = 1e-6;
+    const bool up = rounding == kHalfDown ? share > 0.5 + kTieWidth
+                    : rounding == kHalfUp ? share >= 0.5 - kTieWidth
                                           : rounding == kUp && share > 0;
     return {up ? low + 1 : low, 0};
   }
