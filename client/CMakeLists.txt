@@ -30,7 +30,7 @@ add_library(lanewise_commands STATIC
   cli/init.cc
   cli/inspect.cc
   cli/local_models.cc
-  cli/print.cc
+  cli/report.cc
   cli/servers.cc
   cli/suggest.cc
   cli/suggest_layers.cc
@@ -42,15 +42,13 @@ add_library(lanewise_commands STATIC
   load/findings.cc
   load/generator.cc
   load/histogram.cc
-  load/listening.cc
+  load/listeners.cc
   load/made_inputs.cc
   load/page.cc
-  load/playback.cc
   load/script.cc
   load/sentences.cc
   load/speech_inputs.cc
   load/summary.cc
-  load/sweep.cc
   load/tally.cc
   load/voice_listeners.cc)
 target_link_libraries(lanewise_commands PUBLIC

@@ -81,7 +81,7 @@ class Caller {
     return Promise<AnyCall>(Encode(input));
   }
 
-  // For a request that is already encoded, and may be sent any number of times.
+  // Starts a request that is already encoded. The same request may be sent any number of times.
   void Start(const EncodedRequest& request, Transport::Done done) const {
     transport_->Start(request, timeout_, std::move(done));
   }

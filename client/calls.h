@@ -49,7 +49,8 @@ struct HeadArgmaxResult {
   std::string fingerprint;
   std::optional<Tensor> logits;     // f32 [B, H, V]
   std::optional<Tensor> embedding;  // f32 [B, H, E], or summed, [B, E]
-  std::optional<int64_t> seed;      // Of a draw. Given with the same call, it repeats the picks.
+  // The seed of a draw. Passing it with the same call repeats the picks.
+  std::optional<int64_t> seed;
 };
 
 // H counts the codes after the first. What is not set comes from the generation config.
@@ -71,7 +72,8 @@ struct PredictFrameResult {
   std::optional<Tensor> logits;  // f32 [B, H, V]
   Timing timing;
   std::string fingerprint;
-  std::optional<int64_t> seed;  // Of a draw. Given with the same call, it repeats the codes.
+  // The seed of a draw. Passing it with the same call repeats the codes.
+  std::optional<int64_t> seed;
 };
 
 // Tensors are f32, f16 or bf16.
@@ -101,7 +103,7 @@ struct DepthwiseConvCall {
 };
 
 struct DepthwiseConvResult {
-  Tensor y;           // A chunk may give no steps yet.
+  Tensor y;           // It is empty if the chunks so far are too short for an output.
   std::string state;  // Empty unless another chunk is to follow.
   Timing timing;
   std::string fingerprint;
@@ -193,7 +195,8 @@ struct RunResult {
   std::vector<NamedTensor> outputs;  // In the model's order.
   Timing timing;
   std::string fingerprint;
-  // From a draw, or a graph with random nodes. As a parameter, it repeats the outputs.
+  // The seed of a draw, or of a graph with random nodes. Passing it as the parameter "seed" repeats
+  // the outputs.
   std::optional<int64_t> seed = std::nullopt;
 };
 

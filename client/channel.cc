@@ -48,7 +48,8 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
   return grpc::SslCredentials({tls->ca_pem, tls->key_pem, tls->cert_pem});
 }
 
-// Of two arguments with one name, versions of gRPC differ in which they take.
+// Lists the arguments that the caller has set, so that none is set twice. Versions of gRPC differ
+// in which of the two they would take.
 std::set<std::string> NamesIn(const grpc::ChannelArguments& arguments) {
   const grpc_channel_args plain = arguments.c_channel_args();
   std::set<std::string> names;
@@ -99,7 +100,7 @@ grpc::ChannelArguments Arguments(const Target& target, const ClientOptions& opti
 absl::StatusOr<Channel> OpenChannel(const std::string& target, const ClientOptions& options) {
   if (options.max_attempts < 1 || options.max_attempts > kMostAttempts)
     return Invalid("max_attempts: got ", options.max_attempts, ", expected 1 to ", kMostAttempts);
-  // gRPC would abort.
+  // gRPC would abort the program on such a token.
   if (!std::all_of(options.token.begin(), options.token.end(), absl::ascii_isprint))
     return Invalid("the token has a line break or another character that is not printable ASCII");
   LANEWISE_ASSIGN_OR_RETURN(const Target parsed, ParseTarget(target));

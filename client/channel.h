@@ -11,7 +11,8 @@
 
 namespace lanewise {
 
-// The wait before a further attempt: this long at most, and three times longer for each.
+// The wait before a retry starts at kFirstBackoff, and grows by kBackoffFactor each time up to
+// kLongestBackoff.
 inline constexpr std::chrono::milliseconds kFirstBackoff(20);
 inline constexpr std::chrono::milliseconds kLongestBackoff(1000);
 inline constexpr int kBackoffFactor = 3;

@@ -9,9 +9,9 @@ namespace lanewise {
 namespace {
 
 template <typename Response>
-absl::StatusOr<Response> Ask(Connection& connection, const std::string& path,
-                             const google::protobuf::Message& request,
-                             std::chrono::milliseconds timeout) {
+absl::StatusOr<Response> CallUnary(Connection& connection, const std::string& path,
+                                   const google::protobuf::Message& request,
+                                   std::chrono::milliseconds timeout) {
   LANEWISE_ASSIGN_OR_RETURN(auto bytes, connection.Call(path, Serialize(request), timeout));
   Response response;
   LANEWISE_RETURN_IF_ERROR(Parse(bytes, response));
@@ -51,8 +51,8 @@ Sequence Client::OpenSequence(absl::string_view model, absl::string_view fingerp
 }
 
 absl::StatusOr<v1::ListModelsResponse> Client::ListModels() const {
-  return Ask<v1::ListModelsResponse>(*connection_, "/lanewise.v1.Lanewise/ListModels",
-                                     v1::ListModelsRequest(), timeout());
+  return CallUnary<v1::ListModelsResponse>(*connection_, "/lanewise.v1.Lanewise/ListModels",
+                                           v1::ListModelsRequest(), timeout());
 }
 
 // The health protocol's two messages have one field each, as these wrappers do. Linking its schema
@@ -62,7 +62,7 @@ absl::Status Client::CheckHealth(Probe probe) const {
   google::protobuf::StringValue service;
   service.set_value(probe == Probe::kLive ? "liveness" : "");
   LANEWISE_ASSIGN_OR_RETURN(const auto health,
-                            Ask<google::protobuf::Int32Value>(
+                            CallUnary<google::protobuf::Int32Value>(
                                 *connection_, "/grpc.health.v1.Health/Check", service, timeout()));
   if (health.value() == kServing) return absl::OkStatus();
   return absl::UnavailableError("the server reports that it is not serving");
@@ -112,16 +112,16 @@ absl::Status Client::UnloadModel(absl::string_view name) const {
   LANEWISE_RETURN_IF_ERROR(CheckOneReplica(*connection_));
   v1::UnloadModelRequest request;
   request.set_name(std::string(name));
-  return Ask<v1::UnloadModelResponse>(*connection_, "/lanewise.v1.Admin/UnloadModel", request,
-                                      timeout())
+  return CallUnary<v1::UnloadModelResponse>(*connection_, "/lanewise.v1.Admin/UnloadModel", request,
+                                            timeout())
       .status();
 }
 
 absl::StatusOr<std::vector<v1::ModelInfo>> Client::Reload() const {
   LANEWISE_RETURN_IF_ERROR(CheckOneReplica(*connection_));
   LANEWISE_ASSIGN_OR_RETURN(const auto response,
-                            Ask<v1::ReloadResponse>(*connection_, "/lanewise.v1.Admin/Reload",
-                                                    v1::ReloadRequest(), timeout()));
+                            CallUnary<v1::ReloadResponse>(*connection_, "/lanewise.v1.Admin/Reload",
+                                                          v1::ReloadRequest(), timeout()));
   return std::vector<v1::ModelInfo>(response.models().begin(), response.models().end());
 }
 

@@ -50,7 +50,8 @@ class Client : public Caller {
   // the whole call, and so the time that its reader takes.
   Parts RunParts(absl::string_view model, const RunCall& input) const;
 
-  // The first chunk starts it. The timeout is for each chunk, and the fingerprint is as in a call.
+  // Opens a sequence to a codec, which its first chunk starts. The timeout is for each chunk, and
+  // the fingerprint is as in a call.
   Sequence OpenSequence(absl::string_view model, absl::string_view fingerprint = "") const;
 
   absl::StatusOr<v1::ListModelsResponse> ListModels() const;
@@ -58,7 +59,10 @@ class Client : public Caller {
   // UNAVAILABLE if the server is not ready, or not live.
   absl::Status CheckHealth(Probe probe = Probe::kReady) const;
 
-  // These need a server with --admin. Each changes one replica, so a list or a "dns:" name refuses.
+  // The calls below need a server with --admin. Each changes one replica, so they fail if the
+  // target is a list or a "dns:" name.
+  //
+  // `file` is the content of a safetensors, npy or npz file, and `config` names no path.
 
   // `file` is the content of a safetensors, npy or npz file, and `config` names no path.
   absl::StatusOr<v1::ModelInfo> UploadModel(const v1::ModelConfig& config,

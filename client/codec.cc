@@ -31,7 +31,7 @@ void SetPicking(const Call& input, bool may_draw, Request& request) {
   const Sampling& sampling = input.sampling;
   if (sampling.temperature) request.set_temperature(*sampling.temperature);
   if (sampling.top_p) request.set_top_p(*sampling.top_p);
-  // It is chosen here, so that a retry repeats the first attempt.
+  // The client chooses the seed, so that a retry repeats the first attempt.
   if (may_draw) request.set_seed(sampling.seed ? *sampling.seed : FreshSeed());
   if (sampling.counter) CopyToWire(*sampling.counter, *request.mutable_counter());
   if (input.forced) CopyToWire(*input.forced, *request.mutable_forced());

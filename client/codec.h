@@ -20,7 +20,8 @@ EncodedRequest Encode(const ElementwiseCall& input);
 EncodedRequest Encode(const ReduceCall& input);
 EncodedRequest Encode(const MatmulCall& input);
 
-// Encode refuses a RunCall that asks for parts or names a sequence. Those start from this instead.
+// Encode refuses a RunCall that asks for parts or names a sequence. Parts and Sequence build their
+// requests with this instead.
 v1::RunRequest RunRequestFor(absl::string_view model, const RunCall& input);
 bool AsksForParts(const RunCall& input);
 

@@ -38,7 +38,7 @@ Event* NewEvent(Body body) {
   return new Deferred(std::move(body));
 }
 
-// Thread-safe. An event must own its connection.
+// Thread-safe. Each event must hold a shared_ptr to its connection.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(std::string target, ClientOptions options);
@@ -47,7 +47,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const absl::Status& status() const { return channel_.status(); }
   const ClientOptions& options() const { return options_; }
 
-  // These need an OK status.
+  // These two may be called only if status() is OK.
   const Channel& channel() const { return *channel_; }
   grpc::GenericStub& stub() { return *stub_; }
 
@@ -59,7 +59,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Sets the token, and the deadline if there is one.
   void Prepare(grpc::ClientContext& context,
                std::optional<std::chrono::milliseconds> timeout) const;
-  // Names the target in a failure that may not be the server's own.
+  // Converts gRPC's status. A timeout or an UNAVAILABLE may not come from the server, so its
+  // message gets the target's address.
   absl::Status Explain(const grpc::Status& status, std::chrono::milliseconds timeout) const;
 
   // A unary RPC, on the calling thread.
@@ -69,7 +70,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Runs `action` on the connection's thread, never inside this call.
   void After(std::chrono::milliseconds delay, std::function<void()> action);
 
-  // If the request cannot be sent, takes `done` and fails it from the connection's thread.
+  // If the request cannot be sent, this moves from `done`, calls it with the error on the
+  // connection's thread, and returns true.
   bool Refuse(const EncodedRequest& request, Transport::Done& done);
 
  private:
@@ -100,7 +102,7 @@ absl::StatusOr<Result> WaitFor(const Connection& connection, Start start) {
   return future.get();
 }
 
-// The failure of one call on a stream. Never OK.
+// Converts the error of one call on a stream. The result is never OK.
 grpc::Status FailureIn(const v1::StreamError& error);
 // Whether a stream that ended in this way might work at another replica.
 bool LostItsReplica(const grpc::Status& status);

@@ -27,8 +27,8 @@ struct ClientOptions {
   std::string token = {};  // Without TLS, it travels in the clear.
   // A call that loses its server is tried again, up to this many times in all: from 1 to 5.
   int max_attempts = 5;
-  // Whether to avoid replicas that report not ready. By default, for a list or a "dns:" target. A
-  // proxy would pass on the report of one replica as that of all.
+  // Whether to avoid replicas that report not ready. By default this is on only for a list or a
+  // "dns:" target, because a proxy would pass on one replica's report as that of all.
   std::optional<bool> health_checks = std::nullopt;
   // A stream older than this moves to the next replica when it has no call in flight.
   std::chrono::milliseconds stream_renewal = std::chrono::seconds(10);

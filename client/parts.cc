@@ -41,7 +41,7 @@ class Parts::Reader : public std::enable_shared_from_this<Reader> {
     if (failure_.ok()) Open();
   }
 
-  void Ask(Done done) {
+  void Next(Done done) {
     const std::lock_guard lock(mutex_);
     if (asker_ || done_) {
       return Refuse(std::move(done),
@@ -75,7 +75,7 @@ class Parts::Reader : public std::enable_shared_from_this<Reader> {
     bool readable = false;
     grpc::ByteBuffer incoming;
     grpc::Status status;
-    int64_t received = 0;  // Along the last axis.
+    int64_t received = 0;  // The samples that this attempt has received.
   };
 
   // An event that runs `body` under the lock, unless the attempt has been given up, and then gives
@@ -217,7 +217,7 @@ class Parts::Reader : public std::enable_shared_from_this<Reader> {
   std::shared_ptr<Attempt> attempt_;
   int attempts_ = 0;
   std::chrono::milliseconds backoff_ = {};
-  int64_t delivered_ = 0;  // Along the last axis, by all attempts.
+  int64_t delivered_ = 0;  // The samples that the caller has been given, over all attempts.
   Done asker_;
   std::optional<Part> part_;  // On its way to the asker.
   absl::Status failure_;
@@ -228,7 +228,8 @@ Parts::Parts(std::shared_ptr<Connection> connection, v1::RunRequest request,
              std::chrono::milliseconds timeout) {
   const auto reader = std::make_shared<Reader>(std::move(connection), std::move(request), timeout);
   reader->Start();
-  // Events keep the reader alive too. This pointer is counted apart, and cancels when it goes.
+  // Pending events keep the reader alive too. So `reader_` has a reference count of its own, whose
+  // deleter cancels the call.
   reader_ = std::shared_ptr<Reader>(reader.get(), [reader](Reader*) { reader->Cancel(); });
 }
 
@@ -238,7 +239,7 @@ absl::StatusOr<Part> Parts::Next() {
   return WaitFor<Part>(reader_->connection(), [this](Done done) { Next(std::move(done)); });
 }
 
-void Parts::Next(Done done) { reader_->Ask(std::move(done)); }
+void Parts::Next(Done done) { reader_->Next(std::move(done)); }
 
 void Parts::Cancel() { reader_->Cancel(); }
 

@@ -53,13 +53,13 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
     const Clock::time_point deadline = state_lost_.ok() ? now + Bounded(timeout) : now;
     calls_.emplace(++last_id_, Waiting{request, timeout, deadline, std::move(done)});
     deadlines_.emplace(deadline, last_id_);
-    Advance();
+    MakeProgress();
   }
 
   void Close() {
     const std::lock_guard lock(mutex_);
     closed_ = true;
-    Advance();
+    MakeProgress();
   }
 
  private:
@@ -95,14 +95,14 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
       {
         const std::lock_guard lock(self->mutex_);
         body(ok, ended);
-        self->Advance();
+        self->MakeProgress();
       }
       for (auto& [done, reply] : ended) done(std::move(reply));
     });
   }
 
-  // Takes whatever step is now possible.
-  void Advance() {
+  // Does whatever can be done now: opens the stream, writes the next call and sets the alarm.
+  void MakeProgress() {
     if (calls_.empty()) {
       if (!closed_) return;
       Drop();

@@ -17,7 +17,7 @@ class Connection;
 // One of the requests that StreamRequest can hold. Copies share the bytes.
 struct EncodedRequest {
   struct Route {
-    std::string path;                                      // Of its own RPC.
+    std::string path;                                      // The path of the request's unary RPC.
     int request_field;                                     // In StreamRequest.
     const google::protobuf::FieldDescriptor* reply_field;  // In StreamResponse.
   };
@@ -26,7 +26,7 @@ struct EncodedRequest {
 
   const Route* route;
   grpc::ByteBuffer bytes;
-  absl::Status status;  // Why it cannot be sent.
+  absl::Status status;  // An error, if the request cannot be sent.
 };
 
 // Thread-safe. However it travelled, a response is in the field that a stream would give it.
@@ -49,9 +49,9 @@ class Transport {
 
 std::shared_ptr<Transport> UnaryTransport(std::shared_ptr<Connection> connection);
 std::shared_ptr<Transport> StreamTransport(std::shared_ptr<Connection> connection);
-// For calls that depend on those before them. After the first has succeeded its stream never
-// reopens. Once that is lost, or a call has timed out and may or may not have run, every call
-// fails.
+// A stream for calls that depend on those before them. Once the first has succeeded, the stream
+// never reopens. If it is lost, or a call times out and so may or may not have run, every later
+// call fails.
 std::shared_ptr<Transport> SequenceTransport(std::shared_ptr<Connection> connection);
 
 }  // namespace lanewise

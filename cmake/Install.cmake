@@ -3,7 +3,8 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# Headers include each other from the project's root, so that has a folder of its own.
+# Headers include each other by paths from the project's root, such as client/client.h, so they are
+# installed under a folder of their own.
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/lanewise)
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/lanewise)
 

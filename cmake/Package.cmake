@@ -4,9 +4,12 @@ install(FILES ${PROJECT_SOURCE_DIR}/LICENSE RENAME copyright
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT Manual)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT Manual)
 
+set(LANEWISE_MAINTAINER "The Lanewise project" CACHE STRING
+    "The .deb's Maintainer field. A packager gives their own, as Name <address>")
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
-set(CPACK_PACKAGE_CONTACT "Lanewise <lanewise@localhost>" CACHE STRING "The package's maintainer")
+set(CPACK_PACKAGE_CONTACT "${LANEWISE_MAINTAINER}")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "SIMD kernels for text-to-speech, served over gRPC")
 string(CONCAT CPACK_PACKAGE_DESCRIPTION
     "lanewise-server runs the layers of a checkpoint for remote callers.\n"

@@ -5,6 +5,8 @@ if(NOT Protobuf_FOUND)
 endif()
 # Found by name, so that a cross build runs the build machine's own.
 find_program(LANEWISE_PROTOC protoc REQUIRED)
+# manifest.proto imports this. It comes with the library, which in a cross build is not beside protoc.
+find_path(LANEWISE_PROTOBUF_SCHEMAS google/protobuf/descriptor.proto REQUIRED)
 
 # lanewise_proto_library(<target> [FROM <folder>] [MESSAGES <names>] [SERVICES <names>]), names without ".proto".
 function(lanewise_proto_library target)
@@ -25,7 +27,7 @@ function(lanewise_proto_library target)
       list(APPEND flags --grpc_out=${out} --plugin=protoc-gen-grpc=${LANEWISE_GRPC_PLUGIN})
     endif()
     add_custom_command(OUTPUT ${files} DEPENDS ${protos}
-      COMMAND ${LANEWISE_PROTOC} -I . ${flags} ${name}.proto
+      COMMAND ${LANEWISE_PROTOC} -I . -I ${LANEWISE_PROTOBUF_SCHEMAS} ${flags} ${name}.proto
       WORKING_DIRECTORY ${arg_FROM})
     target_sources(${target} PRIVATE ${files})
   endforeach()
@@ -40,7 +42,7 @@ lanewise_proto_library(lanewise_manifest_proto MESSAGES lanewise/v1/manifest)
 
 # Only the schema is taken from ONNX, so the programs need none of its libraries.
 find_path(LANEWISE_ONNX_DIR onnx/onnx.proto REQUIRED)
-# Its lite form has no descriptors, by which a file's memory is estimated before it is parsed.
+# The lite runtime is turned off, since Survey needs descriptors to estimate a file's memory.
 file(READ ${LANEWISE_ONNX_DIR}/onnx/onnx.proto schema)
 string(REPLACE "option optimize_for = LITE_RUNTIME;" "" schema "${schema}")
 file(CONFIGURE OUTPUT schemas/onnx/onnx.proto CONTENT "@schema@" @ONLY)
@@ -62,6 +64,7 @@ if(TARGET absl::log_initialize)
   target_link_libraries(lanewise_proto PRIVATE absl::log_globals absl::log_initialize absl::log_sink_registry)
 endif()
 
-# Apart, so that a program can link the Lanewise client beside others that have these names too.
+# These are a library of their own, so that a program can link the Lanewise client beside another
+# copy of the same standard schemas.
 lanewise_proto_library(lanewise_standard_protos
   SERVICES health/health inference/open_inference reflection/reflection)

@@ -7,7 +7,7 @@ namespace lanewise {
 
 using LibraryLog = void (*)(const char* library, bool error, absl::string_view text);
 
-// For `main`, before either library is used.
+// Sends both libraries' logs to `log`. Call it from `main`, before either library is used.
 void RedirectLibraryLogs(LibraryLog log);
 
 }  // namespace lanewise

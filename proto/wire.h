@@ -22,7 +22,7 @@ absl::StatusOr<DType> FromWire(v1::DataType dtype);
 // The view borrows the message's bytes, and has passed Validate.
 absl::StatusOr<TensorView> ViewOf(const v1::Tensor& message);
 
-// These two move the bytes.
+// TakeTensor and MoveToWire move the tensor's bytes instead of copying them.
 absl::StatusOr<Tensor> TakeTensor(v1::Tensor& message);
 void MoveToWire(Tensor tensor, v1::Tensor& message);
 

@@ -14,7 +14,8 @@
 namespace lanewise {
 
 struct Flags {
-  // Gives an exit status if the program should end: after --help, or a mistake.
+  // Fills in the fields. Returns an exit status if the program should end at once, which is after
+  // --help or a bad flag.
   std::optional<int> Parse(int argc, char** argv);
 
   std::vector<std::string> files;

@@ -29,12 +29,13 @@ absl::Status CheckFlags(const Flags& flags) {
   return absl::OkStatus();
 }
 
-// Null if there is no address.
+// Binds the --metrics-listen addresses. Returns null if there are none.
 absl::StatusOr<std::unique_ptr<Listener>> BindMetrics(const std::vector<std::string>& addresses) {
   return addresses.empty() ? nullptr : Listener::Bind(addresses);
 }
 
-// A load may take the memory that calls will later have, and a few times what its weights may.
+// Says how much memory the models may use while they load at start-up. No calls run yet, so a load
+// may borrow their memory, up to three times the limit on weights.
 RoomAtStart RoomFor(const MemoryPlan& plan) {
   const int64_t weights = plan.most_weights_at_start();
   const int64_t most = std::min(plan.ceiling(), BytesInUse() + 3 * weights + (int64_t{64} << 20));
@@ -44,7 +45,7 @@ RoomAtStart RoomFor(const MemoryPlan& plan) {
           }};
 }
 
-// The usual soft limit is below --max-connections.
+// Raises the limit on open files, since the usual soft limit is below --max-connections.
 void AllowMoreDescriptors() {
   rlimit limit = {};
   getrlimit(RLIMIT_NOFILE, &limit);

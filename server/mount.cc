@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/base/status_macros.h"
-#include "server/weights/npy_header.h"
+#include "server/weights/npy.h"
 #include "spdlog/spdlog.h"
 
 namespace lanewise {
@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 constexpr char kDemoName[] = "demo-random-heads";
 constexpr int64_t kDemoHeads = 4, kDemoRows = 512, kDemoColumns = 256;
 
-// Kernels before 5.8 cannot tell, and always say no.
+// Linux before 5.8 cannot tell, and always says no.
 bool IsMountPoint(const fs::path& folder) {
   struct statx info = {};
   return statx(AT_FDCWD, folder.c_str(), 0, 0, &info) == 0 &&

@@ -9,8 +9,9 @@
 
 namespace lanewise {
 
-// The manifest in `folder`, or an empty path if nothing is mounted there. A mount that lacks a
-// manifest is an error even when it is empty: a replica with the wrong volume must not look ready.
+// Returns the manifest in `folder`, or an empty path if nothing is mounted there. A mount that
+// lacks a manifest is an error even when it is empty: a replica with the wrong volume must not look
+// ready.
 absl::StatusOr<std::filesystem::path> ManifestInMount(const std::filesystem::path& folder);
 
 // Adds a small model whose weights are the same everywhere, and logs how to mount real ones.

@@ -8,7 +8,8 @@
 
 namespace lanewise {
 
-// Make it before any other thread, since they inherit its signal mask. One lives at a time.
+// Make it before any other thread, since threads inherit the signal mask that it sets. Only one may
+// exist at a time.
 class Signals {
  public:
   // Until StartServing there is nothing to drain, so a stop signal exits with 0 at once.

@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "absl/strings/str_format.h"
-#include "client/bench/frame_case.h"
 #include "client/load/made_inputs.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/dense/dense.h"
@@ -38,7 +37,7 @@ constexpr auto kApply = [](const auto& op, const TensorView& x, ThreadPool& pool
 };
 
 KernelCase HeadsCase(int64_t heads, int64_t vocab, int64_t width, int64_t queries) {
-  const auto prepare = [=](Isa isa, ThreadPool& pool) -> absl::StatusOr<KernelJob> {
+  const auto prepare = [=](Isa isa, ThreadPool& pool) -> absl::StatusOr<Workload> {
     LANEWISE_ASSIGN_OR_RETURN(
         auto weights, HeadWeights::FromTensor(Random(DType::kF32, {heads, vocab, width}).view()));
     LANEWISE_ASSIGN_OR_RETURN(Heads op, Heads::Pack(std::move(weights), pool, {.isa = isa}));
@@ -47,34 +46,34 @@ KernelCase HeadsCase(int64_t heads, int64_t vocab, int64_t width, int64_t querie
     };
     const int64_t size = heads * vocab * width;
     // The screen reads six bits of each weight.
-    return KernelJob{Runner(std::move(op), DType::kF32, {queries, width}, 16, argmax), size * 6 / 8,
-                     size * queries, /*in_bytes=*/true};
+    return Workload{Runner(std::move(op), DType::kF32, {queries, width}, 16, argmax), size * 6 / 8,
+                    size * queries, /*in_bytes=*/true};
   };
   return {absl::StrFormat("heads %dx%dx%d f32, batch %d", heads, vocab, width, queries), prepare};
 }
 
 KernelCase DenseCase(int64_t rows, int64_t inputs, int64_t outputs, DType precision) {
-  const auto prepare = [=](Isa isa, ThreadPool&) -> absl::StatusOr<KernelJob> {
+  const auto prepare = [=](Isa isa, ThreadPool&) -> absl::StatusOr<Workload> {
     LANEWISE_ASSIGN_OR_RETURN(Dense op, Dense::Pack({Random(DType::kF32, {outputs, inputs}).view()},
                                                     {.isa = isa, .precision = precision}));
-    return KernelJob{Runner(std::move(op), DType::kF32, {rows, inputs}, 1, kApply),
-                     inputs * outputs * DTypeSize(precision), rows * inputs * outputs,
-                     precision == DType::kI8};
+    return Workload{Runner(std::move(op), DType::kF32, {rows, inputs}, 1, kApply),
+                    inputs * outputs * DTypeSize(precision), rows * inputs * outputs,
+                    precision == DType::kI8};
   };
   return {absl::StrFormat("dense %dx%d->%d %s", rows, inputs, outputs, DTypeName(precision)),
           prepare};
 }
 
 KernelCase DepthwiseCase(int64_t channels, int64_t taps, int64_t length, bool channels_last) {
-  const auto prepare = [=](Isa isa, ThreadPool&) -> absl::StatusOr<KernelJob> {
+  const auto prepare = [=](Isa isa, ThreadPool&) -> absl::StatusOr<Workload> {
     LANEWISE_ASSIGN_OR_RETURN(
         Depthwise op,
         Depthwise::Pack(
             {Random(DType::kF32, {channels, 1, taps}).view()},
             {.isa = isa, .pads = {taps / 2, taps / 2}, .channels_last = channels_last}));
     const Shape shape = channels_last ? Shape{1, length, channels} : Shape{1, channels, length};
-    return KernelJob{Runner(std::move(op), DType::kF32, shape, 1, kApply), 8 * channels * length,
-                     channels * length * taps};
+    return Workload{Runner(std::move(op), DType::kF32, shape, 1, kApply), 8 * channels * length,
+                    channels * length * taps};
   };
   return {absl::StrFormat("depthwise C%d K%d L%d, channels %s", channels, taps, length,
                           channels_last ? "last" : "first"),
@@ -82,7 +81,7 @@ KernelCase DepthwiseCase(int64_t channels, int64_t taps, int64_t length, bool ch
 }
 
 KernelCase SparseCase(int64_t rows, int64_t inputs, int64_t outputs, int percent) {
-  const auto prepare = [=](Isa isa, ThreadPool&) -> absl::StatusOr<KernelJob> {
+  const auto prepare = [=](Isa isa, ThreadPool&) -> absl::StatusOr<Workload> {
     Tensor weight = Random(DType::kI8, {outputs, inputs});
     std::mt19937 random(0);
     for (int32_t& block : weight.mutable_values<int32_t>()) {
@@ -91,8 +90,8 @@ KernelCase SparseCase(int64_t rows, int64_t inputs, int64_t outputs, int percent
     LANEWISE_ASSIGN_OR_RETURN(Sparse op, Sparse::Pack({.weight = weight.view()}, {.isa = isa}));
     const int64_t kept = inputs * outputs * percent / 100;
     // A block is four weights and a byte of index.
-    return KernelJob{Runner(std::move(op), DType::kU8, {rows, inputs}, 1, kApply),
-                     kept * 5 / 4 + rows * (inputs + 4 * outputs), rows * kept, /*in_bytes=*/true};
+    return Workload{Runner(std::move(op), DType::kU8, {rows, inputs}, 1, kApply),
+                    kept * 5 / 4 + rows * (inputs + 4 * outputs), rows * kept, /*in_bytes=*/true};
   };
   return {absl::StrFormat("sparse %dx%d->%d, %d%% of blocks", rows, inputs, outputs, percent),
           prepare};
@@ -102,12 +101,12 @@ KernelCase SparseCase(int64_t rows, int64_t inputs, int64_t outputs, int percent
 template <typename Apply>
 KernelCase PairCase(const char* name, const Shape& shape, int arrays_moved, int64_t multiply_adds,
                     Apply apply) {
-  const auto prepare = [=](Isa isa, ThreadPool&) -> absl::StatusOr<KernelJob> {
+  const auto prepare = [=](Isa isa, ThreadPool&) -> absl::StatusOr<Workload> {
     const auto run = [=](const Tensor& b, const TensorView& a, ThreadPool& pool) {
       return apply(a, b.view(), pool, RunOptions{.isa = isa});
     };
-    return KernelJob{Runner(Random(DType::kF32, shape), DType::kF32, shape, 1, run),
-                     arrays_moved * ByteSize(DType::kF32, shape).value(), multiply_adds};
+    return Workload{Runner(Random(DType::kF32, shape), DType::kF32, shape, 1, run),
+                    arrays_moved * ByteSize(DType::kF32, shape).value(), multiply_adds};
   };
   return {name, prepare};
 }

@@ -7,25 +7,30 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/base/dtype.h"
 #include "kernels/isa/isa.h"
 #include "kernels/runtime/thread_pool.h"
 
 namespace lanewise {
 
-struct KernelJob {
+// One kernel with its inputs, ready to be timed.
+struct Workload {
   std::function<absl::Status(int64_t number, ThreadPool& pool)> run;
-  // The least that its algorithm must do in a call.
+  // The least that the algorithm must read and multiply in a call, which gives its roofline.
   int64_t bytes;
   int64_t multiply_adds;
   bool in_bytes = false;  // Whether the multiplies are 8-bit.
-  int passes = 1;         // How many times it reads those bytes.
+  int reads = 1;          // How many times a call reads `bytes`.
 };
 
 struct KernelCase {
   std::string name;
-  std::function<absl::StatusOr<KernelJob>(Isa, ThreadPool&)> prepare;
+  std::function<absl::StatusOr<Workload>(Isa, ThreadPool&)> prepare;
 };
 
 std::vector<KernelCase> KernelCases();
+
+// A whole frame of Qwen3-TTS 0.6B's code predictor, with random weights.
+KernelCase FrameCase(int64_t streams, DType precision);
 
 }  // namespace lanewise

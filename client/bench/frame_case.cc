@@ -1,8 +1,7 @@
-#include "client/bench/frame_case.h"
-
 #include <memory>
 
 #include "absl/strings/str_format.h"
+#include "client/bench/cases.h"
 #include "client/load/made_inputs.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/predictor/predictor.h"
@@ -73,7 +72,7 @@ absl::StatusOr<Predictor> RandomPredictor(DType precision, Isa isa, ThreadPool& 
 }  // namespace
 
 KernelCase FrameCase(int64_t streams, DType precision) {
-  const auto prepare = [=](Isa isa, ThreadPool& pool) -> absl::StatusOr<KernelJob> {
+  const auto prepare = [=](Isa isa, ThreadPool& pool) -> absl::StatusOr<Workload> {
     LANEWISE_ASSIGN_OR_RETURN(Predictor packed, RandomPredictor(precision, isa, pool));
     const auto predictor = std::make_shared<Predictor>(std::move(packed));
     std::mt19937_64 random(1);
@@ -86,11 +85,11 @@ KernelCase FrameCase(int64_t streams, DType precision) {
                                 .sampling = {.temperature = 0.9, .seed = number}};
       return predictor->Predict(input, threads).status();
     };
-    return KernelJob{.run = run,
-                     .bytes = predictor->layer_bytes() + kQwenVocab * kQwenShape.width * 6 / 8,
-                     .multiply_adds = streams * kQwenShape.positions * predictor->position_work(),
-                     .in_bytes = precision == DType::kI8,
-                     .passes = kQwenHeads};
+    return Workload{.run = run,
+                    .bytes = predictor->layer_bytes() + kQwenVocab * kQwenShape.width * 6 / 8,
+                    .multiply_adds = streams * kQwenShape.positions * predictor->position_work(),
+                    .in_bytes = precision == DType::kI8,
+                    .reads = kQwenHeads};
   };
   return {absl::StrFormat("Qwen3-TTS frame %s, batch %d", DTypeName(precision), streams), prepare};
 }

@@ -20,9 +20,9 @@ namespace {
 
 constexpr size_t kRowsShown = 15;
 
-// One item, with `length` steps along its other free axes. A short list of floats holds settings,
-// such as a speed, and so is ones. Integers are zeros, unless their name says that they are
-// lengths.
+// Makes up an input with a batch of one, and `length` for its other free axes. A short list of
+// floats holds settings, such as a speed, and so is ones. Integers are zeros, unless their name
+// says that they are lengths.
 absl::StatusOr<Tensor> MadeUpInput(const graph::ValueSpec& spec, int64_t length) {
   constexpr int64_t kMostBytes = int64_t{256} << 20;
   if (!spec.shape) return Invalid("has no declared shape, so give it with --input");
@@ -46,7 +46,7 @@ absl::StatusOr<Tensor> MadeUpInput(const graph::ValueSpec& spec, int64_t length)
   return tensor;
 }
 
-// In the graph's order.
+// Reads or makes up each input, in the graph's order.
 absl::StatusOr<std::vector<Tensor>> InputsForBench(const graph::Graph& graph,
                                                    const BenchFlags& flags, Report& report) {
   std::map<std::string, std::string> files;
@@ -80,14 +80,14 @@ void ReportShares(const graph::Graph& graph, const graph::Profile& profile, int6
   std::map<std::string, std::pair<int, double>> by_kind = {
       {"(between nodes)", {0, us_of(graph::Profile::kBetweenNodes)}}};
   std::vector<Report> layers;
-  for (const graph::Instruction& step : graph.instructions()) {
-    ++by_kind[step.kind].first;
-    by_kind[step.kind].second += us_of(step.label);
-    if (!absl::StrContains(step.name, only)) continue;
-    layers.push_back({{"name", step.name},
-                      {"kind", step.kind},
-                      {"summary", step.op.summary},
-                      {"us", us_of(step.label)}});
+  for (const graph::Instruction& instruction : graph.instructions()) {
+    ++by_kind[instruction.kind].first;
+    by_kind[instruction.kind].second += us_of(instruction.label);
+    if (!absl::StrContains(instruction.name, only)) continue;
+    layers.push_back({{"name", instruction.name},
+                      {"kind", instruction.kind},
+                      {"summary", instruction.op.summary},
+                      {"us", us_of(instruction.label)}});
   }
   std::vector<Report> kinds;
   kinds.reserve(by_kind.size());

@@ -5,7 +5,6 @@
 
 #include "client/bench/cases.h"
 #include "client/bench/command.h"
-#include "client/bench/timing.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/roofline/roofline.h"
 
@@ -24,16 +23,16 @@ absl::Status BenchKernels(const BenchFlags& flags, Isa isa, bool json, Report& r
   Report& rows = report["kernels"] = Report::array();
   for (const KernelCase& each : KernelCases()) {
     if (each.name.find(flags.only) == std::string::npos) continue;
-    LANEWISE_ASSIGN_OR_RETURN(const KernelJob job, each.prepare(isa, pools.back()));
-    LANEWISE_ASSIGN_OR_RETURN(const AlignedBuffer buffer, BufferToRead(job.bytes));
+    LANEWISE_ASSIGN_OR_RETURN(const Workload workload, each.prepare(isa, pools.back()));
+    LANEWISE_ASSIGN_OR_RETURN(const AlignedBuffer buffer, BufferToRead(workload.bytes));
     for (ThreadPool& pool : pools) {
-      const Timed run = [&](int64_t number) { return job.run(number, pool); };
+      const Timed run = [&](int64_t number) { return workload.run(number, pool); };
       const Timed read = [&](int64_t) {
-        for (int pass = 0; pass < job.passes; ++pass) ReadAtPeak(buffer, isa, pool);
+        for (int i = 0; i < workload.reads; ++i) ReadAtPeak(buffer, isa, pool);
         return absl::OkStatus();
       };
       const Timed multiply = [&](int64_t) {
-        MultiplyAtPeak(job.multiply_adds, job.in_bytes, isa, pool);
+        MultiplyAtPeak(workload.multiply_adds, workload.in_bytes, isa, pool);
         return absl::OkStatus();
       };
       LANEWISE_ASSIGN_OR_RETURN(const auto us, MediansOf({run, read, multiply}, flags.seconds));
@@ -45,12 +44,12 @@ absl::Status BenchKernels(const BenchFlags& flags, Isa isa, bool json, Report& r
                       {"limit_us", limit},
                       {"roofline_share", limit / us[0]},
                       {"bound_by", bound},
-                      {"bytes", job.bytes * job.passes},
-                      {"multiply_adds", job.multiply_adds}});
+                      {"bytes", workload.bytes * workload.reads},
+                      {"multiply_adds", workload.multiply_adds}});
       if (json) continue;
       absl::PrintF("%-42s %7d %10.1f %8.1f %8.1f %8.0f%%  %s\n", each.name, pool.threads(), us[0],
-                   static_cast<double>(job.bytes * job.passes) / us[0] / 1e3,
-                   static_cast<double>(job.multiply_adds) / us[0] / 1e3, 100 * limit / us[0],
+                   static_cast<double>(workload.bytes * workload.reads) / us[0] / 1e3,
+                   static_cast<double>(workload.multiply_adds) / us[0] / 1e3, 100 * limit / us[0],
                    bound);
       std::fflush(stdout);
     }

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "client/bench/command.h"
-#include "client/bench/timing.h"
 #include "client/cli/local_models.h"
 #include "client/load/made_inputs.h"
 #include "kernels/base/status_macros.h"
@@ -16,7 +15,7 @@ namespace {
 
 constexpr int64_t kBatches[] = {1, 4, 16, 64};  // The scheduler joins up to 64 rows.
 constexpr int kInputs = 4;
-// Further threads must gain more than this, or their cores do better in another replica.
+// More threads must be this much faster, or their cores are better used by another replica.
 constexpr double kWorthwhile = 1.1;
 
 // Microseconds for a call, with each pool.
@@ -54,7 +53,8 @@ absl::Status BenchModels(const BenchFlags& flags, Isa isa, bool json, Report& re
   };
 
   Report& rows = report["models"] = Report::array();
-  std::vector<double> totals(pools.size());  // Of the time for a row, over models and batches.
+  // For each pool: the time for one row, summed over models and batches.
+  std::vector<double> totals(pools.size());
   std::map<std::string, std::vector<double>> measured;  // By op and shape.
   const auto measure = [&](const std::string& name, const Model& model, int64_t /*load_bytes*/) {
     if (name.find(flags.only) == std::string::npos) return absl::OkStatus();

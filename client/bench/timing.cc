@@ -1,8 +1,7 @@
-#include "client/bench/timing.h"
-
 #include <algorithm>
 #include <chrono>
 
+#include "client/bench/command.h"
 #include "kernels/base/status_macros.h"
 
 namespace lanewise {
@@ -25,7 +24,7 @@ absl::StatusOr<std::vector<double>> MediansOf(const std::vector<Timed>& contende
         const Clock::time_point before = std::exchange(now, Clock::now());
         times.push_back(Microseconds(now - before).count());
       }
-      // The first of a turn refill the caches.
+      // The first third of a turn's calls refill the caches, and are left out.
       samples[i].insert(samples[i].end(), times.begin() + std::ssize(times) / 3, times.end());
     }
   }

@@ -1,5 +1,3 @@
-#include "client/cli/arguments.h"
-
 #include <iostream>
 
 #include "CLI/CLI.hpp"
@@ -29,7 +27,7 @@ constexpr char kLoadFooter[] = R"(Examples:
   lanewise load voice --streams 8 --sentences sentences.txt --max-underruns 0
   lanewise load voice --sweep --duration 60)";
 
-// CLI11's own lets NaN through.
+// A range check that refuses NaN, which CLI11's own lets through.
 CLI::Validator Within(double least, double most) {
   const auto check = [=](const std::string& text) -> std::string {
     double value = 0;
@@ -43,7 +41,7 @@ CLI::Validator Within(double least, double most) {
 struct Group {
   template <typename T>
   CLI::Option* Value(const char* flag, const char* form, T& value, const char* help) const {
-    // Or `--json --verify` would write a file of that name.
+    // Without this, `--json --verify` would write a file called "--verify".
     const auto refuse_flag = [](const std::string& text) {
       return text.starts_with("--") ? "got " + text + ", expected a value" : "";
     };
@@ -314,7 +312,7 @@ class Commands {
       return absl::OkStatus();
     };
     AddLoadFlags(Add("load", "Load-test a model", 10, load), load_);
-    // Last, so that they end each help.
+    // The connection flags are added last, so that they come last in each command's help.
     for (auto& [name, server] : servers_) AddConnectFlags(*app_.get_subcommand(name), server);
   }
 

@@ -5,11 +5,11 @@
 #include <map>
 
 #include "client/cli/commands.h"
-#include "client/cli/print.h"
+#include "client/cli/report.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
+#include "server/weights/file.h"
 #include "server/weights/npy.h"
-#include "server/weights/replace_file.h"
 
 namespace lanewise {
 namespace {

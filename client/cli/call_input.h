@@ -23,7 +23,8 @@ struct Assignment {
   std::string value;
 };
 
-// Only a plain name counts before the "=", so that ./a=b.npy is a file.
+// Splits NAME=VALUE, or gives the whole argument `default_name`. Only a plain name counts before
+// the "=", so that ./a=b.npy is a file.
 Assignment SplitAssignment(const std::string& argument, const std::string& default_name);
 
 // A RunCall that owns its tensors.

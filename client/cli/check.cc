@@ -4,7 +4,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/local_models.h"
-#include "client/cli/print.h"
+#include "client/cli/report.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/cpu_budget.h"
 

@@ -22,7 +22,7 @@ absl::StatusOr<std::string> ReadText(const char* flag, const std::string& path) 
   return std::string(content);
 }
 
-// The first of them, so that the server's own file will do.
+// Takes the first token of a file, so that the server's own token file can be used.
 std::string FirstToken(absl::string_view text) {
   for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace()))
     return std::string(absl::StripAsciiWhitespace(line));
@@ -61,7 +61,7 @@ absl::StatusOr<v1::ModelInfo> LookUpModel(const Client& client, const std::strin
       if (model.name() == name) return model;
     }
   }
-  // A call to it gets the server's own message.
+  // Calling the unknown model gets the server's own error, which lists its models.
   LANEWISE_RETURN_IF_ERROR(client.Run(name, {}).status());
   return absl::NotFoundError("the server does not list model " + Quote(name));
 }

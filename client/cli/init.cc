@@ -6,12 +6,11 @@
 #include "client/cli/commands.h"
 #include "client/cli/local_models.h"
 #include "client/cli/suggest.h"
-#include "client/cli/suggest_layers.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
-#include "server/models/manifest.h"
+#include "server/models/load/manifest.h"
 #include "server/models/onnx/source.h"
-#include "server/weights/replace_file.h"
+#include "server/weights/file.h"
 
 namespace lanewise {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "kernels/base/memory_meter.h"
 #include "kernels/base/status_macros.h"
-#include "server/models/loader.h"
-#include "server/models/manifest.h"
+#include "server/models/load/loader.h"
+#include "server/models/load/manifest.h"
 #include "server/weights/file_watch.h"
 
 namespace lanewise {

@@ -11,8 +11,8 @@
 
 namespace lanewise {
 
-// One at a time, so that a small machine can take a large server's manifest. `load_bytes` is what
-// loading the model counts against --model-memory.
+// Loads the models one at a time, so that a small machine can check a large server's manifest.
+// `load_bytes` is what loading the model counts against --model-memory.
 absl::Status ForEachModel(
     const std::filesystem::path& manifest, const Engine& engine,
     absl::FunctionRef<absl::Status(const std::string& name, const Model&, int64_t load_bytes)> use);

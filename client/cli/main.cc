@@ -5,7 +5,7 @@
 #include <new>
 
 #include "absl/synchronization/mutex.h"
-#include "client/cli/arguments.h"
+#include "client/cli/commands.h"
 #include "client/cli/report.h"
 #include "proto/library_logs.h"
 
@@ -15,7 +15,7 @@ namespace {
 absl::StatusOr<ExitCode> Run(int argc, char** argv) {
   // Debian builds Abseil to track every mutex, gRPC's included, and to abort on a suspected cycle.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // They would repeat the status, once for each attempt to connect.
+  // gRPC's logs are dropped, since they would repeat the error once for each attempt to connect.
   if (std::getenv("GRPC_VERBOSITY") == nullptr) RedirectLibraryLogs([](auto...) {});
   try {
     absl::StatusOr<ExitCode> code = RunCommandLine(argc, argv);

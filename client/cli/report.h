@@ -1,12 +1,15 @@
-// What commands print: JSON, and text that is safe for a terminal.
+// What commands print: JSON, tensors, models, and text that is safe for a terminal.
 #pragma once
 
 #include <cstdint>
+#include <ostream>
 #include <string>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/string_view.h"
+#include "kernels/base/tensor.h"
+#include "lanewise/v1/service.pb.h"
 #include "nlohmann/json.hpp"
 
 namespace lanewise {
@@ -36,5 +39,15 @@ inline std::string Printable(absl::string_view text) {
 inline std::string Megabytes(int64_t bytes) {
   return absl::StrFormat("%.1f MB", static_cast<double>(bytes) / 1e6);
 }
+
+// Prints a heading, and then a line for each row. A large tensor is cut short.
+void PrintTensor(const NamedTensor& named, std::ostream& out);
+
+// The values are flat and row-major. JSON has no NaN or infinity, so those are strings.
+Report TensorReport(const Tensor& tensor, bool values);
+
+Report ModelReport(const v1::ModelInfo& model);
+// Prints one line. The report needs at least a name, op, weight_bytes, fingerprint and properties.
+void PrintModel(const Report& model, std::ostream& out);
 
 }  // namespace lanewise

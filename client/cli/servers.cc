@@ -3,7 +3,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "client/cli/commands.h"
-#include "client/cli/print.h"
+#include "client/cli/report.h"
 #include "client/cli/uploads.h"
 #include "client/target.h"
 #include "kernels/base/status_macros.h"

@@ -11,8 +11,8 @@
 #include "absl/strings/strip.h"
 #include "kernels/base/status_macros.h"
 #include "server/models/codec/model.h"
-#include "server/models/manifest.h"
-#include "server/models/predictor_model.h"
+#include "server/models/load/manifest.h"
+#include "server/models/predictor/model.h"
 #include "server/weights/json.h"
 #include "server/weights/torch_names.h"
 
@@ -20,22 +20,27 @@ namespace lanewise {
 namespace {
 
 struct KnownHeads {
-  const char* ending;  // Of the tensor's name, from the start or from a dot.
+  const char* ending;  // The end of the tensor's name: the whole of it, or what follows a dot.
   size_t rank;
   const char* name;
   const char* source;
   const char* layout = nullptr;
-  // For a fused [H * V, D] tensor: its neighbours, of which there is one for each head.
+  // For a fused [H * V, D] tensor: a pattern that matches one other tensor for each head, which
+  // gives H.
   const char* counted_by = nullptr;
+  // Another tensor that the file must have, if the name alone is too common to tell the model by.
+  const char* only_beside = nullptr;
 };
 
-// A tensor is taken for the first that fits.
+// A tensor is taken for the first row that it matches.
 constexpr KnownHeads kKnownHeads[] = {
     {"code_predictor.lm_head.*.weight", 2, "codes", "Qwen3-TTS's code predictor heads"},
     {"codec_head.weight", 2, "first_code", "Qwen3-TTS's head for code 0"},
     {"audio_head", 3, "codes", "CSM's audio heads", "HDV"},
     {"codebooks_head.weight", 3, "codes", "CSM's audio heads", "HDV"},
     {"codebook0_head.weight", 2, "first_code", "CSM's head for code 0"},
+    {"lm_head.weight", 2, "first_code", "CSM's head for code 0", nullptr, nullptr,
+     "depth_decoder.codebooks_head.weight"},
     {"linears.*.weight", 2, "codes", "Moshi's or MusicGen's heads"},
     {"text_linear.weight", 2, "text", "Moshi's text head"},
     {"logits_dense.weight", 3, "codes", "Dia's heads", "DHV"},
@@ -47,7 +52,8 @@ constexpr KnownHeads kKnownHeads[] = {
     {"lm_head.weight", 2, "lm_head", "a language model's head"},
 };
 
-// Only if there is no other: such a head is saved under its embedding's name alone.
+// These are tried only if the file has no known head. A head that is tied to an embedding is saved
+// under the embedding's name alone.
 constexpr KnownHeads kTiedHeads[] = {
     {"wte.weight", 2, "lm_head", "an embedding, taken for a tied head"},
     {"embed_tokens.weight", 2, "lm_head", "an embedding, taken for a tied head"},
@@ -55,7 +61,8 @@ constexpr KnownHeads kTiedHeads[] = {
 
 bool HoldsFloats(const StoredTensor& tensor) { return tensor.FloatType().ok(); }
 
-// What comes before the ending. One with a numbered part lies within a layer, so is no head.
+// Returns what comes before the known ending in `name`, if it matches. A prefix with a number in it
+// belongs to a layer, so that tensor is not a head.
 std::optional<std::string> PrefixOf(const std::string& name, const KnownHeads& known) {
   absl::string_view prefix = name;
   if (!absl::ConsumeSuffix(&prefix, absl::StrReplaceAll(known.ending, {{"*", "0"}})) ||
@@ -97,7 +104,9 @@ std::vector<Suggestion> Match(const Checkpoint& checkpoint, absl::Span<const Kno
     for (const auto& [name, tensor] : checkpoint.tensors()) {
       if (tensor.shape.size() != known.rank || !HoldsFloats(tensor)) continue;
       const std::optional<std::string> prefix = PrefixOf(name, known);
-      if (!prefix || !taken.insert(name).second) continue;
+      if (!prefix) continue;
+      if (known.only_beside != nullptr && !checkpoint.Has(*prefix + known.only_beside)) continue;
+      if (!taken.insert(name).second) continue;
       found.push_back(Describe(checkpoint, *prefix, known));
       if (const int use = ++uses[known.name]; use > 1)
         absl::StrAppend(&found.back().name, "_", use);

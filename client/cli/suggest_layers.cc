@@ -1,5 +1,3 @@
-#include "client/cli/suggest_layers.h"
-
 #include <regex.h>
 
 #include <cstring>
@@ -13,10 +11,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "client/cli/suggest.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
-#include "server/models/loader.h"
-#include "server/models/manifest.h"
+#include "server/models/load/loader.h"
+#include "server/models/load/manifest.h"
 #include "server/weights/json.h"
 #include "server/weights/torch_names.h"
 
@@ -134,7 +133,8 @@ absl::StatusOr<Suggestion> GuessLayer(const Checkpoint& checkpoint, const Stored
   return layer;
 }
 
-// The converter has seen how the tensor's graph uses it, so its word needs no guess.
+// Takes the layer from lanewise-convert's record. The converter saw how the graph uses the tensor,
+// so nothing need be guessed.
 absl::StatusOr<Suggestion> RecordedLayer(const StoredTensor& weight) {
   LANEWISE_ASSIGN_OR_RETURN(const Json record, ParseJson(weight.record));
   for (const char* key : {"what", "left_out"}) {

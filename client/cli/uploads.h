@@ -18,7 +18,8 @@ struct Upload {
   std::shared_ptr<const File> file;
 };
 
-// With no `names`, all of them. Only headers are read.
+// Prepares the models called `names`, or all if that is empty. The weights are read only when an
+// upload's file is.
 absl::StatusOr<std::vector<Upload>> UploadsFrom(const std::filesystem::path& manifest,
                                                 const std::vector<std::string>& names);
 

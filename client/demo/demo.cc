@@ -1,5 +1,4 @@
-// The headline job through the client library: a speech model's code predictor, with seeded
-// weights.
+// A demo of the client library: a speech model's code predictor, with seeded weights.
 //   lanewise-demo write FOLDER          writes the weights and a manifest
 //   lanewise-demo run FOLDER TARGET     calls the server, and checks its picks against a plain scan
 #include <algorithm>
@@ -87,7 +86,7 @@ absl::Status Run(const std::filesystem::path& folder, const std::string& target)
       return absl::InternalError(absl::StrCat("call ", i, " disagrees with the plain scan"));
     }
   }
-  absl::PrintF("Job:             %d heads of %d x %d, f32, one query\n", kHeads, kVocab, kWidth);
+  absl::PrintF("Model:           %d heads of %d x %d, f32, one query\n", kHeads, kVocab, kWidth);
   absl::PrintF("Instruction set: %s (threads: %d)\n", server.isa(), server.threads());
   absl::PrintF("First picks:     %s\n", absl::StrJoin(picks[0].values<int32_t>(), " "));
   absl::PrintF("Check:           all %d picks of the first %d calls match a plain scan\n",

@@ -21,10 +21,10 @@ std::vector<Chart::Tick> RoundTicks(double most, int about) {
   if (most <= 0) most = 1;
   const double power = std::pow(10, std::floor(std::log10(most / about)));
   const double ratio = most / about / power;
-  const double step = power * (ratio <= 1 ? 1 : ratio <= 2 ? 2 : ratio <= 5 ? 5 : 10);
+  const double spacing = power * (ratio <= 1 ? 1 : ratio <= 2 ? 2 : ratio <= 5 ? 5 : 10);
   std::vector<Chart::Tick> ticks;
   for (int i = 0; ticks.empty() || ticks.back().at < most * (1 - 1e-9); ++i)
-    ticks.push_back({i * step, absl::StrFormat("%.8g", i * step)});
+    ticks.push_back({i * spacing, absl::StrFormat("%.8g", i * spacing)});
   return ticks;
 }
 

@@ -7,16 +7,16 @@
 
 namespace lanewise {
 
-// Its text is the program's own, so is not escaped.
+// A chart's text is not escaped, so it must come from the program and not from a server or a file.
 struct Chart {
   struct Point {
     double x;
-    std::optional<double> y;  // Nothing breaks the line.
+    std::optional<double> y;  // A point without a y leaves a gap in the line.
     std::string label;        // Shown on hovering.
   };
   struct Line {
     std::string name;
-    std::string style;  // A class of the page.
+    std::string style;  // A CSS class that the page defines.
     std::vector<Point> points = {};
   };
   struct Tick {

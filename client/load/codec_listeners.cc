@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <list>
 
-#include "client/load/generator.h"
-#include "client/load/playback.h"
+#include "client/load/driver.h"
+#include "client/load/listeners.h"
 
 namespace lanewise {
 namespace {
@@ -15,7 +15,7 @@ class CodecAudience : public LoadDriver {
                 const LoadPlan& plan)
       : LoadDriver(std::move(script), plan), period_(Duration(1 / plan.chunk_rate())) {
     // The first utterances are cut short at random, so that the later ones do not start together.
-    std::uniform_int_distribution<int64_t> length(1, script_->steps());
+    std::uniform_int_distribution<int64_t> length(1, script_->length());
     for (int64_t i = 0; i < std::llround(plan.level); ++i)
       listeners_.push_back({clients[i % clients.size()], length(random_)});
   }
@@ -30,8 +30,8 @@ class CodecAudience : public LoadDriver {
   };
   struct Listener {
     Client client;
-    int64_t steps;  // In its present or next utterance.
-    int64_t step = 0;
+    int64_t length;  // The chunks in its present or next utterance.
+    int64_t position = 0;
     std::shared_ptr<Utterance> utterance = nullptr;
   };
 
@@ -53,25 +53,25 @@ class CodecAudience : public LoadDriver {
   }
 
   void Send(Listener& listener, TimePoint due) {
-    if (listener.step == 0 || listener.utterance->failed) {
-      listener.step = 0;
+    if (listener.position == 0 || listener.utterance->failed) {
+      listener.position = 0;
       listener.utterance = std::make_shared<Utterance>(Utterance{
           script_->OpenSequence(listener.client), Playback(Duration(*plan_.buffer_ms / 1e3))});
     }
-    const int64_t step = listener.step++;
-    const bool last = listener.step == listener.steps || due + period_ >= end_;
+    const int64_t position = listener.position++;
+    const bool last = listener.position == listener.length || due + period_ >= end_;
     if (last) {
-      listener.step = 0;
-      listener.steps = script_->steps();
+      listener.position = 0;
+      listener.length = script_->length();
     }
     const std::shared_ptr<Utterance>& utterance = listener.utterance;
     const auto place = utterance->awaited.insert(utterance->awaited.end(), due);
     utterance->sequence.Feed(
-        {script_->CodesAt(step), last},
-        [this, self = shared_from_this(), utterance, step, place, due, ticket = OpenCall(due),
+        {script_->CodesAt(position), last},
+        [this, self = shared_from_this(), utterance, position, place, due, ticket = OpenCall(due),
          sent = LoadClock::now()](const absl::StatusOr<Part>& part) {
           const TimePoint now = LoadClock::now();
-          const auto fault = part.ok() ? script_->Check(step, *part) : std::nullopt;
+          const auto fault = part.ok() ? script_->Check(position, *part) : std::nullopt;
           const std::lock_guard lock(mutex_);
           utterance->awaited.erase(place);
           CloseCall(ticket, OutcomeOf(part, due, sent, now),

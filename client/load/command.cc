@@ -8,22 +8,20 @@
 #include <filesystem>
 #include <iostream>
 
-#include "client/load/findings.h"
-#include "client/load/generator.h"
-#include "client/load/listening.h"
-#include "client/load/page.h"
-#include "client/load/summary.h"
+#include "client/load/driver.h"
+#include "client/load/listeners.h"
+#include "client/load/report.h"
 #include "client/load/sweep.h"
 #include "client/target.h"
 #include "kernels/base/status_macros.h"
-#include "server/weights/replace_file.h"
+#include "server/weights/file.h"
 
 namespace lanewise {
 namespace {
 
 std::atomic<bool> interrupted = false;
 
-// The same signal again ends the program at once.
+// Makes SIGINT and SIGTERM end the load early. A second one ends the program at once.
 void CatchInterrupts() {
   struct sigaction action = {};
   action.sa_handler = [](int) { interrupted = true; };
@@ -72,25 +70,28 @@ struct Load {
   std::shared_ptr<const Script> script;
 };
 
-// The report of the best level, or of the last if none passed, with a line for each.
+// Runs a sweep, and prints a line for each level. Returns the report of the best level, or of the
+// last if none passed.
 Report RunSweep(const Load& load, const LoadFlags& flags, std::ostream& log) {
   LoadPlan plan = flags.plan;
   Thresholds each = flags.thresholds;
-  each.least_rate.reset();  // That is for the result: a lower level is no cure for it.
+  // --min-rate is checked only at the end, since a lower level would not cure a rate that is too
+  // low.
+  each.least_rate.reset();
   const bool rate = plan.mode == LoadMode::kRate;
   Sweep sweep(plan.level, rate ? kMaxRate : kMaxSequences, /*whole=*/!rate);
   Report chosen;
-  Report steps = Report::array();
+  Report trials = Report::array();
   while (const std::optional<double> level = sweep.next()) {
     plan.level = *level;
     Report found = load.Run(plan, each);
-    Report& step = steps.emplace_back();
+    Report& trial = trials.emplace_back();
     for (const char* key :
          {"mode", "level", "offered_rate", "achieved_rate", "sent", "errors", "latency_ms",
           "frames", "listeners", "interrupted", "warnings", "failures"}) {
-      if (found.contains(key)) step[key] = found[key];
+      if (found.contains(key)) trial[key] = found[key];
     }
-    log << SweepStepText(step, steps.size() == 1) << std::flush;
+    log << SweepTrialText(trial, trials.size() == 1) << std::flush;
     const bool passed = found["failures"].empty() && !interrupted;
     const bool wrong = found["wrong"] > 0;
     if (passed || wrong || !sweep.best()) chosen = std::move(found);
@@ -98,11 +99,11 @@ Report RunSweep(const Load& load, const LoadFlags& flags, std::ostream& log) {
     sweep.Record(passed);
   }
   log << "\n";
-  for (const Report& step : steps) {
-    if (step["failures"].empty() || step["warnings"].empty() || step["level"] <= chosen["level"])
+  for (const Report& trial : trials) {
+    if (trial["failures"].empty() || trial["warnings"].empty() || trial["level"] <= chosen["level"])
       continue;
     chosen["warnings"].push_back("at a level that failed, " +
-                                 step["warnings"][0].get<std::string>());
+                                 trial["warnings"][0].get<std::string>());
     break;
   }
   const auto or_null = [](std::optional<double> value) {
@@ -113,7 +114,7 @@ Report RunSweep(const Load& load, const LoadFlags& flags, std::ostream& log) {
                      {"max_p99_ms", or_null(each.p99_ms)},
                      {"max_first_audio_ms", or_null(each.first_audio_ms)},
                      {"max_underruns", or_null(each.underruns)},
-                     {"steps", steps}};
+                     {"steps", trials}};
   if (const auto failure = RateFailure(chosen, flags.thresholds))
     chosen["failures"].push_back(*failure);
   return chosen;

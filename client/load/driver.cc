@@ -43,7 +43,7 @@ Tally LoadDriver::Run(const std::function<bool(const Progress&)>& watch) {
   const double cpu = CpuSeconds(CLOCK_PROCESS_CPUTIME_ID) - cpu_before;
   const std::lock_guard lock(mutex_);
   Tally tally = tally_;
-  // They have taken at least this long, and leaving them out would hide a stall.
+  // Unanswered calls have taken at least this long, and leaving them out would hide a stall.
   for (const TimePoint due : unanswered_) tally.AddLatency(due, LoadClock::now());
   Conclude(tally);
   tally.interrupted = interrupted_;

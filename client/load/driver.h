@@ -12,7 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "client/load/flags.h"
+#include "client/client.h"
+#include "client/load/command.h"
 #include "client/load/script.h"
 #include "client/load/tally.h"
 
@@ -38,29 +39,30 @@ class LoadDriver : public std::enable_shared_from_this<LoadDriver> {
 
  protected:
   using TimePoint = LoadClock::time_point;
-  // A call in flight. It points to the time when the call was due.
+  // Stands for a call in flight, and points to the time when the call was due.
   using Ticket = std::list<TimePoint>::iterator;
 
   LoadDriver(std::shared_ptr<const Script> script, const LoadPlan& plan)
       : script_(std::move(script)), plan_(plan), random_(plan.seed) {}
 
-  // All that the pacer does.
+  // The body of the pacer thread.
   virtual void Pace() = 0;
   // Adds to the final tally whatever was left undone. It runs under the mutex.
   virtual void Conclude(Tally& tally) = 0;
 
   // Whether it is too late to start even what is overdue.
   bool Over(TimePoint now) const;
-  // Sleeps until then, or returns false if the load is over first.
+  // Sleeps until `due`, or returns false if the load is over first.
   bool Await(TimePoint due);
-  // How many of the events at `rate` a second from `due` on were to be measured, and now never
-  // will.
+  // For a pacer that gives up at `due`: how many of its events, at `rate` a second, should have
+  // been measured and now never will be.
   int64_t Missed(TimePoint due, double rate) const;
   // `count` random times within `span`, in order.
   std::vector<LoadClock::duration> Phases(size_t count, LoadClock::duration span);
 
-  // These two need the mutex. Once a call is closed and any call that follows from it has been
-  // opened, lower `in_flight_`. `fault` says how the answer was wrong.
+  // These two need the mutex to be held. OpenCall raises `in_flight_`. The caller lowers it after
+  // CloseCall, once it has opened any call that follows. `fault` says how the answer was wrong, if
+  // it was.
   Ticket OpenCall(TimePoint due);
   void CloseCall(Ticket ticket, const Outcome& outcome, const std::optional<std::string>& fault);
 
@@ -76,11 +78,27 @@ class LoadDriver : public std::enable_shared_from_this<LoadDriver> {
   Tally tally_;
 
  private:
-  // Returns when it was interrupted, if it was.
+  // Calls `watch` until the load is over. Returns the time of the interruption, or TimePoint::max()
+  // if there was none.
   TimePoint Watch(const std::function<bool(const Progress&)>& watch);
   Progress ProgressAt(TimePoint now);
 
   std::list<TimePoint> unanswered_;
 };
+
+// Calls with one reply each: at a rate, from callers, or in the frames of speech streams.
+std::shared_ptr<LoadDriver> CallGenerator(const std::vector<Client>& clients,
+                                          std::shared_ptr<const Script> script,
+                                          const LoadPlan& plan);
+
+// Listeners who each hear one sentence after another, in parts.
+std::shared_ptr<LoadDriver> VoiceListeners(const std::vector<Client>& clients,
+                                           std::shared_ptr<const Script> script,
+                                           const LoadPlan& plan);
+
+// Listeners who each feed a codec in real time, through one sequence after another.
+std::shared_ptr<LoadDriver> CodecListeners(const std::vector<Client>& clients,
+                                           std::shared_ptr<const Script> script,
+                                           const LoadPlan& plan);
 
 }  // namespace lanewise

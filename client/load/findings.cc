@@ -1,7 +1,7 @@
-#include "client/load/findings.h"
-
 #include <algorithm>
 #include <cmath>
+
+#include "client/load/report.h"
 
 namespace lanewise {
 namespace {
@@ -14,7 +14,8 @@ double Percent(int64_t part, int64_t whole) {
   return whole == 0 ? 0 : 100 * static_cast<double>(part) / static_cast<double>(whole);
 }
 
-// Null where nothing was measured. `unit` is in the histogram's own, so by default it gives ms.
+// Summarises a histogram, with nulls if it is empty. Values are divided by `unit`, which by default
+// turns microseconds into ms.
 Report Times(const Histogram& times, double unit = 1e3) {
   const auto at = [&](double percent) {
     return times.count() == 0 ? Report()
@@ -28,7 +29,8 @@ Report Times(const Histogram& times, double unit = 1e3) {
           {"max", at(100)}};
 }
 
-// Evenly spaced in the number of nines, as far as the count can tell them apart.
+// Returns points for a chart of percentiles, evenly spaced in the number of nines, as far as there
+// are enough samples.
 Report Percentiles(const Histogram& times) {
   Report curve = Report::array();
   for (int i = 0; times.count() > 0; ++i) {

@@ -1,11 +1,11 @@
 // The clients' own threads start the calls that depend on a reply.
-#include "client/load/generator.h"
-
 #include <atomic>
 #include <deque>
 #include <mutex>
 #include <random>
 #include <thread>
+
+#include "client/load/driver.h"
 
 namespace lanewise {
 namespace {
@@ -24,18 +24,19 @@ class Generator : public LoadDriver {
     const int64_t count = plan.mode == LoadMode::kRate ? at_a_rate : std::llround(plan.level);
     for (int64_t i = 0; i < count; ++i) {
       const Client& client = clients[i % clients.size()];
-      senders_.emplace_back(plan.streaming ? client.OpenStream() : Caller(client)).step =
-          script_->carries_state() || plan.mode == LoadMode::kSpeech ? 0 : i % script_->steps();
+      senders_.emplace_back(plan.streaming ? client.OpenStream() : Caller(client)).position =
+          script_->carries_state() || plan.mode == LoadMode::kSpeech ? 0 : i % script_->length();
     }
   }
 
  private:
-  // A caller or a speech stream: its calls go one after another. At a rate, only a way to call.
+  // A caller or a speech stream, whose calls go one after another. In a load at a rate, only
+  // `caller` is used.
   struct Sender {
     explicit Sender(Caller caller) : caller(std::move(caller)) {}
 
     Caller caller;
-    int64_t step = 0;
+    int64_t position = 0;
     std::string state;
     TimePoint frame_due;
     std::atomic<int64_t> frames_owed = 0;
@@ -65,7 +66,7 @@ class Generator : public LoadDriver {
         tally_.unsent = Missed(due, plan_.level);
         return;
       }
-      Send(senders_[n % senders_.size()].caller, n % script_->steps(), "", due,
+      Send(senders_[n % senders_.size()].caller, n % script_->length(), "", due,
            [](const RunResult*) {});
       offset = plan_.poisson ? offset + gap(random_) : static_cast<double>(n + 1) / plan_.level;
     }
@@ -83,7 +84,7 @@ class Generator : public LoadDriver {
 
   void Loop(Sender& caller) {
     const TimePoint now = LoadClock::now();
-    if (now < end_ && !interrupted_) Step(caller, now, [this, &caller](bool) { Loop(caller); });
+    if (now < end_ && !interrupted_) SendNext(caller, now, [this, &caller](bool) { Loop(caller); });
   }
 
   void PaceFrames() {
@@ -111,7 +112,7 @@ class Generator : public LoadDriver {
 
   void Speak(Sender& stream, int calls_left, TimePoint due) {
     if (calls_left == plan_.calls_per_frame && due >= start_) ++frames_begun_;
-    Step(stream, due, [this, &stream, calls_left](bool ok) {
+    SendNext(stream, due, [this, &stream, calls_left](bool ok) {
       const TimePoint now = LoadClock::now();
       if (ok && calls_left > 1) return Speak(stream, calls_left - 1, now);
       if (ok && stream.frame_due >= start_) {
@@ -125,12 +126,13 @@ class Generator : public LoadDriver {
     });
   }
 
-  // The sender's next call. After a failure it starts afresh, as it has lost its state.
+  // Sends the sender's next call. After a failure the sender starts the script again, as it has
+  // lost its state.
   template <typename Then>
-  void Step(Sender& sender, TimePoint due, Then then) {
-    Send(sender.caller, sender.step, sender.state, due,
+  void SendNext(Sender& sender, TimePoint due, Then then) {
+    Send(sender.caller, sender.position, sender.state, due,
          [this, &sender, then](const RunResult* result) {
-           sender.step = result != nullptr ? (sender.step + 1) % script_->steps() : 0;
+           sender.position = result != nullptr ? (sender.position + 1) % script_->length() : 0;
            if (result != nullptr && script_->carries_state())
              sender.state = Script::StateIn(*result);
            then(result != nullptr);
@@ -139,16 +141,17 @@ class Generator : public LoadDriver {
 
   // `then` gets the result, or null.
   template <typename Then>
-  void Send(const Caller& caller, int64_t step, absl::string_view state, TimePoint due, Then then) {
+  void Send(const Caller& caller, int64_t position, absl::string_view state, TimePoint due,
+            Then then) {
     std::unique_lock sending(mutex_);
     const auto ticket = OpenCall(due);
     sending.unlock();
-    const EncodedRequest request = script_->Request(step, state);
-    caller.Start(request, [this, self = shared_from_this(), step, ticket, due,
+    const EncodedRequest request = script_->Request(position, state);
+    caller.Start(request, [this, self = shared_from_this(), position, ticket, due,
                            sent = LoadClock::now(), then](Transport::Reply reply) {
       const TimePoint ended = LoadClock::now();
       const auto result = Decoded<RunResult>(std::move(reply.response));
-      const auto fault = result.ok() ? script_->Check(step, *result) : std::nullopt;
+      const auto fault = result.ok() ? script_->Check(position, *result) : std::nullopt;
       {
         const std::lock_guard lock(mutex_);
         CloseCall(ticket,

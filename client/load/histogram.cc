@@ -63,7 +63,7 @@ int64_t Histogram::Percentile(double percent) const {
 std::string Histogram::Encode() const {
   constexpr uint32_t kPlainCookie = 0x1c849313;
   constexpr uint32_t kCompressedCookie = 0x1c849314;
-  std::string counts;  // A run of zeros is its length, negated.
+  std::string counts;  // A run of zeros is written as its length, negated.
   for (auto at = counts_.begin(); at != counts_.end();) {
     const auto next = std::find_if(at, counts_.end(), [](int64_t count) { return count != 0; });
     const bool run = next - at > 1;

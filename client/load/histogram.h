@@ -25,7 +25,7 @@ class Histogram {
 
   int64_t count() const { return count_; }
   int64_t max() const { return max_; }
-  // These two need a value.
+  // Mean and Percentile need at least one recorded value.
   double Mean() const { return sum_ / static_cast<double>(count_); }
   // The least that `percent` of the values do not exceed, rounded up within its bucket.
   int64_t Percentile(double percent) const;

@@ -10,7 +10,7 @@
 namespace lanewise {
 namespace {
 
-constexpr int64_t kSteps = 32;
+constexpr int64_t kFreeAxisLength = 32;
 
 absl::StatusOr<Shape> ParseShape(const std::string& text) {
   Shape shape;
@@ -21,8 +21,8 @@ absl::StatusOr<Shape> ParseShape(const std::string& text) {
   return shape;
 }
 
-// For a further input, whose open axes are those of x. A last axis of channels may follow any
-// number.
+// Returns the shape of a further input, whose free axes have the lengths of x's. If its last axis
+// is fixed, that is its channels, and it takes all the other axes of x.
 Shape ShapeBeside(Shape x, absl::Span<const int64_t> open) {
   if (open.back() >= 0) {
     x.back() = open.back();
@@ -38,7 +38,7 @@ Shape ShapeBeside(Shape x, absl::Span<const int64_t> open) {
 Shape FillShape(absl::Span<const int64_t> open, int64_t batch) {
   Shape shape(open.begin(), open.end());
   for (int64_t& axis : shape) {
-    if (axis < 0) axis = std::exchange(batch, kSteps);
+    if (axis < 0) axis = std::exchange(batch, kFreeAxisLength);
   }
   return shape;
 }
@@ -74,7 +74,7 @@ absl::StatusOr<std::map<std::string, TensorView>> InputsToMake(
     TensorView& input = wanted[spec.name()];
     LANEWISE_ASSIGN_OR_RETURN(input.dtype, FromWire(spec.dtype()));
     input.shape = shaped ? asked.at(spec.name())
-                         : FillShape(spec.shape(), model.op() == "matmul" ? kSteps : 1);
+                         : FillShape(spec.shape(), model.op() == "matmul" ? kFreeAxisLength : 1);
     if (!shaped && !of_x.empty()) input.shape = ShapeBeside(of_x, spec.shape());
     LANEWISE_ASSIGN_OR_RETURN(const int64_t bytes,
                               InContext("--shape", ByteSize(input.dtype, input.shape)));

@@ -1,11 +1,9 @@
-#include "client/load/page.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_replace.h"
 #include "client/load/chart.h"
-#include "client/load/summary.h"
+#include "client/load/report.h"
 
 namespace lanewise {
 namespace {
@@ -131,15 +129,15 @@ std::string ListenersHtml(const Report& report) {
                  Chart{"seconds", "underruns", {underruns}}.Svg());
 }
 
-// `steps` is in the order of their levels.
-std::string ListenerSweepHtml(const Report& report, const std::vector<Report>& steps) {
+// `trials` is in the order of their levels.
+std::string ListenerSweepHtml(const Report& report, const std::vector<Report>& trials) {
   Chart first = {"listeners", "ms to first audio", {{"p99", "tail"}, {"p50", "main"}}};
   Chart factor = {"listeners", "real-time factor", {{"p99", "tail"}, {"p50", "main"}}};
   Chart underruns = {"listeners", "underruns", {{"underruns", "bad"}}};
-  for (const Report& step : steps) {
-    const double x = step["level"];
+  for (const Report& trial : trials) {
+    const double x = trial["level"];
     const std::string where = absl::StrFormat("%g listeners", x);
-    const Report& heard = step["listeners"];
+    const Report& heard = trial["listeners"];
     for (Chart::Line& line : first.lines)
       line.points.push_back(PointAt(x, heard["first_audio_ms"][line.name], "ms", where));
     for (Chart::Line& line : factor.lines)
@@ -148,30 +146,30 @@ std::string ListenerSweepHtml(const Report& report, const std::vector<Report>& s
     underruns.lines[0].points.push_back(PointAt(x, heard["underruns"], "underruns", where));
   }
   first.lines.push_back(
-      Level("bound", report["sweep"]["max_first_audio_ms"], steps.back()["level"]));
+      Level("bound", report["sweep"]["max_first_audio_ms"], trials.back()["level"]));
   return Section(
       "How many listeners", "Each level of the sweep. The other sections show one of them.",
       underruns.Svg() + first.Svg() + factor.Svg() + TableHtml(SweepTable(report), "sweep", true));
 }
 
 std::string SweepHtml(const Report& report) {
-  std::vector<Report> steps = report["sweep"]["steps"];
-  std::sort(steps.begin(), steps.end(),
+  std::vector<Report> trials = report["sweep"]["steps"];
+  std::sort(trials.begin(), trials.end(),
             [](const Report& a, const Report& b) { return a["level"] < b["level"]; });
-  if (report.contains("listeners")) return ListenerSweepHtml(report, steps);
+  if (report.contains("listeners")) return ListenerSweepHtml(report, trials);
   const std::string level =
       report["mode"] == "rate" ? "offered calls a second" : report["mode"].get<std::string>();
   Chart throughput = {level, "calls a second", {{"achieved", "main"}}};
   Chart latency = {level, "ms", {{"p99", "tail"}, {"p50", "main"}}};
-  for (const Report& step : steps) {
-    const double x = step["level"];
+  for (const Report& trial : trials) {
+    const double x = trial["level"];
     const std::string where = absl::StrFormat("%g %s", x, level);
-    throughput.lines[0].points.push_back(PointAt(x, step["achieved_rate"], "a second", where));
-    latency.lines[0].points.push_back(PointAt(x, step["latency_ms"]["p99"], "ms", where));
-    latency.lines[1].points.push_back(PointAt(x, step["latency_ms"]["p50"], "ms", where));
+    throughput.lines[0].points.push_back(PointAt(x, trial["achieved_rate"], "a second", where));
+    latency.lines[0].points.push_back(PointAt(x, trial["latency_ms"]["p99"], "ms", where));
+    latency.lines[1].points.push_back(PointAt(x, trial["latency_ms"]["p50"], "ms", where));
   }
   if (const Report& bound = report["sweep"]["max_p99_ms"]; !bound.is_null())
-    latency.lines.push_back(Level("bound", bound, steps.back()["level"]));
+    latency.lines.push_back(Level("bound", bound, trials.back()["level"]));
   return Section("Throughput curve",
                  "Each level of the sweep. The other sections show one of them.",
                  throughput.Svg() + latency.Svg() + TableHtml(SweepTable(report), "sweep", true));

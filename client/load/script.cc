@@ -9,7 +9,6 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
 #include "client/load/made_inputs.h"
-#include "client/load/speech_inputs.h"
 #include "kernels/base/floats.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
@@ -20,7 +19,7 @@ namespace {
 
 constexpr int64_t kMostVariants = 16;
 constexpr int64_t kMostStoredBytes = 32 << 20;
-constexpr int64_t kUtteranceSteps = 64;
+constexpr int64_t kUtteranceCalls = 64;
 
 uint64_t DigestOf(const Tensor& tensor) {
   const uint64_t form = XXH3_64bits_withSeed(tensor.shape.data(), 8 * tensor.shape.size(),
@@ -81,7 +80,7 @@ absl::StatusOr<Script> Script::Prepare(const Client& client, const v1::ModelInfo
   }
   script.description_ = {{"model", model.name()}, {"op", model.op()}};
   LANEWISE_RETURN_IF_ERROR(script.AddInputs(model, flags, plan));
-  LANEWISE_RETURN_IF_ERROR(script.PlanSteps(model, flags, plan));
+  LANEWISE_RETURN_IF_ERROR(script.PlanCalls(model, flags, plan));
   LANEWISE_ASSIGN_OR_RETURN(const RunResult first, script.FirstCall(client));
   if (!first.outputs.empty() && !first.outputs[0].tensor.shape.empty()) {
     script.usual_samples_ = static_cast<double>(first.outputs[0].tensor.shape.back());
@@ -144,7 +143,7 @@ absl::Status Script::AddInputs(const v1::ModelInfo& model, const ScriptFlags& fl
   return absl::OkStatus();
 }
 
-absl::Status Script::PlanSteps(const v1::ModelInfo& model, const ScriptFlags& flags,
+absl::Status Script::PlanCalls(const v1::ModelInfo& model, const ScriptFlags& flags,
                                const LoadPlan& plan) {
   const Report& inputs = description_["inputs"];
   if (flags.one_head) {
@@ -165,12 +164,12 @@ absl::Status Script::PlanSteps(const v1::ModelInfo& model, const ScriptFlags& fl
                    inputs["x"]["shape"].size() == 3 && !inputs.contains("state") &&
                    !given_.parameters.contains("stream") && !given_.parameters.contains("final");
   if (carries_state_) given_.parameters["stream"] = true;
-  steps_ = carries_state_ ? kUtteranceSteps
-                          : std::ssize(made_) * std::max<int64_t>(std::ssize(heads_), 1);
-  if (utterance_chunks_ > 0) steps_ = utterance_chunks_;
+  length_ = carries_state_ ? kUtteranceCalls
+                           : std::ssize(made_) * std::max<int64_t>(std::ssize(heads_), 1);
+  if (utterance_chunks_ > 0) length_ = utterance_chunks_;
   if (!carries_state_ && !plan.has_listeners() &&
-      (steps_ == 1 || steps_ * call_bytes_ <= kMostStoredBytes)) {
-    for (int64_t i = 0; i < steps_; ++i) encoded_.push_back(Encode(model_, CallAt(i)));
+      (length_ == 1 || length_ * call_bytes_ <= kMostStoredBytes)) {
+    for (int64_t i = 0; i < length_; ++i) encoded_.push_back(Encode(model_, CallAt(i)));
   }
 
   Report parameters = Report::object();
@@ -179,7 +178,7 @@ absl::Status Script::PlanSteps(const v1::ModelInfo& model, const ScriptFlags& fl
   description_.update({{"parameters", parameters},
                        {"one_head", flags.one_head},
                        {"carries_state", carries_state_}});
-  if (utterance_chunks_ > 0) description_["utterance_frames"] = steps_ * CodesAt(0).shape.back();
+  if (utterance_chunks_ > 0) description_["utterance_frames"] = length_ * CodesAt(0).shape.back();
   return absl::OkStatus();
 }
 
@@ -191,7 +190,7 @@ absl::StatusOr<RunResult> Script::FirstCall(const Client& client) const {
 }
 
 absl::Status Script::ReadAnswer(const RunResult& first, const std::vector<std::string>& files) {
-  if (steps_ > 1 || !made_[0].empty()) {
+  if (length_ > 1 || !made_[0].empty()) {
     return Invalid(
         "needs every call to be the same: inputs from files, no state to carry and no "
         "--one-head; --verify has no such limits");
@@ -210,12 +209,12 @@ absl::Status Script::ReadAnswer(const RunResult& first, const std::vector<std::s
 absl::Status Script::RecordAnswers(const Client& client) {
   std::string state;
   const Sequence sequence = OpenSequence(client);  // It opens nothing unless it is fed.
-  const auto call = [&](int64_t step) -> absl::StatusOr<RunResult> {
-    if (utterance_chunks_ > 0) return sequence.Feed({CodesAt(step), step + 1 == steps_});
-    return client.Run(model_, CallAt(step, state));
+  const auto call = [&](int64_t position) -> absl::StatusOr<RunResult> {
+    if (utterance_chunks_ > 0) return sequence.Feed({CodesAt(position), position + 1 == length_});
+    return client.Run(model_, CallAt(position, state));
   };
-  for (int64_t step = 0; step < steps_; ++step) {
-    LANEWISE_ASSIGN_OR_RETURN(const RunResult result, call(step));
+  for (int64_t position = 0; position < length_; ++position) {
+    LANEWISE_ASSIGN_OR_RETURN(const RunResult result, call(position));
     state = StateIn(result);
     Answer& answer = answers_.emplace_back();
     for (const NamedTensor& output : result.outputs) answer.emplace_back(DigestOf(output.tensor));
@@ -223,28 +222,29 @@ absl::Status Script::RecordAnswers(const Client& client) {
   return absl::OkStatus();
 }
 
-RunCall Script::CallAt(int64_t step, absl::string_view state) const {
+RunCall Script::CallAt(int64_t position, absl::string_view state) const {
   RunCall call = given_.view();
-  call.default_seed = kFirstFreshSeed + step;  // So that a draw can be verified.
+  call.default_seed = kFirstFreshSeed + position;  // So that a draw can be verified.
   const int64_t turn = std::max<int64_t>(std::ssize(heads_), 1);
-  for (const auto& [name, tensor] : made_[step / turn % made_.size()])
+  for (const auto& [name, tensor] : made_[position / turn % made_.size()])
     call.inputs[name] = tensor.view();
   if (!heads_.empty())
-    call.inputs["heads"] = TensorView::Of<int32_t>({&heads_[step % turn], 1}, {1});
-  if (carries_state_ && step > 0) call.inputs["state"] = {DType::kU8, {std::ssize(state)}, state};
+    call.inputs["heads"] = TensorView::Of<int32_t>({&heads_[position % turn], 1}, {1});
+  if (carries_state_ && position > 0)
+    call.inputs["state"] = {DType::kU8, {std::ssize(state)}, state};
   return call;
 }
 
-EncodedRequest Script::Request(int64_t step, absl::string_view state) const {
-  return encoded_.empty() ? Encode(model_, CallAt(step, state)) : encoded_[step];
+EncodedRequest Script::Request(int64_t position, absl::string_view state) const {
+  return encoded_.empty() ? Encode(model_, CallAt(position, state)) : encoded_[position];
 }
 
 Sequence Script::OpenSequence(const Client& client) const {
   return client.OpenSequence(model_, given_.fingerprint);
 }
 
-TensorView Script::CodesAt(int64_t step) const {
-  return made_[step % made_.size()].at("codes").view();
+TensorView Script::CodesAt(int64_t position) const {
+  return made_[position % made_.size()].at("codes").view();
 }
 
 std::string Script::StateIn(const RunResult& result) {
@@ -252,9 +252,9 @@ std::string Script::StateIn(const RunResult& result) {
   return found.ok() ? result.outputs[*found].tensor.bytes : "";
 }
 
-std::optional<std::string> Script::Check(int64_t step, const RunResult& result) const {
+std::optional<std::string> Script::Check(int64_t position, const RunResult& result) const {
   if (answers_.empty()) return std::nullopt;
-  const Answer& answer = answers_[step];
+  const Answer& answer = answers_[position];
   if (answer.size() != result.outputs.size()) return "the number of outputs differs";
   for (size_t i = 0; i < answer.size(); ++i) {
     if (!answer[i] || answer[i] == DigestOf(result.outputs[i].tensor)) continue;

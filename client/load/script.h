@@ -1,4 +1,5 @@
-// The calls of a load, and their right answers. Callers go round its steps.
+// The calls of a load, and their right answers. A script is a numbered list of calls, which each
+// caller goes through again and again.
 #pragma once
 
 #include <cstdint>
@@ -9,37 +10,39 @@
 #include "absl/status/statusor.h"
 #include "client/cli/report.h"
 #include "client/client.h"
-#include "client/load/flags.h"
+#include "client/load/command.h"
 
 namespace lanewise {
 
-// Immutable, so thread-safe. Made-up inputs differ from step to step, so that a reply which reaches
+// Immutable, so thread-safe. Made-up inputs differ from call to call, so that a reply which reaches
 // the wrong caller is a wrong answer.
 class Script {
  public:
-  // Makes the first call, so a mistake shows before the load; and to verify, every call.
+  // Builds the script. It sends the first call, so that a mistake shows before the load starts.
+  // With --verify it sends every call, and records the answers.
   static absl::StatusOr<Script> Prepare(const Client& client, const v1::ModelInfo& model,
                                         const ScriptFlags& flags, const LoadPlan& plan);
 
   const std::string& model() const { return model_; }
-  int64_t steps() const { return steps_; }
-  // If so, the steps are one utterance: each but the first takes the state from the one before.
+  int64_t length() const { return length_; }
+  // Whether the calls make one utterance, in which each but the first takes the state from the one
+  // before.
   bool carries_state() const { return carries_state_; }
 
-  RunCall CallAt(int64_t step, absl::string_view state = "") const;
-  EncodedRequest Request(int64_t step, absl::string_view state) const;
+  RunCall CallAt(int64_t position, absl::string_view state = "") const;
+  EncodedRequest Request(int64_t position, absl::string_view state) const;
   static std::string StateIn(const RunResult& result);
 
-  // For a voice's listeners: about how many samples a step makes, on average.
+  // For a voice's listeners: about how many samples a call makes, on average.
   double usual_samples() const { return usual_samples_; }
 
-  // For a codec's listeners, the steps are the chunks of one utterance.
+  // For a codec's listeners, the calls are the chunks of one utterance.
   Sequence OpenSequence(const Client& client) const;
-  TensorView CodesAt(int64_t step) const;
+  TensorView CodesAt(int64_t position) const;
 
   bool checks() const { return !answers_.empty(); }
   // How the result differs from the right one, if it is checked and does.
-  std::optional<std::string> Check(int64_t step, const RunResult& result) const;
+  std::optional<std::string> Check(int64_t position, const RunResult& result) const;
 
   // The model, where each input came from, the parameters, and what answers are compared with.
   const Report& description() const { return description_; }
@@ -52,7 +55,7 @@ class Script {
 
   absl::Status AddInputs(const v1::ModelInfo& model, const ScriptFlags& flags,
                          const LoadPlan& plan);
-  absl::Status PlanSteps(const v1::ModelInfo& model, const ScriptFlags& flags,
+  absl::Status PlanCalls(const v1::ModelInfo& model, const ScriptFlags& flags,
                          const LoadPlan& plan);
   absl::StatusOr<RunResult> FirstCall(const Client& client) const;
   absl::Status ReadAnswer(const RunResult& first, const std::vector<std::string>& files);
@@ -61,13 +64,14 @@ class Script {
   std::string model_;
   CallInput given_;
   std::vector<std::map<std::string, Tensor>> made_;
-  std::vector<int32_t> heads_;  // If any, the steps ask for one each, in turn.
+  std::vector<int32_t> heads_;  // With --one-head, the calls ask for these in turn.
   bool carries_state_ = false;
-  int64_t utterance_chunks_ = 0;  // If any, the steps go through a sequence.
+  int64_t utterance_chunks_ = 0;  // Above 0 if the calls are the chunks of a sequence.
   double usual_samples_ = 0;
-  int64_t call_bytes_ = 1;  // Roughly, in a step's inputs.
-  int64_t steps_ = 1;
-  std::vector<EncodedRequest> encoded_;  // Unless they depend on a state, or are too large.
+  int64_t call_bytes_ = 1;  // Roughly the size of one call's inputs.
+  int64_t length_ = 1;
+  // Empty if the requests depend on a state, or are too large to keep.
+  std::vector<EncodedRequest> encoded_;
   std::vector<Answer> answers_;
   Report description_;
 };

@@ -1,9 +1,8 @@
-#include "client/load/speech_inputs.h"
-
 #include <algorithm>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
+#include "client/load/made_inputs.h"
 #include "client/parts.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"

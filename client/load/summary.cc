@@ -1,6 +1,5 @@
-#include "client/load/summary.h"
-
 #include "absl/strings/str_join.h"
+#include "client/load/report.h"
 #include "kernels/base/tensor.h"
 
 namespace lanewise {
@@ -99,31 +98,31 @@ void AddListenerFacts(const Report& heard, Table& facts) {
   facts.push_back({"Underruns", underruns});
 }
 
-std::vector<std::string> SweepRow(const Report& step) {
-  const std::string result = step["interrupted"]        ? "interrupted"
-                             : step["failures"].empty() ? "passed"
-                                                        : Text(step["failures"][0]);
-  if (step.contains("listeners")) {
-    const Report& heard = step["listeners"];
-    return {Text(step["level"]),
+std::vector<std::string> SweepRow(const Report& trial) {
+  const std::string result = trial["interrupted"]        ? "interrupted"
+                             : trial["failures"].empty() ? "passed"
+                                                         : Text(trial["failures"][0]);
+  if (trial.contains("listeners")) {
+    const Report& heard = trial["listeners"];
+    return {Text(trial["level"]),
             Fixed(heard["first_audio_ms"]["p99"], 1),
             Fixed(heard["real_time_factor"]["p99"], 3),
             Text(heard["underruns"]),
-            Text(step["errors"]),
+            Text(trial["errors"]),
             result};
   }
-  return {Text(step["level"]),
-          Fixed(step["achieved_rate"], 1),
-          Fixed(step["latency_ms"]["p50"], 3),
-          Fixed(step["latency_ms"]["p99"], 3),
-          Text(step["errors"]),
+  return {Text(trial["level"]),
+          Fixed(trial["achieved_rate"], 1),
+          Fixed(trial["latency_ms"]["p50"], 3),
+          Fixed(trial["latency_ms"]["p99"], 3),
+          Text(trial["errors"]),
           result};
 }
 
-std::vector<std::string> SweepHeadings(const Report& step) {
-  if (step.contains("listeners"))
+std::vector<std::string> SweepHeadings(const Report& trial) {
+  if (trial.contains("listeners"))
     return {"listeners", "first p99 ms", "RTF p99", "underruns", "errors", "result"};
-  return {Text(step["mode"]), "achieved/s", "p50 ms", "p99 ms", "errors", "result"};
+  return {Text(trial["mode"]), "achieved/s", "p50 ms", "p99 ms", "errors", "result"};
 }
 
 std::string SweepLine(const std::vector<std::string>& cells) {
@@ -197,12 +196,12 @@ Table TimeTable(const Report& report) {
 
 Table SweepTable(const Report& report) {
   Table table = {SweepHeadings(report)};
-  for (const Report& step : report["sweep"]["steps"]) table.push_back(SweepRow(step));
+  for (const Report& trial : report["sweep"]["steps"]) table.push_back(SweepRow(trial));
   return table;
 }
 
-std::string SweepStepText(const Report& step, bool first) {
-  return (first ? SweepLine(SweepHeadings(step)) : "") + SweepLine(SweepRow(step));
+std::string SweepTrialText(const Report& trial, bool first) {
+  return (first ? SweepLine(SweepHeadings(trial)) : "") + SweepLine(SweepRow(trial));
 }
 
 std::string SummaryText(const Report& report) {

@@ -1,6 +1,8 @@
 // The search for the highest level of load that passes.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <optional>
 
 namespace lanewise {
@@ -13,7 +15,7 @@ class Sweep {
 
   // Nothing once the search is over.
   std::optional<double> next() const { return next_; }
-  // The result for next().
+  // Records whether the level from next() passed, and chooses the level after it.
   void Record(bool passed);
 
   std::optional<double> best() const { return best_; }
@@ -26,5 +28,17 @@ class Sweep {
   std::optional<double> lowest_failed_;
   int halvings_ = 0;
 };
+
+inline void Sweep::Record(bool passed) {
+  constexpr double kPrecision = 1.05;
+  constexpr int kMostHalvings = 10;
+  (passed ? best_ : lowest_failed_) = next_;
+  const double low = best_.value_or(0);
+  double level = lowest_failed_ ? (low + *lowest_failed_) / 2 : std::min(2 * low, most_);
+  if (whole_ || level >= 100) level = std::floor(level);
+  const bool close = lowest_failed_ && *lowest_failed_ <= kPrecision * low;
+  const bool hopeless = !best_ && (level < 1 || ++halvings_ > kMostHalvings);
+  next_ = close || hopeless || level <= low ? std::nullopt : std::optional(level);
+}
 
 }  // namespace lanewise

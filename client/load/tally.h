@@ -35,7 +35,7 @@ struct Outcome {
   std::string peer = {};
 };
 
-// Of the call that ended with this part.
+// Returns the outcome of the call that ended with this part.
 Outcome OutcomeOf(const absl::StatusOr<Part>& part, LoadClock::time_point due,
                   LoadClock::time_point sent, LoadClock::time_point ended);
 
@@ -49,7 +49,7 @@ struct Tally {
     Histogram latency{2};  // Of the calls that were due in it.
     int64_t ok = 0;        // These two count the calls that ended in it.
     int64_t errors = 0;
-    int64_t underruns = 0;  // That began in it.
+    int64_t underruns = 0;  // The underruns that began in the interval.
   };
 
   bool Measures(LoadClock::time_point due) const { return due >= start && due < end; }
@@ -62,7 +62,7 @@ struct Tally {
 
   LoadClock::time_point start;  // The end of the warm-up.
   LoadClock::time_point end = LoadClock::time_point::max();
-  double seconds = 0;  // For which calls were offered.
+  double seconds = 0;  // How long calls were offered for.
   double last_ok_seconds = 0;
   bool interrupted = false;
 

@@ -5,15 +5,15 @@
 #include <condition_variable>
 #include <map>
 
-#include "client/load/generator.h"
-#include "client/load/playback.h"
+#include "client/load/driver.h"
+#include "client/load/listeners.h"
 
 namespace lanewise {
 namespace {
 
 using namespace std::chrono_literals;
 
-// After a failure, so that refusals do not become a load of their own.
+// A listener waits this long after a failure, so that refusals do not become a load of their own.
 constexpr auto kPauseAfterFailure = 250ms;
 
 class VoiceAudience : public LoadDriver {
@@ -22,13 +22,13 @@ class VoiceAudience : public LoadDriver {
                 const LoadPlan& plan)
       : LoadDriver(std::move(script), plan) {
     for (int64_t i = 0; i < std::llround(plan.level); ++i)
-      listeners_.push_back({clients[i % clients.size()], i % script_->steps()});
+      listeners_.push_back({clients[i % clients.size()], i % script_->length()});
   }
 
  private:
   struct Listener {
     Client client;
-    int64_t step;
+    int64_t position;
     // The rest is about its present sentence. It has one for as long as it has `parts`.
     std::optional<Parts> parts = std::nullopt;
     Ticket ticket = {};
@@ -74,7 +74,7 @@ class VoiceAudience : public LoadDriver {
     listener.sent = now;
     listener.ticket = OpenCall(due);
     listener.playback = Playback(Duration(*plan_.buffer_ms / 1e3));
-    listener.parts = listener.client.RunParts(script_->model(), script_->CallAt(listener.step));
+    listener.parts = listener.client.RunParts(script_->model(), script_->CallAt(listener.position));
     AskForPart(listener);
   }
 
@@ -102,14 +102,14 @@ class VoiceAudience : public LoadDriver {
     if (!part.last) return std::nullopt;
     const absl::StatusOr<RunResult> whole = JoinParts(std::move(listener.received));
     if (!whole.ok()) return std::string(whole.status().message());
-    return script_->Check(listener.step, *whole);
+    return script_->Check(listener.position, *whole);
   }
 
   void Requeue(Listener& listener, bool heard, TimePoint now) {
     speaking_before_end_ -= listener.due < end_ ? 1 : 0;
     listener.parts.reset();
     listener.received.clear();
-    listener.step = (listener.step + 1) % script_->steps();
+    listener.position = (listener.position + 1) % script_->length();
     listener.ready = now;
     const double seconds = heard ? listener.playback.seconds() : 0;
     waiting_.emplace(seconds > 0 ? listener.due + Duration(seconds) : now + kPauseAfterFailure,

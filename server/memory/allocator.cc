@@ -45,7 +45,7 @@ int64_t BytesInUse() {
 }
 
 int64_t ResidentBytes() {
-  // It stays open, since descriptors may run out just when memory does.
+  // The file stays open, since descriptors may run out just when memory does.
   static const int statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
   char text[128] = {};
   int64_t size = 0;

@@ -8,16 +8,17 @@
 
 namespace lanewise {
 
-// From then on, freed memory is kept, and a large buffer is refused if it would take BytesInUse
-// past `ceiling`.
+// Makes the allocator keep freed memory, and makes a large buffer's allocation fail if it would
+// take BytesInUse past `ceiling`.
 void SetUpAllocator(int64_t ceiling);
 
-// Allocated and not yet freed, whether or not it has been touched.
+// The bytes that are allocated and not yet freed, whether or not they have been touched.
 int64_t BytesInUse();
-// What counts against a memory limit. It leaves out files, which the system can drop.
+// The resident memory that counts against a container's limit. Pages of files are left out, since
+// the system can drop them.
 int64_t ResidentBytes();
 
-// Gives freed memory back to the system, but for `keep` bytes of it.
+// Gives freed memory back to the system, except for `keep` bytes of it.
 void GiveBackMemory(int64_t keep = 0);
 
 }  // namespace lanewise

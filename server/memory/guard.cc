@@ -1,6 +1,8 @@
 #include "server/memory/guard.h"
 
 #include <algorithm>
+#include <condition_variable>
+#include <mutex>
 
 #include "kernels/runtime/scratch.h"
 #include "server/memory/allocator.h"
@@ -10,9 +12,10 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Memory is given back between one and two of these after its last use.
+// Freed memory goes back to the system between one and two periods after its last use.
 constexpr std::chrono::seconds kGiveBackPeriod(3);
-// No network fills memory faster, so the guard can sleep for as long as its room would last.
+// No network delivers bytes faster than this, so the guard may sleep for as long as the free memory
+// would last at this rate.
 constexpr int64_t kMostBytesPerMillisecond = 4'000'000;
 
 }  // namespace
@@ -25,16 +28,7 @@ MemoryGuard::MemoryGuard(int64_t ceiling, const Budget& models, Budget& calls,
       shed_(std::move(shed)),
       program_(Unaccounted(ResidentBytes())),
       baseline_(program_),
-      thread_([this] { Watch(); }) {}
-
-MemoryGuard::~MemoryGuard() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_all();
-  thread_.join();
-}
+      thread_([this](const std::stop_token& stop) { Watch(stop); }) {}
 
 int64_t MemoryGuard::Unaccounted(int64_t resident) const {
   return resident - models_.used() - calls_.used();
@@ -52,16 +46,19 @@ int64_t MemoryGuard::Enforce() {
   Scratch::FreeIdle(/*all=*/true);
   GiveBackMemory();
   resident = ResidentBytes();
-  // With no request to blame, the memory is something else's, such as an OpenCL driver's.
+  // If there is no request to shed, the memory belongs to something else, such as an OpenCL driver.
   if (Room(resident) < 0 && !shed_(-Room(resident)))
     baseline_ = std::max(baseline_, Unaccounted(resident));
   return Room(resident);
 }
 
-void MemoryGuard::Watch() {
+void MemoryGuard::Watch(const std::stop_token& stop) {
   auto next_give_back = std::chrono::steady_clock::now() + kGiveBackPeriod;
-  std::unique_lock lock(mutex_);
-  for (milliseconds pause(0); !changed_.wait_for(lock, pause, [this] { return stopping_; });) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any sleep;  // Only a request to stop wakes it early.
+  for (milliseconds pause(0);
+       !sleep.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); });) {
     pause = milliseconds(std::clamp<int64_t>(Enforce() / kMostBytesPerMillisecond, 2, 500));
     if (std::chrono::steady_clock::now() < next_give_back) continue;
     next_give_back += kGiveBackPeriod;

@@ -20,7 +20,7 @@ class DeviceSource {
   explicit DeviceSource(std::string choice) : choice_(std::move(choice)) {}
 
   absl::StatusOr<Device*> Open();
-  // Null if nothing has wanted it yet.
+  // The device, or null if nothing has opened it yet.
   const Device* opened();
 
  private:
@@ -29,7 +29,8 @@ class DeviceSource {
   std::unique_ptr<Device> device_;
 };
 
-// The device of the back end called `name`. Null for the CPU, and if `source` is.
+// Returns the device of the back end called `name`. That is null for "cpu", and also when `source`
+// is null.
 absl::StatusOr<Device*> DeviceFor(const std::string& name, DeviceSource* source);
 
 }  // namespace lanewise

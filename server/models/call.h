@@ -18,32 +18,34 @@ namespace lanewise {
 struct SequenceState {
   virtual ~SequenceState() = default;
 
-  int64_t bytes = 0;  // The most that it ever holds.
+  int64_t bytes = 0;  // The most memory that the state ever holds.
 };
 
-// Borrows its names and bytes from the request.
+// A call borrows its names and its tensors' bytes from the request message.
 struct Call {
   // Far more than any op takes. Protocols refuse more before they decode them.
   static constexpr int kMaxArguments = 64;
 
   absl::string_view model;
-  absl::string_view op;           // Set by a typed RPC, which suits only models of its own op.
+  absl::string_view op;  // Set by a typed RPC, such as Dense, which only models of that op accept.
   absl::string_view fingerprint;  // If set, the model must have it.
   absl::InlinedVector<std::pair<absl::string_view, TensorView>, 4> inputs;
   absl::InlinedVector<std::pair<absl::string_view, Parameter>, 2> parameters;
-  // The client's choice of a fresh seed, for a call that draws and has no parameter "seed".
+  // A fresh seed that the client chose, so that a retry repeats the first attempt. It is used by a
+  // call that samples and has no parameter "seed".
   std::optional<int64_t> default_seed;
-  bool parts = false;                 // It may be answered a piece at a time.
-  SequenceState* sequence = nullptr;  // For a chunk of one, from when the call begins.
+  bool parts = false;  // Whether the reply may come in several parts.
+  // For a chunk of a sequence. The scheduler sets it before Model::Begin.
+  SequenceState* sequence = nullptr;
 
   std::optional<TensorView> Input(absl::string_view name) const;
 
-  // Nothing if the parameter is absent; an error if it has another type.
+  // These return nothing if the parameter is absent, and an error if it has another type.
   absl::StatusOr<std::optional<int64_t>> IntParameter(absl::string_view name) const;
   absl::StatusOr<std::optional<double>> NumberParameter(absl::string_view name) const;
   absl::StatusOr<std::optional<std::string>> StringParameter(absl::string_view name) const;
   absl::StatusOr<std::optional<DType>> DTypeParameter(absl::string_view name) const;
-  // False if it is absent.
+  // Reads a bool parameter, which is false if it is absent.
   absl::StatusOr<bool> Flag(absl::string_view name) const;
 };
 

@@ -5,12 +5,13 @@
 
 #include "kernels/base/sizes.h"
 #include "kernels/base/status_macros.h"
-#include "server/models/out_of_memory.h"
+#include "server/memory/budget.h"
 
 namespace lanewise {
 namespace {
 
-// Comparing the other inputs holds the scheduler's lock.
+// Calls are stacked only if their inputs without rows are equal. Those are compared under the
+// scheduler's lock, so they must be small.
 constexpr size_t kMostSharedBytes = 1 << 16;
 
 struct WaitingCall : Model::Task {
@@ -20,7 +21,8 @@ struct WaitingCall : Model::Task {
 
 const Call& CallOf(const Model::Task* task) { return static_cast<const WaitingCall*>(task)->call; }
 
-// The outputs of stacked calls exist twice while they are cut apart.
+// Charges for the outputs twice, since the stacked outputs and their cut-out copies exist at the
+// same time.
 class TwiceTheOutputs final : public Supervisor {
  public:
   explicit TwiceTheOutputs(Supervisor* host) : host_(host) {}
@@ -102,7 +104,8 @@ absl::Status StackedModel::Advance(absl::Span<Task* const> tasks, const Engine& 
   TwiceTheOutputs twice(engine.limits.supervisor);
   Engine stacked = engine;
   if (engine.limits.supervisor != nullptr) stacked.limits.supervisor = &twice;
-  // Fewer calls at a time may still fit.
+  // If memory runs out, the scheduler tries again with fewer calls, so no task may keep a half-made
+  // output.
   absl::Status status = CatchingOutOfMemory([&] { return AdvanceTogether(tasks, stacked); });
   for (Task* task : tasks) {
     if (!status.ok()) task->outputs.reset();

@@ -8,6 +8,9 @@
 #include <optional>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "kernels/base/status_macros.h"
+#include "server/models/call.h"
 #include "server/models/model.h"
 
 namespace lanewise {
@@ -26,8 +29,8 @@ class StackedModel : public Model {
   virtual absl::StatusOr<std::vector<NamedTensor>> Compute(const Call& call,
                                                            const Engine& engine) const = 0;
 
-  // If calls gain from running together: how many leading axes of x count its rows. Each output
-  // must have the same leading axes.
+  // Returns how many leading axes of x count its rows, or nothing if the call should run alone.
+  // Each output must have the same leading axes.
   virtual std::optional<int> RowAxes(const Call& /*call*/) const { return std::nullopt; }
 
  private:
@@ -35,7 +38,22 @@ class StackedModel : public Model {
   absl::Status AdvanceTogether(absl::Span<Task* const> tasks, const Engine& engine) const;
 };
 
-// Every axis of x but the last, if it has any.
+// A RowAxes for ops whose rows are every axis of x but the last.
 std::optional<int> AllButLastAxis(const Call& call);
+
+// Reads the arguments that every op which can be fed in chunks has: `state`, `stream`, `final` and
+// `output_dtype`.
+template <typename Input>
+absl::Status ReadChunk(const Call& call, Input& input) {
+  if (const auto state = call.Input("state")) {
+    if (state->dtype != DType::kU8)
+      return Invalid("state: got ", DTypeName(state->dtype), ", expected uint8");
+    input.state = state->bytes;
+  }
+  LANEWISE_ASSIGN_OR_RETURN(input.stream, call.Flag("stream"));
+  LANEWISE_ASSIGN_OR_RETURN(input.final, call.Flag("final"));
+  LANEWISE_ASSIGN_OR_RETURN(input.output_dtype, call.DTypeParameter("output_dtype"));
+  return absl::OkStatus();
+}
 
 }  // namespace lanewise

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "kernels/base/memory_meter.h"
 #include "kernels/base/quote.h"
 #include "kernels/base/sizes.h"
 #include "kernels/base/status_macros.h"
-#include "server/models/built_in.h"
-#include "server/models/loader.h"
-#include "server/models/manifest.h"
-#include "server/models/out_of_memory.h"
+#include "server/memory/budget.h"
+#include "server/models/load/loader.h"
+#include "server/models/load/manifest.h"
 #include "server/weights/file_watch.h"
 
 namespace lanewise {
@@ -42,11 +43,26 @@ struct ModelSizes {
   int64_t room;
   int64_t weights = 0;
   bool exact = true;
-  int64_t lacking = 0;  // At the worst moment of a load.
+  int64_t lacking = 0;  // The largest shortfall of memory during any load.
   std::pair<int64_t, std::string> largest = {};
 };
 
 }  // namespace
+
+absl::StatusOr<std::shared_ptr<const Model>> Catalog::Find(absl::string_view name) const {
+  const Entries& alike = absl::StartsWith(name, "lanewise.") ? built_in : entries;
+  if (const auto found = alike.find(name); found != alike.end()) return found->second.model;
+  std::string known;
+  for (const auto& [other, entry] : alike) {
+    if (known.size() > 512) {
+      absl::StrAppend(&known, " and more");
+      break;
+    }
+    absl::StrAppend(&known, known.empty() ? "" : ", ", Quote(other));
+  }
+  return absl::NotFoundError(absl::StrCat("model: got unknown model ", Quote(name),
+                                          "; this server has ", known.empty() ? "none" : known));
+}
 
 ModelStore::ModelStore(std::filesystem::path manifest, const Engine& engine, int64_t budget_bytes,
                        std::vector<std::string> files)

@@ -1,10 +1,11 @@
-// The server's models, and the ways that they change.
+// The server's models, and the ways that they change: loading, reloading, uploading and unloading.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -12,18 +13,43 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "kernels/device/device.h"
 #include "lanewise/v1/manifest.pb.h"
-#include "server/models/budget.h"
-#include "server/models/catalog.h"
-#include "server/models/tensor_finder.h"
+#include "server/memory/budget.h"
+#include "server/models/load/tensor_finder.h"
+#include "server/models/model.h"
 #include "server/weights/file.h"
 
 namespace lanewise {
 
+struct Catalog {
+  struct Entry {
+    std::shared_ptr<const Model> model;
+    bool uploaded = false;
+  };
+
+  // The transparent comparison finds a string_view without a copy.
+  using Entries = std::map<std::string, Entry, std::less<>>;
+
+  bool Has(absl::string_view name) const {
+    return entries.contains(name) || built_in.contains(name);
+  }
+  // For an unknown name, the NOT_FOUND error lists the models that there are.
+  absl::StatusOr<std::shared_ptr<const Model>> Find(absl::string_view name) const;
+
+  Entries entries;
+  Entries built_in;
+};
+
+// They run on `device`, unless it is null.
+Catalog::Entries BuiltInModels(Device* device);
+
 // What the models may take at start-up, when no calls need memory yet.
 struct RoomAtStart {
   int64_t weights = std::numeric_limits<int64_t>::max();
-  // Gives how many bytes are lacking for an allocation of that size, if any.
+  // Returns by how many bytes an allocation of this size would overrun the memory. It fits if that
+  // is 0 or less.
   std::function<int64_t(int64_t bytes)> lacking = [](int64_t /*bytes*/) { return 0; };
 };
 
@@ -43,19 +69,20 @@ class ModelStore {
   const Engine& engine() const { return engine_; }
   Budget& budget() { return budget_; }
 
-  // At start-up. The budget counts these models, but it is `room` that refuses them, with an error
-  // that says how much they need.
+  // Loads the models at start-up. The budget counts them but does not limit them. If `room` is too
+  // small, the error says how much memory they need.
   absl::Status Load(const RoomAtStart& room = {});
-  // Uploaded models stay, and hide any of the same name in the manifest.
+  // Reads the manifest and the files again. Uploaded models stay, and hide any of the same name in
+  // the manifest.
   absl::Status Reload();
-  // Adds or replaces a model, and gives it back. `config` can name no path.
+  // Adds or replaces a model, and returns it. `config` may not name a path.
   absl::StatusOr<std::shared_ptr<const Model>> Upload(const v1::ModelConfig& config,
                                                       const std::shared_ptr<const File>& file);
-  // One from the manifest comes back at the next reload.
+  // Removes a model. One from the manifest comes back at the next reload.
   absl::Status Unload(const std::string& name);
 
  private:
-  // Is asked before each large allocation, with the lease of the model that is loading.
+  // Approves each large allocation of a load. `lease` belongs to the model that is loading.
   using Meter = std::function<absl::Status(Lease& lease, int64_t bytes)>;
   // Loads one model of the manifest, whose file the finder has open.
   using Loader = absl::FunctionRef<absl::StatusOr<std::shared_ptr<const Model>>(

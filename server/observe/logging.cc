@@ -27,7 +27,8 @@ class JsonMessage final : public spdlog::custom_flag_formatter {
   }
 };
 
-// A caller can provoke these, with a bad handshake or a bad string.
+// Logs a message from gRPC or Protocol Buffers. A caller can provoke their errors with a bad
+// handshake or a bad string, so those are limited in rate.
 void LogForLibrary(const char* library, bool error, absl::string_view text) {
   constexpr int kMostEachSecond = 10;
   static std::atomic<std::time_t> second;

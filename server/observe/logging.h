@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "server/models/catalog.h"
+#include "server/models/store.h"
 
 namespace lanewise {
 

@@ -12,7 +12,7 @@
 #include "prometheus/collectable.h"
 #include "prometheus/counter.h"
 #include "server/models/store.h"
-#include "server/schedule/job.h"
+#include "server/schedule/submission.h"
 
 namespace lanewise {
 
@@ -29,10 +29,11 @@ class Metrics final : public prometheus::Collectable {
   explicit Metrics(const ModelStore& store);
   ~Metrics() override;
 
-  // `reply` is null if the call failed. Any name that is not a loaded model's counts as "".
+  // `reply` is null if the call failed. A name that is not a loaded model's is counted under the
+  // label "".
   void CountCall(absl::string_view model, absl::StatusCode code, const Reply* reply);
   void CountReload(bool succeeded) { reloads_[succeeded ? 1 : 0].Increment(); }
-  // Before any scrape.
+  // Readings must all be added before the first scrape.
   void Add(Reading reading) { readings_.push_back(std::move(reading)); }
 
   std::vector<prometheus::MetricFamily> Collect() const override;
@@ -40,7 +41,7 @@ class Metrics final : public prometheus::Collectable {
  private:
   struct Series;
 
-  // Drops the series of models that have gone. Holds the mutex.
+  // Drops the series of models that have been unloaded. The caller holds the mutex.
   void Prune(const Catalog& catalog) const;
 
   const ModelStore& store_;

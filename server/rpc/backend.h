@@ -5,8 +5,8 @@
 
 #include "server/models/store.h"
 #include "server/observe/metrics.h"
-#include "server/rpc/connections.h"
-#include "server/rpc/tokens.h"
+#include "server/rpc/connections/connections.h"
+#include "server/rpc/connections/tokens.h"
 #include "server/schedule/scheduler.h"
 
 namespace lanewise {
@@ -18,7 +18,7 @@ struct Backend {
   Metrics& metrics;
   std::atomic<bool> ready = true;  // False once the server is stopping.
   Connections connections = {};
-  // Each holds one of gRPC's threads. Watches of health may be 1,024 of them.
+  // Each blocking RPC holds one of gRPC's threads. Up to 1,024 of them may be health watches.
   Budget blocking_rpcs{1200, "health, listing, reflection and admin RPCs", "fixed"};
 };
 

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/observe/metrics.h"
-#include "server/rpc/listener.h"
+#include "server/rpc/connections/listener.h"
 
 struct MHD_Daemon;
 

@@ -6,14 +6,10 @@
 
 #include "absl/status/statusor.h"
 #include "grpcpp/server.h"
-#include "server/rpc/admin_service.h"
-#include "server/rpc/dispatcher.h"
-#include "server/rpc/handover.h"
-#include "server/rpc/health_service.h"
-#include "server/rpc/listener.h"
-#include "server/rpc/listing_services.h"
-#include "server/rpc/reflection_service.h"
-#include "server/rpc/transport.h"
+#include "server/rpc/calls/dispatcher.h"
+#include "server/rpc/connections/listener.h"
+#include "server/rpc/connections/transport.h"
+#include "server/rpc/protocols/services.h"
 
 namespace lanewise {
 

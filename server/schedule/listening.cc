@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kLeastAudio(500);
 
-// Without one, the highest rate that voices have is the safe guess.
+// For a model that lists no sample rate, the highest that voices have is the safe guess.
 double SampleRateOf(const Model& model) {
   constexpr double kHighestRate = 48000;
   const auto& properties = model.description().properties;
@@ -33,14 +33,15 @@ void Listening::Add(const Model& model, const Tensor& part, Clock::duration took
       duration_cast<Clock::duration>(std::chrono::duration<double>(length / SampleRateOf(model)));
   const int64_t next =
       graph::EndOfPart(samples_, std::numeric_limits<int64_t>::max(), 1) - samples_;
-  // Parts of wide rows have fewer of them than that, but they grow no faster.
+  // The next part may be shorter than `next` if the output has many channels. In any case it is at
+  // most this many times the last.
   constexpr double kMostGrowth = 5;
   next_part_time_ = duration_cast<Clock::duration>(
       took * std::min(static_cast<double>(next) / length, kMostGrowth));
 }
 
 Clock::time_point Listening::NextDue(Clock::time_point now) const {
-  // Other calls may take half of a pass's time.
+  // The part's time counts twice, since calls that run between its slices may double it.
   return std::max(audio_ends_ - 2 * next_part_time_, now) - kLeastAudio;
 }
 

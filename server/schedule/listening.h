@@ -10,12 +10,13 @@ namespace lanewise {
 
 class Listening {
  public:
-  // `part` took that long to make.
+  // Records a part that was finished at `now`, and that took `took` to make.
   void Add(const Model& model, const Tensor& part, Clock::duration took, Clock::time_point now);
 
   Clock::duration next_part_time() const { return next_part_time_; }
-  // Early enough that the part is ready, with time to spare, before the audio runs out. A listener
-  // who has almost none goes before callers who have only just come.
+  // Returns when to start the next part, so that it is ready with time to spare before the audio
+  // runs out. For a listener who has almost none left that is in the past, which puts the call
+  // ahead of new ones.
   Clock::time_point NextDue(Clock::time_point now) const;
 
  private:

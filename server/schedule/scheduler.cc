@@ -6,9 +6,9 @@
 #include "kernels/base/status_macros.h"
 #include "kernels/runtime/slices.h"
 #include "kernels/runtime/spin.h"
-#include "server/models/out_of_memory.h"
+#include "server/memory/budget.h"
 #include "server/schedule/batch_plan.h"
-#include "server/schedule/forecast.h"
+#include "server/schedule/queues.h"
 
 namespace lanewise {
 namespace {
@@ -28,11 +28,11 @@ absl::Status CheckCall(const Model& model, const Call& call) {
   return model.description().CheckNames(call);
 }
 
-absl::Status CheckAnyWanted(JobSpan jobs) {
+absl::Status CheckAnyWanted(SubmissionSpan submissions) {
   const Clock::time_point now = Clock::now();
   absl::Status status;
-  for (const auto& job : jobs) {
-    status = job->CheckWanted(now);
+  for (const auto& submission : submissions) {
+    status = submission->CheckWanted(now);
     if (status.ok()) break;
   }
   return status;
@@ -46,36 +46,39 @@ int64_t BytesOf(const std::vector<NamedTensor>& outputs) {
 
 }  // namespace
 
-// One pass of a model, for one job or several.
-class Scheduler::Execution final : public Supervisor {
+// One pass of a model, for one call or several.
+class Scheduler::Pass final : public Supervisor {
  public:
-  Execution(Scheduler& scheduler, JobSpan jobs, int depth)
-      : scheduler_(scheduler), jobs_(jobs), depth_(depth), memory_(LeaseFor(*jobs[0])) {}
+  Pass(Scheduler& scheduler, SubmissionSpan submissions, int depth)
+      : scheduler_(scheduler),
+        submissions_(submissions),
+        depth_(depth),
+        memory_(LeaseFor(*submissions[0])) {}
 
-  // After a failure, the jobs that have no result may run again.
+  // If this fails, the calls that have no result are unchanged and may run again.
   absl::Status Run() {
     Engine engine = scheduler_.engine_;
     engine.limits.supervisor = this;
-    const Model& model = *jobs_[0]->model;
+    const Model& model = *submissions_[0]->model;
     absl::InlinedVector<Model::Task*, 4> tasks;
-    for (const auto& job : jobs_) {
-      if (!job->result && job->task == nullptr) Begin(model, engine, *job);
-      if (!job->result) tasks.push_back(job->task.get());
+    for (const auto& submission : submissions_) {
+      if (!submission->result && submission->task == nullptr) Begin(model, engine, *submission);
+      if (!submission->result) tasks.push_back(submission->task.get());
     }
     if (tasks.empty()) return absl::OkStatus();
     absl::Status status = model.Advance(tasks, engine);
     ended_ = Clock::now();
     if (status.ok() || absl::IsDeadlineExceeded(status) || absl::IsCancelled(status)) {
-      for (const auto& job : jobs_) {
-        if (!job->result) job->last_pass = ended_ - started_ - lent_;
+      for (const auto& submission : submissions_) {
+        if (!submission->result) submission->last_pass = ended_ - started_ - lent_;
       }
     }
     if (!status.ok()) return status;
     CountPass(std::ssize(tasks));
-    for (const auto& job : jobs_) {
-      if (job->result) continue;
-      if (auto outputs = std::exchange(job->task->outputs, std::nullopt))
-        Finish(*job, *std::move(outputs));
+    for (const auto& submission : submissions_) {
+      if (submission->result) continue;
+      if (auto outputs = std::exchange(submission->task->outputs, std::nullopt))
+        Finish(*submission, *std::move(outputs));
     }
     return absl::OkStatus();
   }
@@ -87,13 +90,14 @@ class Scheduler::Execution final : public Supervisor {
 
   absl::Status BetweenSlices(int64_t multiply_adds) override {
     const Clock::time_point paused = Clock::now();
-    LANEWISE_RETURN_IF_ERROR(CheckAnyWanted(jobs_));
-    // Calls that are long themselves may take half of this one's time, and no more.
+    LANEWISE_RETURN_IF_ERROR(CheckAnyWanted(submissions_));
+    // Other calls may take up to half of this pass's time. Past that, only those of at most one
+    // slice are let in.
     const bool behind = 2 * lent_ > paused - started_;
     const Queues::Room room = {
         .most_work = std::min(multiply_adds / 4, behind ? kSliceMultiplyAdds : multiply_adds),
-        .spare = jobs_[0]->due - paused,
-        .for_listeners = !behind && paused - started_ > kLongPass && !jobs_[0]->plays()};
+        .spare = submissions_[0]->due - paused,
+        .for_listeners = !behind && paused - started_ > kLongPass && !submissions_[0]->plays()};
     while (depth_ < kMostDepth && scheduler_.RunNext(room, depth_ + 1) &&
            Clock::now() - paused < kInterlude) {
     }
@@ -102,74 +106,77 @@ class Scheduler::Execution final : public Supervisor {
   }
 
  private:
-  Lease LeaseFor(const Job& job) const {
-    return Lease(scheduler_.memory_, {job.connection, job.model->call_memory()});
+  Lease LeaseFor(const Submission& submission) const {
+    return Lease(scheduler_.memory_, {submission.connection, submission.model->call_memory()});
   }
 
-  // A task outlives this run, so its job is charged for it. A refusal costs the others nothing.
-  void Begin(const Model& model, const Engine& engine, Job& job) {
-    job.task_memory = LeaseFor(job);
-    charged_ = &job.task_memory;
+  // Makes the call's task. A task outlives this pass, so its memory is charged to the call. A call
+  // that is refused here does not affect the others.
+  void Begin(const Model& model, const Engine& engine, Submission& submission) {
+    submission.task_memory = LeaseFor(submission);
+    charged_ = &submission.task_memory;
     const absl::Status begun = CatchingOutOfMemory([&] {
-      if (job.turn != nullptr) {
-        LANEWISE_ASSIGN_OR_RETURN(job.call.sequence, job.turn->Begin([&] {
-          auto state = model.StartSequence(job.call, engine);
-          job.task_memory.Set(0);  // The sequence is charged instead.
+      if (submission.turn != nullptr) {
+        LANEWISE_ASSIGN_OR_RETURN(submission.call.sequence, submission.turn->Begin([&] {
+          auto state = model.StartSequence(submission.call, engine);
+          submission.task_memory.Set(0);  // The sequence is charged instead.
           return state;
         }));
       }
-      LANEWISE_ASSIGN_OR_RETURN(job.task, model.Begin(job.call, engine));
+      LANEWISE_ASSIGN_OR_RETURN(submission.task, model.Begin(submission.call, engine));
       return absl::OkStatus();
     });
     charged_ = &memory_;
-    if (!begun.ok()) job.result = begun;
+    if (!begun.ok()) submission.result = begun;
   }
 
   void CountPass(int64_t calls) {
-    for (const auto& job : jobs_) {
-      ++job->passes;
-      job->computed += job->last_pass;
-      job->batch_calls = std::max(job->batch_calls, calls);
+    for (const auto& submission : submissions_) {
+      ++submission->passes;
+      submission->computed += submission->last_pass;
+      submission->batch_calls = std::max(submission->batch_calls, calls);
     }
   }
 
-  void Finish(Job& job, std::vector<NamedTensor> outputs) {
+  void Finish(Submission& submission, std::vector<NamedTensor> outputs) {
     using std::chrono::microseconds;
-    Reply reply = {
-        .outputs = std::move(outputs),
-        .fingerprint = job.model->fingerprint(),
-        .seed = job.task->seed,
-        .queue_us = std::chrono::floor<microseconds>(ended_ - job.arrived - job.computed).count(),
-        .compute_us = std::chrono::ceil<microseconds>(job.computed).count(),
-        .batch_calls = job.batch_calls,
-        .memory = LeaseFor(job),
-        .more = job.task->more};
-    // The outputs were charged to the task or to this run, and now pass to the reply.
+    Reply reply = {.outputs = std::move(outputs),
+                   .fingerprint = submission.model->fingerprint(),
+                   .seed = submission.task->seed,
+                   .queue_us = std::chrono::floor<microseconds>(ended_ - submission.arrived -
+                                                                submission.computed)
+                                   .count(),
+                   .compute_us = std::chrono::ceil<microseconds>(submission.computed).count(),
+                   .batch_calls = submission.batch_calls,
+                   .memory = LeaseFor(submission),
+                   .more = submission.task->more};
+    // The outputs were charged to the task or to this pass. The charge now moves to the reply.
     const int64_t bytes = BytesOf(reply.outputs);
-    const int64_t held = reply.more ? job.task->held_bytes : 0;
-    const int64_t passed_on = bytes + std::max<int64_t>(held - job.task_memory.size(), 0);
+    const int64_t held = reply.more ? submission.task->held_bytes : 0;
+    const int64_t passed_on = bytes + std::max<int64_t>(held - submission.task_memory.size(), 0);
     memory_.Set(std::max<int64_t>(memory_.size() - passed_on, 0));
-    job.task_memory.Set(held);
+    submission.task_memory.Set(held);
     reply.memory.Set(bytes);
     if (reply.more) {
-      job.listening.Add(*job.model, reply.outputs[0].tensor, job.last_pass, ended_);
+      submission.listening.Add(*submission.model, reply.outputs[0].tensor, submission.last_pass,
+                               ended_);
     } else {
-      job.task = nullptr;
+      submission.task = nullptr;
     }
-    if (job.turn != nullptr) job.turn->Commit();
-    if (job.call.parts) {
+    if (submission.turn != nullptr) submission.turn->Commit();
+    if (submission.call.parts) {
       // To the timings, all its parts together are one pass.
-      job.passes = 1;
-      job.last_pass = reply.more ? Clock::duration() : job.computed;
+      submission.passes = 1;
+      submission.last_pass = reply.more ? Clock::duration() : submission.computed;
     }
-    job.result = std::move(reply);
+    submission.result = std::move(reply);
   }
 
   Scheduler& scheduler_;
-  const JobSpan jobs_;
+  const SubmissionSpan submissions_;
   const int depth_;
   const Clock::time_point started_ = Clock::now();
-  Clock::duration lent_ = {};  // To other jobs.
+  Clock::duration lent_ = {};  // The time that other calls took between this pass's slices.
   Clock::time_point ended_;
   Lease memory_;
   Lease* charged_ = &memory_;
@@ -186,27 +193,29 @@ int64_t Scheduler::waiting() const {
   return queues_.length();
 }
 
-absl::Status Scheduler::Enqueue(std::unique_ptr<Job>& job) {
-  LANEWISE_RETURN_IF_ERROR(CheckCall(*job->model, job->call));
-  job->arrived = job->due = Clock::now();
-  job->work = job->model->Work(job->call);
-  if (const int64_t rows = job->model->Rows(job->call).value_or(0); rows <= kMostRowsToJoin)
-    job->rows = rows;
+absl::Status Scheduler::Enqueue(std::unique_ptr<Submission>& submission) {
+  LANEWISE_RETURN_IF_ERROR(CheckCall(*submission->model, submission->call));
+  submission->arrived = submission->due = Clock::now();
+  submission->work = submission->model->Work(submission->call);
+  if (const int64_t rows = submission->model->Rows(submission->call).value_or(0);
+      rows <= kMostRowsToJoin)
+    submission->rows = rows;
   const Lock lock = LockSoon(mutex_);
-  job->timings = &TimingsOf(job->model);
-  job->expected = job->timings->PassTime(job->work) * job->passes_left();
-  job->longest_pass = job->timings->LongestPassTime(job->work);
-  LANEWISE_RETURN_IF_ERROR(job->CheckWanted(job->arrived));
-  LANEWISE_RETURN_IF_ERROR(CheckRoomInQueue(*job));
-  LANEWISE_RETURN_IF_ERROR(CheckInTime(*job, queues_, engine_.pool.threads()));
-  queues_.Add(std::move(job));
+  submission->timings = &TimingsOf(submission->model);
+  submission->expected =
+      submission->timings->PassTime(submission->work) * submission->passes_left();
+  submission->longest_pass = submission->timings->LongestPassTime(submission->work);
+  LANEWISE_RETURN_IF_ERROR(submission->CheckWanted(submission->arrived));
+  LANEWISE_RETURN_IF_ERROR(CheckRoomInQueue(*submission));
+  LANEWISE_RETURN_IF_ERROR(CheckInTime(*submission, queues_, engine_.pool.threads()));
+  queues_.Add(std::move(submission));
   return absl::OkStatus();
 }
 
 // As with any budget, one connection must leave some of a queue to the others.
-absl::Status Scheduler::CheckRoomInQueue(const Job& job) const {
-  const Queues::JobList* waiting = queues_.WaitingFor(job.model.get());
-  if (waiting == nullptr || job.continues()) return absl::OkStatus();
+absl::Status Scheduler::CheckRoomInQueue(const Submission& submission) const {
+  const Queues::SubmissionList* waiting = queues_.WaitingFor(submission.model.get());
+  if (waiting == nullptr || submission.continues()) return absl::OkStatus();
   const auto fits = [&](int64_t all, int64_t own) {
     return options_.max_queue - all - 1 >= (own + 1) / Holders::kConnectionHoldsPerFree;
   };
@@ -214,14 +223,15 @@ absl::Status Scheduler::CheckRoomInQueue(const Job& job) const {
   int64_t all = 0;
   int64_t own = 0;
   for (const auto& other : *waiting) {
-    if (other->continues()) continue;  // It was never refused, so it takes nobody's room.
+    // A call that continues is never refused, so it does not count against the limit.
+    if (other->continues()) continue;
     ++all;
-    if (job.connection != nullptr && other->connection == job.connection) ++own;
+    if (submission.connection != nullptr && other->connection == submission.connection) ++own;
   }
   if (fits(all, own)) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat("the server is overloaded: ", all,
                                                    " calls already wait for ",
-                                                   Quote(job.call.model), " (--max-queue)"));
+                                                   Quote(submission.call.model), " (--max-queue)"));
 }
 
 Timings& Scheduler::TimingsOf(const std::shared_ptr<const Model>& model) {
@@ -230,8 +240,8 @@ Timings& Scheduler::TimingsOf(const std::shared_ptr<const Model>& model) {
   return timings_[model];
 }
 
-void Scheduler::Submit(Job job) {
-  auto owned = std::make_unique<Job>(std::move(job));
+void Scheduler::Submit(Submission submission) {
+  auto owned = std::make_unique<Submission>(std::move(submission));
   if (const absl::Status status = Enqueue(owned); !status.ok()) {
     owned->done(status);
     // The next chunk of its sequence may have been waiting for it.
@@ -241,84 +251,89 @@ void Scheduler::Submit(Job job) {
   }
 }
 
-void Scheduler::Resume(std::unique_ptr<Job> job) {
+void Scheduler::Resume(std::unique_ptr<Submission> submission) {
   {
     const Lock lock = LockSoon(mutex_);
     const Clock::time_point now = Clock::now();
-    job->expected = std::max(job->timings->PassTime(job->work) - job->computed, {});
-    job->longest_pass = job->listening.next_part_time();
-    // Its audio may outlast its deadline, so it keeps enough of its time for all that is left.
-    const Clock::duration kept = std::max((job->deadline - job->arrived) / 2, 4 * job->expected);
-    job->due = std::min(job->listening.NextDue(now), std::max(job->deadline - kept, now));
-    queues_.Add(std::move(job));
+    submission->expected =
+        std::max(submission->timings->PassTime(submission->work) - submission->computed, {});
+    submission->longest_pass = submission->listening.next_part_time();
+    // Its audio may play on past its deadline. So the next part is due early enough to make all the
+    // rest in time.
+    const Clock::duration kept =
+        std::max((submission->deadline - submission->arrived) / 2, 4 * submission->expected);
+    submission->due =
+        std::min(submission->listening.NextDue(now), std::max(submission->deadline - kept, now));
+    queues_.Add(std::move(submission));
   }
   while (RunNext({}, 0)) {
   }
 }
 
-void Scheduler::Deliver(Jobs& jobs) {
-  for (std::unique_ptr<Job>& job : jobs) {
-    absl::StatusOr<Reply> reply = std::exchange(job->result, std::nullopt).value();
+void Scheduler::Deliver(Submissions& submissions) {
+  for (std::unique_ptr<Submission>& submission : submissions) {
+    absl::StatusOr<Reply> reply = std::exchange(submission->result, std::nullopt).value();
     if (!reply.ok() || !reply->more) {
-      job->task = nullptr;  // It borrows from the request.
-      job->done(std::move(reply));
+      submission->task = nullptr;  // It borrows from the request.
+      submission->done(std::move(reply));
       continue;
     }
-    const auto done = job->done;
+    const auto done = submission->done;
     reply->resume = [this, left = Clock::now(),
-                     paused = std::make_shared<std::unique_ptr<Job>>(std::move(job))] {
-      (*paused)->arrived += Clock::now() - left;  // That was no time in a queue.
+                     paused =
+                         std::make_shared<std::unique_ptr<Submission>>(std::move(submission))] {
+      (*paused)->arrived += Clock::now() - left;  // Waiting for the caller is not queue time.
       Resume(std::move(*paused));
     };
     done(std::move(reply));
   }
-  jobs.clear();
+  submissions.clear();
 }
 
 bool Scheduler::RunNext(const Queues::Room& room, int depth) {
   const int places = depth == 0 ? 1 : 0;
   const Queues::Lane lane = depth == 0 ? Queues::kOwnPlace : Queues::kBetweenSlices;
-  Jobs dropped;
+  Submissions dropped;
   Lock lock = LockSoon(mutex_);
   if (free_places_ < places) return false;
-  Jobs jobs = queues_.Take(lane, room, dropped);
-  if (!jobs.empty()) free_places_ -= places;
+  Submissions submissions = queues_.Take(lane, room, dropped);
+  if (!submissions.empty()) free_places_ -= places;
   lock.unlock();
   const bool any_dropped = !dropped.empty();
   Deliver(dropped);
-  if (jobs.empty()) return any_dropped;
+  if (submissions.empty()) return any_dropped;
 
-  Run(jobs, depth);
+  Run(submissions, depth);
   // Another thread may start the next batch while this one sends its replies.
   LockSoon(lock);
   free_places_ += places;
-  queues_.Release(lane, jobs);
+  queues_.Release(lane, submissions);
   lock.unlock();
-  Deliver(jobs);
+  Deliver(submissions);
   return true;
 }
 
-void Scheduler::Run(JobSpan jobs, int depth) {
-  absl::Status status = CheckAnyWanted(jobs);
+void Scheduler::Run(SubmissionSpan submissions, int depth) {
+  absl::Status status = CheckAnyWanted(submissions);
   bool repeatable = true;
   if (status.ok()) {
     status = CatchingOutOfMemory([&] {
       repeatable = false;  // An exception may leave a task half advanced.
-      absl::Status outcome = Execution(*this, jobs, depth).Run();
+      absl::Status outcome = Pass(*this, submissions, depth).Run();
       repeatable = true;
       return outcome;
     });
   }
   if (status.ok()) return;
-  if (jobs.size() == 1 || !repeatable) {
-    for (const auto& job : jobs) {
-      if (!job->result) job->result = status;
+  if (submissions.size() == 1 || !repeatable) {
+    for (const auto& submission : submissions) {
+      if (!submission->result) submission->result = status;
     }
     return;
   }
   // Halving finds the call at fault, which then gets the very error that it would get alone.
-  Run(jobs.first(jobs.size() / 2), depth);
-  Run(jobs.subspan(jobs.size() / 2), depth);
+  Run(submissions.first(submissions.size() / 2), depth);
+  Run(submissions.subspan(submissions.size() / 2), depth);
 }
 
 }  // namespace lanewise

@@ -6,9 +6,9 @@
 #include <memory>
 #include <mutex>
 
-#include "server/models/budget.h"
-#include "server/schedule/job.h"
+#include "server/memory/budget.h"
 #include "server/schedule/queues.h"
+#include "server/schedule/submission.h"
 
 namespace lanewise {
 
@@ -18,7 +18,7 @@ struct SchedulerOptions {
 };
 
 // Thread-safe. It has no threads and no timers. There is one place for each of the pool's threads;
-// a thread that submits a job while one is free takes it, and runs jobs until none can run. So an
+// a thread that submits a call while one is free takes it, and runs calls until none can run. So an
 // idle server starts a call at once, on the thread that received it.
 //
 // Between the slices of a long call, its thread runs waiting calls of up to a quarter of its size.
@@ -32,29 +32,30 @@ class Scheduler {
  public:
   Scheduler(const Engine& engine, const SchedulerOptions& options);
 
-  // Checks the call's names and pinned fingerprint. It is refused at once if its queue is full, or
-  // if it cannot be expected to meet its deadline.
-  void Submit(Job job);
+  // Queues the call, after checking its names and any fingerprint. It is refused at once if its
+  // queue is full, or if it cannot be expected to meet its deadline.
+  void Submit(Submission submission);
 
-  // For everything that calls hold: requests, scratch and replies.
+  // The budget for all that calls hold: requests, scratch and replies.
   Budget& memory() { return memory_; }
   int64_t waiting() const;
 
  private:
-  class Execution;
+  class Pass;
   using Lock = std::unique_lock<std::mutex>;
 
-  absl::Status Enqueue(std::unique_ptr<Job>& job);
-  void Resume(std::unique_ptr<Job> job);
-  void Deliver(Jobs& jobs);
-  // These two hold the lock.
-  absl::Status CheckRoomInQueue(const Job& job) const;
+  absl::Status Enqueue(std::unique_ptr<Submission>& submission);
+  void Resume(std::unique_ptr<Submission> submission);
+  void Deliver(Submissions& submissions);
+  // These two need the lock to be held.
+  absl::Status CheckRoomInQueue(const Submission& submission) const;
   Timings& TimingsOf(const std::shared_ptr<const Model>& model);
-  // Runs one batch, if any can run, and finishes its jobs. At depth 0 it needs a free place. False
-  // if there is no point in trying again.
+  // Runs one pass of the next batch, and delivers the replies that are ready. `depth` counts the
+  // longer calls that this thread has paused; at 0, it needs a free place. Returns false if there
+  // was nothing to do.
   bool RunNext(const Queues::Room& room, int depth);
-  // Sets each job's result, or takes it one pass on.
-  void Run(JobSpan jobs, int depth);
+  // Takes each call one pass on, or sets its result to an error.
+  void Run(SubmissionSpan submissions, int depth);
 
   const Engine engine_;
   const SchedulerOptions options_;

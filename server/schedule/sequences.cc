@@ -13,7 +13,7 @@ std::string TextOfId(const Parameter& id) {
   return text != nullptr ? Quote(*text) : absl::StrCat(std::get<int64_t>(id));
 }
 
-// Nothing if there is none.
+// Returns nothing if the call has no id, or if that is 0 or "".
 absl::StatusOr<std::optional<Parameter>> SequenceIdOf(const Call& call) {
   if (const auto number = call.IntParameter("sequence_id"); number.ok())
     return number->value_or(0) == 0 ? std::nullopt : std::optional<Parameter>(number->value());
@@ -68,7 +68,8 @@ std::shared_ptr<const Model> Sequences::Arrival::ModelOf(const Call& call,
 
 std::unique_ptr<Sequences::Turn> Sequences::Arrival::Join(
     const Call& call, const SequenceChunk& chunk, std::shared_ptr<const Model> model) const {
-  std::unique_ptr<Turn> turn;  // If it has to be destroyed, that is after the lock has been.
+  // Declared before the lock, since a Turn's destructor takes the mutex.
+  std::unique_ptr<Turn> turn;
   const std::lock_guard lock(owner_->mutex_);
   const auto line =
       owner_->lines_.try_emplace({std::string(call.model), chunk.id}, Line{std::move(model)}).first;
@@ -79,7 +80,7 @@ std::unique_ptr<Sequences::Turn> Sequences::Arrival::Join(
 }
 
 Sequences::Turn::~Turn() {
-  started_.reset();  // Before the model that it belongs to can go.
+  started_.reset();  // The state must be freed before its model can be.
   const std::lock_guard lock(owner_->mutex_);
   Line& line = line_->second;
   line.turns.remove(this);

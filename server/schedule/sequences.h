@@ -24,7 +24,8 @@ namespace lanewise {
 struct SequenceChunk {
   static constexpr size_t kMaxIdBytes = 256;
 
-  // Nothing if the call is in none. As with Triton, an id of 0 or "" means that.
+  // Returns nothing if the call is not part of a sequence. As in Triton, that includes an id of 0
+  // or "".
   static absl::StatusOr<std::optional<SequenceChunk>> Of(const Call& call);
 
   Parameter id;
@@ -33,8 +34,8 @@ struct SequenceChunk {
 };
 
 // Thread-safe. A caller need not wait for one chunk's reply before it sends the next, so the chunks
-// with one model and id stand in a line. Each is judged only when it comes to the front, since any
-// before it may yet be refused.
+// with one model and id stand in a line. A chunk is checked against the sequence's state only when
+// it comes to the front, since any chunk before it may yet be refused.
 class Sequences : public std::enable_shared_from_this<Sequences> {
  public:
   class Turn;
@@ -43,16 +44,16 @@ class Sequences : public std::enable_shared_from_this<Sequences> {
   // Each open sequence takes one of `places`, and its state counts against `memory`.
   struct Budgets {
     Budget& places;
-    std::shared_ptr<Share> own_places;  // The connection's shares of the two.
+    std::shared_ptr<Share> own_places;  // The connection's share of `places`.
     Budget& memory;
     std::shared_ptr<Share> own_memory;
   };
   explicit Sequences(Budgets budgets) : budgets_(std::move(budgets)) {}
 
-  // For each request of the stream, in the order in which they came.
+  // Call this for each request of the stream, in the order in which they came.
   std::unique_ptr<Arrival> Arrive();
 
-  // Ends those that have had no chunk since then.
+  // Ends the sequences that have had no chunk since `long_ago`.
   void EndIdle(Clock::time_point long_ago);
 
  private:
@@ -62,7 +63,7 @@ class Sequences : public std::enable_shared_from_this<Sequences> {
     Lease memory;
   };
   struct Line {
-    std::shared_ptr<const Model> model;  // A reload does not change it.
+    std::shared_ptr<const Model> model;  // A sequence keeps its model through a reload.
     std::optional<Open> open = std::nullopt;
     std::list<Turn*> turns = {};
     Clock::time_point idle_since = {};
@@ -87,9 +88,10 @@ class Sequences::Arrival {
   Arrival& operator=(const Arrival&) = delete;
   ~Arrival();
 
-  // The model that the chunk's line has, if there is such a line. It waits for earlier arrivals.
+  // Waits until every earlier arrival has joined a line or gone. Then returns the model of the
+  // chunk's line, or null if it has no line yet.
   std::shared_ptr<const Model> ModelOf(const Call& call, const SequenceChunk& chunk) const;
-  // After that.
+  // Puts the chunk at the end of its line. ModelOf must have been called first.
   std::unique_ptr<Turn> Join(const Call& call, const SequenceChunk& chunk,
                              std::shared_ptr<const Model> model) const;
 
@@ -110,10 +112,12 @@ class Sequences::Turn {
   bool has_come() const { return has_come_; }
   bool starts() const { return chunk_.starts; }
 
-  // These two are for when it has come. The first gives the state that the chunk works on.
+  // Begin and Commit may be called only once the turn has come. Begin returns the state that the
+  // chunk works on, which `start` makes for a sequence's first chunk.
   absl::StatusOr<SequenceState*> Begin(
       absl::FunctionRef<absl::StatusOr<std::unique_ptr<SequenceState>>()> start);
-  // The chunk has been computed, so it takes effect.
+  // Opens or ends the sequence if the chunk asks for that. Call it once the chunk has been
+  // computed.
   void Commit();
 
  private:

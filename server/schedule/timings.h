@@ -14,16 +14,17 @@ using Clock = std::chrono::steady_clock;
 class Timings {
  public:
   Clock::duration PassTime(int64_t work) const;
-  // The same for one who must not guess low. Without any measurement, it is for ever.
+  // A high estimate of the same time. If nothing has been measured yet, it is a day.
   Clock::duration LongestPassTime(int64_t work) const;
-  // That a call takes.
+  // How many passes a call takes.
   int64_t passes() const { return passes_; }
 
   void AddPass(int64_t work, Clock::duration took, Clock::time_point now);
   void set_passes(int64_t passes) { passes_ = passes; }
 
-  // True once a second, if no pass of that size has been measured meanwhile. A call that seems too
-  // slow for its deadline should then run all the same, or a high figure would never be corrected.
+  // Whether to run a call that seems too slow for its deadline, since a figure that is too high
+  // would otherwise never be corrected. That is allowed once a second, if no pass of this size has
+  // been measured meanwhile.
   bool MayTry(int64_t work, Clock::time_point now);
 
  private:

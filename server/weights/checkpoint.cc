@@ -14,8 +14,6 @@
 #include "kernels/base/status_macros.h"
 #include "server/weights/json.h"
 #include "server/weights/npy.h"
-#include "server/weights/npy_header.h"
-#include "server/weights/npz.h"
 #include "server/weights/safetensors.h"
 #include "server/weights/torch_names.h"
 

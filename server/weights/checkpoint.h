@@ -21,13 +21,14 @@ class Checkpoint {
   // model.safetensors.index.json or model.safetensors, or an npy or npz file. Reads only headers.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path);
 
-  // One that is already open, and is not an index. `label` stands for its path.
+  // Reads a file that is already open, and that is not an index. Errors use `label` as its path.
   static absl::StatusOr<Checkpoint> Of(const std::string& label,
                                        const std::shared_ptr<const File>& file);
 
-  // The tensor called `name`; or, if it has a "*", those that have a number in that place, in
-  // numeric order and with none skipped. An npy file's tensor has no name, so any plain one finds
-  // it. `name` may have wrappers. A part of a reparametrised weight is an error.
+  // Finds the tensor called `name`. If that has a "*", it finds all that have a number in that
+  // place, in numeric order and with none skipped. An npy file's tensor has no name, so any name
+  // without a "*" finds it. `name` may include PyTorch's wrappers. Finding one part of a
+  // reparametrised weight is an error.
   absl::StatusOr<std::vector<StoredTensor>> Find(const std::string& name) const;
 
   bool Has(const std::string& name) const { return tensors_.contains(name); }

@@ -16,7 +16,8 @@
 namespace lanewise {
 namespace {
 
-// Overwriting a file in place during a load would mix two versions of a tensor.
+// Reads a range, and fails if the file has been modified. Overwriting it during a load would mix
+// two versions of a tensor.
 absl::Status ReadAt(int descriptor, const timespec& modified, int64_t offset, int64_t count,
                     void* out) {
   for (int64_t done = 0; done < count;) {
@@ -34,7 +35,8 @@ absl::Status ReadAt(int descriptor, const timespec& modified, int64_t offset, in
   return absl::OkStatus();
 }
 
-// Both of these usually come from the way that a folder was mounted into a container.
+// Explains why a file would not open. A dangling link and a refused permission usually come from
+// the way that a folder was mounted into a container.
 absl::Status WhyNotOpen(const std::filesystem::path& path, int error) {
   std::error_code ignored;
   const std::filesystem::path target = std::filesystem::read_symlink(path, ignored);
@@ -101,16 +103,17 @@ std::shared_ptr<const File> File::Deferred(int64_t size,
     std::once_flag once;
     absl::StatusOr<std::string> bytes;
   };
-  return std::make_shared<const File>(size, [size, made = std::make_shared<Made>(),
-                                             make = std::move(make)](int64_t offset, int64_t count,
-                                                                     void* out) {
-    std::call_once(made->once, [&] {
-      const absl::Status room = ScopedMemoryMeter::Charge(2 * size);  // With what it is made from.
-      made->bytes = room.ok() ? make() : room;
-    });
-    if (made->bytes.ok()) made->bytes->copy(static_cast<char*>(out), count, offset);
-    return made->bytes.status();
-  });
+  return std::make_shared<const File>(
+      size, [size, made = std::make_shared<Made>(), make = std::move(make)](
+                int64_t offset, int64_t count, void* out) {
+        std::call_once(made->once, [&] {
+          // Its source is in memory too.
+          const absl::Status room = ScopedMemoryMeter::Charge(2 * size);
+          made->bytes = room.ok() ? make() : room;
+        });
+        if (made->bytes.ok()) made->bytes->copy(static_cast<char*>(out), count, offset);
+        return made->bytes.status();
+      });
 }
 
 absl::Status File::Read(int64_t offset, int64_t count, void* out) const {

@@ -1,3 +1,5 @@
+// Reading and writing files.
+//
 // Files are read with pread rather than mapped, so that one truncated during a load gives an error
 // instead of SIGBUS, and a loaded model owes nothing to the disk.
 #pragma once
@@ -12,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 
 namespace lanewise {
 
@@ -25,7 +28,7 @@ class File {
   File(int64_t size, Reader read) : size_(size), read_(std::move(read)) {}
 
   static std::shared_ptr<const File> InMemory(std::string bytes);
-  // In memory from the first read on, which calls `make` for all `size` bytes.
+  // A file whose `size` bytes are made by `make` at the first read, and then kept in memory.
   static std::shared_ptr<const File> Deferred(int64_t size,
                                               std::function<absl::StatusOr<std::string>()> make);
 
@@ -35,13 +38,14 @@ class File {
   // The first `count` bytes, or all if there are fewer.
   absl::StatusOr<std::string> ReadStart(int64_t count) const;
 
-  // An error that says the file is cut off, if it has fewer than `needed` bytes.
+  // Fails, saying that the file is cut off, if it has fewer than `needed` bytes.
   absl::Status CheckHolds(int64_t needed) const;
 
-  // An error that says what the file is, if it is a common stand-in for real data: empty, a Git LFS
+  // Fails, saying what the file is, if it is a common result of a bad download: empty, a Git LFS
   // pointer or a web page.
   absl::Status CheckNotPlaceholder() const;
-  // The same, and for a format that needs converting before its tensors can be read by name.
+  // Does CheckNotPlaceholder, and also fails for a format that must be converted first, such as a
+  // PyTorch pickle.
   absl::Status CheckNotImpostor() const;
 
  private:
@@ -51,5 +55,14 @@ class File {
 
 // The whole of a file of at most `most` bytes.
 absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path, int64_t most);
+
+// Writes `parts` to a file, whole or not at all. A device or a pipe is written in place, and a link
+// is written through. Errors name the path.
+absl::Status ReplaceFile(const std::filesystem::path& path,
+                         absl::Span<const absl::string_view> parts);
+
+// Checks that ReplaceFile is likely to succeed, so that a command can fail before its work instead
+// of after.
+absl::Status CheckReplaceable(const std::filesystem::path& path);
 
 }  // namespace lanewise

@@ -22,9 +22,9 @@ class ScopedFileWatch {
   static absl::Status Note(const std::filesystem::path& path, int descriptor,
                            const struct stat& info);
 
-  // After the last read. Fails, naming the file, if any has changed since it was first opened or is
-  // being written. A writer may be between two pieces or two files, so a file that was changed a
-  // moment ago is first given up to a second in which to change again.
+  // Call this after the last read. Fails, naming the file, if any has changed since it was first
+  // opened or is being written. A writer may be between two pieces or two files, so a file that was
+  // changed a moment ago is first given up to a second in which to change again.
   absl::Status Confirm() const;
 
  private:

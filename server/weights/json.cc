@@ -14,7 +14,8 @@
 namespace lanewise {
 namespace {
 
-// A pass that builds nothing. The library's own callback parser is quadratic on wide objects.
+// Checks the depth and the keys without building anything. The library's own callback parser is
+// quadratic on wide objects.
 class Checker : public nlohmann::detail::json_sax_acceptor<Json> {
  public:
   bool start_object(size_t /*size*/) { return Enter(); }

@@ -20,17 +20,19 @@ inline constexpr int kMaxJsonDepth = 32;
 // Refuses deep nesting, and a key given twice, where one of the two would silently be lost.
 absl::StatusOr<Json> ParseJson(absl::string_view text);
 
-// The same for a file: UTF-8, or UTF-16 as Windows PowerShell writes it. A byte order mark is fine.
+// Does ParseJson for a file, which is in UTF-8, or UTF-16 as Windows PowerShell writes it. A byte
+// order mark is fine.
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path);
 absl::StatusOr<Json> ReadJsonFile(const File& file);
 
-// A text file's bytes in one of those encodings, as UTF-8 with no byte order mark.
+// Converts text in one of those encodings to UTF-8 with no byte order mark.
 absl::StatusOr<std::string> DecodeText(std::string bytes);
 
-// Protocol Buffers' strings must be, or a whole reply cannot be read.
+// Every string in a Protocol Buffers message must be UTF-8, or the whole message cannot be read.
 bool IsUtf8(const std::string& text);
 
-// For an error message: a short value itself, or else its kind.
+// Describes a value for an error message: a string or a number as itself, and a list or an object
+// by its kind.
 std::string DescribeJson(const Json& json);
 
 }  // namespace lanewise

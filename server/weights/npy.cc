@@ -4,8 +4,7 @@
 #include <cstring>
 
 #include "kernels/base/status_macros.h"
-#include "server/weights/npy_header.h"
-#include "server/weights/replace_file.h"
+#include "server/weights/file.h"
 
 namespace lanewise {
 namespace {

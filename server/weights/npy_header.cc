@@ -1,5 +1,3 @@
-#include "server/weights/npy_header.h"
-
 #include <algorithm>
 #include <cstring>
 #include <iterator>
@@ -13,6 +11,7 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/sizes.h"
 #include "kernels/base/status_macros.h"
+#include "server/weights/npy.h"
 
 namespace lanewise {
 namespace {

@@ -1,5 +1,3 @@
-#include "server/weights/npz.h"
-
 #include <zip.h>
 
 #include <algorithm>
@@ -12,7 +10,6 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "server/weights/npy.h"
-#include "server/weights/npy_header.h"
 
 namespace lanewise {
 namespace {

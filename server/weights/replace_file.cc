@@ -1,5 +1,3 @@
-#include "server/weights/replace_file.h"
-
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -7,6 +5,7 @@
 #include <fstream>
 
 #include "kernels/base/status_macros.h"
+#include "server/weights/file.h"
 
 namespace lanewise {
 namespace {

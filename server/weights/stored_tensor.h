@@ -29,8 +29,8 @@ struct StoredTensor {
   // `"fc.weight" (f32 [8, 4])`
   std::string Describe() const;
 
-  // For a `layout` that takes the tensor as [K, N]. That is its source's layout if it was
-  // transposed, and a square matrix would give wrong answers with no other sign.
+  // Fails if lanewise-convert has already transposed the tensor. Call it when `layout` takes the
+  // tensor as [K, N], since a square matrix would then give wrong answers with no other sign.
   absl::Status CheckNotTransposed(const std::string& layout) const;
 
   // The type that ReadFloats gives: f32, f16 or bf16 as stored, and f32 for f64.
@@ -43,7 +43,8 @@ struct StoredTensor {
   // As ReadAll, but integers are read too, as they are.
   absl::StatusOr<Tensor> ReadNumbers() const;
 
-  // A part of its first axis, which must have one.
+  // Returns `count` rows from row `first` on, along the first axis. The tensor must not be a
+  // scalar.
   StoredTensor Rows(int64_t first, int64_t count) const;
 
   int64_t elements() const;

@@ -20,7 +20,8 @@ struct Reparametrised {
   std::string problem;  // For a message: how it is stored, and how to fold it.
 };
 
-// Gives something if the tensor called `name` is a part of a weight, and so no weight itself.
+// If the tensor called `name` is only one part of a reparametrised weight, this describes that
+// weight.
 std::optional<Reparametrised> WeightWithPart(const std::map<std::string, StoredTensor>& tensors,
                                              const std::string& name);
 

@@ -1,6 +1,6 @@
 // What a load's listeners hear and say, apart from any clock or server.
-#include "client/load/findings.h"
-#include "client/load/playback.h"
+#include "client/load/listeners.h"
+#include "client/load/report.h"
 #include "client/load/sentences.h"
 #include "tests/support/testing.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "client/load/findings.h"
+#include "client/load/report.h"
 #include "client/load/sweep.h"
 #include "tests/support/testing.h"
 

@@ -48,6 +48,8 @@ def rpc_line(scope, rpc):
 def lines_of(files):
     lines = []
     for file in files:
+        if file.package == "google.protobuf":
+            continue  # It is imported, and differs with the version of protoc.
         # These name the code that is generated for other languages.
         lines += [f"option {file.name} {key.name} = {to}" for key, to in file.options.ListFields()]
         lines += type_lines(file, file.package, file.message_type, file.enum_type)

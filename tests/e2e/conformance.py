@@ -15,7 +15,7 @@ OTHER_MODULES = {"batchnorm", "instancenorm", "rangeop"}
 
 @functools.cache
 def cases_by_operator():
-    """Collecting every operator's cases would take a minute."""
+    """Loads cases only for the operators that are asked for, since all would take a minute."""
     wanted = {op.lower() for op in OPERATORS} | OTHER_MODULES
     with warnings.catch_warnings(action="ignore"):
         for path in Path(node_cases.__file__).parent.glob("*.py"):

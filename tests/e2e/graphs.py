@@ -45,13 +45,13 @@ class Graph:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def layer_norm(self, x):
-        """Over the last axis, as exporters write it out."""
+        """A layer norm over the last axis, as exporters write it out."""
         centred = self.Sub(x, self.ReduceMean(x, axes=[-1]))
         variance = self.ReduceMean(self.Pow(centred, 2.0), axes=[-1])
         return self.Div(centred, self.Sqrt(self.Add(variance, 1e-3)))
 
     def instance_norm(self, x):
-        """Over time, written out."""
+        """An instance norm over time, written out as simple operators."""
         centred = self.Sub(x, self.ReduceMean(x, axes=[2]))
         variance = self.ReduceMean(self.Mul(centred, centred), axes=[2])
         return self.Div(centred, self.Sqrt(self.Add(variance, 1e-3)))
@@ -64,7 +64,7 @@ class Graph:
 
 
 def evaluate(model, inputs):
-    """By ONNX's own reference code."""
+    """Computes the outputs with ONNX's own reference code."""
     names = [output.name for output in model.graph.output]
     return dict(zip(names, ReferenceEvaluator(model).run(None, inputs), strict=True))
 

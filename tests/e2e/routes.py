@@ -231,6 +231,6 @@ class Streamed:
         self.replies = channel.stream_stream(route.stream)(iter(requests), timeout=300)
 
     def __iter__(self):
-        """For each reply, its call's place and outcome."""
+        """Gives each reply's outcome, with the position of the call that it answers."""
         for place, data in enumerate(self.replies):
             yield self.route.stream_outcome(self.route.parse_streamed(data), place)

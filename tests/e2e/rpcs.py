@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 OPTIONS = [
     ("grpc.max_receive_message_length", -1),
-    ("grpc.use_local_subchannel_pool", 1),  # Or channels would share a connection.
+    ("grpc.use_local_subchannel_pool", 1),  # Without this, channels would share a connection.
 ]
 
 
@@ -41,7 +41,7 @@ class Connection:
         self.channel.close()
 
     def rpc(self, name):
-        """Such as "Lanewise.Dense". Its requests are dicts of fields, or bytes."""
+        """Gives an RPC, such as "Lanewise.Dense". Its requests are dicts of fields, or bytes."""
         service, name = f"lanewise.v1.{name}".rsplit(".", 1)
         method = schema().FindServiceByName(service).methods_by_name[name]
         request = message_factory.GetMessageClass(method.input_type)

@@ -83,7 +83,7 @@ def save_samples(folder, samples):
 
 
 def all_ops(connection):
-    """Those that a manifest can name, and those that this server has built in."""
+    """Lists the ops that a manifest can name, and those that this server has built in."""
     config = schema().FindMessageTypeByName("lanewise.v1.ModelConfig")
     built_in = connection.rpc("Lanewise.ListModels")({}).built_in
     return {op.name for op in config.oneofs_by_name["op"].fields} | {each.op for each in built_in}

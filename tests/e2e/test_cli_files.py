@@ -30,7 +30,7 @@ CHECKPOINTS = {
     ),
     "csm_hf": (
         {"depth_decoder.codebooks_head.weight": W.transpose(0, 2, 1), "lm_head.weight": OTHER[0]},
-        {"codes": W, "lm_head": OTHER},
+        {"codes": W, "first_code": OTHER},
     ),
     "moshi": (
         numbered("linears.{}.weight")
@@ -45,6 +45,7 @@ CHECKPOINTS = {
         | {"decoder.lm_heads.weight": W.reshape(-1, 8)},
         {"codes": W},
     ),
+    "untied": ({"lm_head.weight": OTHER[0]}, {"lm_head": OTHER}),
     "tied": ({"transformer.wte.weight": OTHER[0]}, {"lm_head": OTHER}),
 }
 

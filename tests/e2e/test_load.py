@@ -40,7 +40,7 @@ def folder(tmp_path_factory, weights):
 @pytest.fixture(scope="module")
 def server(folder):
     with serve(folder / "models.json", METRICS, "--admin") as running:
-        for model in ["codes", "dw"]:  # So that each has its series.
+        for model in ["codes", "dw"]:  # A first call makes each model's metrics appear.
             lanewise(f"load {model} --duration 0.05 --target {running.address}")
         yield running
 

@@ -28,7 +28,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(folder):
     with serve(None, folder / "mimi", folder / "qwen", METRICS) as running:
-        running.infer("mimi", codes=MIMI.codes(1))  # So that it has its series.
+        # A first call makes the model's metrics appear.
+        running.infer("mimi", codes=MIMI.codes(1))
         yield running
 
 

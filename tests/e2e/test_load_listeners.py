@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(folder):
     with serve(None, *folder.glob("*.onnx"), METRICS) as running:
-        running.infer("voice", **sentence(3))  # So that it has its series.
+        running.infer("voice", **sentence(3))  # A first call makes the model's metrics appear.
         yield running
 
 

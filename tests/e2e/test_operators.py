@@ -28,7 +28,7 @@ def convolutions():
 
 
 def by_definition(op, x, weight, bias, attributes):
-    """In f64, from the text of ONNX's specification."""
+    """A reference in f64, written from the text of ONNX's specification."""
     [stride], [dilation], group = (attributes[key] for key in ["strides", "dilations", "group"])
     length, span = x.shape[2], (weight.shape[2] - 1) * dilation + 1
     rule, (start, end) = attributes.get("auto_pad", ""), attributes.get("pads", [0, 0])
@@ -130,7 +130,7 @@ def test_uniform_values_fill_their_range_and_any_shape_may_be_given(run, run_pla
 
 
 def lstm_by_definition(x, weights, recurrences, biases, lengths, state):
-    """In f64. The second direction goes backwards from each item's own end."""
+    """A reference in f64. The second direction goes backwards from each item's own end."""
     y = np.zeros((len(x), 2, *state.shape[2:]))
     hidden, cell = state.astype(np.float64)
     for side, item in itertools.product(range(2), range(len(lengths))):

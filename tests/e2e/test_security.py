@@ -42,7 +42,7 @@ def triton_calls(client, headers):
 
 
 def outcomes(server, token):
-    """Of every kind of guarded RPC but the admin ones."""
+    """Calls every kind of guarded RPC except the admin ones, and gives their statuses."""
     request, metadata = {"model": "codes", "x": tensor(X)}, bearer(token)
     with Connection(server.address) as connection:
         stream = connection.rpc("Lanewise.Stream")

@@ -1,5 +1,5 @@
 // Manifests, and then each op's options against fixed weights. Loading as uploads opens no path.
-#include "server/models/manifest.h"
+#include "server/models/load/manifest.h"
 #include "server/models/store.h"
 #include "tests/fuzz/fuzzing.h"
 

@@ -1,9 +1,8 @@
 // Requests, from their bytes to their replies. The first byte picks the RPC.
 #include "absl/synchronization/mutex.h"
 #include "server/observe/logging.h"
-#include "server/rpc/answer.h"
-#include "server/rpc/lanewise_methods.h"
-#include "server/rpc/open_inference_methods.h"
+#include "server/rpc/calls/answer.h"
+#include "server/rpc/protocols/exchange.h"
 #include "tests/fuzz/fuzzing.h"
 
 namespace lanewise {
@@ -30,12 +29,14 @@ void Fuzz(uint8_t choice, const grpc::Slice& request) {
   const RunMethod& method = fixture.methods[choice % fixture.methods.size()];
   grpc::ByteBuffer bytes(&request, 1);
   int answers = 0;
-  Ask(fixture.backend, bytes, {method.begin(), Clock::time_point::max(), nullptr},
-      [&](Answer answer) {
-        const bool has_message = answer.status.ok() || method.kind != RunMethod::Kind::kUnary;
-        // Clients refuse a status of more than 8 KiB.
-        if (answer.bytes.Valid() == has_message && answer.status.message().size() < 4096) ++answers;
-      });
+  AnswerRequest(fixture.backend, bytes, {method.begin(), Clock::time_point::max(), nullptr},
+                [&](Answer answer) {
+                  const bool has_message =
+                      answer.status.ok() || method.kind != RunMethod::Kind::kUnary;
+                  // Clients refuse a status of more than 8 KiB.
+                  if (answer.bytes.Valid() == has_message && answer.status.message().size() < 4096)
+                    ++answers;
+                });
   if (answers != 1 || fixture.scheduler.memory().used() != 0) std::abort();
 }
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise
 from harness import gaussian, head_scores, serve
-from lanewise import _state_dict, _upload
+from lanewise import _schema, _state_dict
 from models import MODELS, WEIGHTS, X, paused
 
 on_clients = pytest.mark.parametrize("way", ["blocking", "async"], indirect=True)
@@ -130,7 +130,17 @@ def test_admin_calls_need_one_address(server, target):
             call()
 
 
-def test_the_package_and_the_command_line_upload_the_same_keys():
-    source = (Path(__file__).parents[2] / "server/models/references.cc").read_text()
-    keys = re.search(r"kTensorKeys\[\] = \{(.*?)\}", source, re.DOTALL)[1]
-    assert set(re.findall(r"\w+", keys)) == _upload._TENSOR_KEYS
+def test_the_schema_marks_every_option_that_names_a_tensor_or_a_file():
+    marks = {}
+    for message in _schema.POOL.FindFileByName(
+        "lanewise/v1/manifest.proto"
+    ).message_types_by_name.values():
+        for field in message.fields:
+            if field.type == field.TYPE_STRING:
+                marks.setdefault(field.name, set()).add(_schema.referent(field))
+    tensors = ["bias", "embedding", "indices", "indptr", "scale", "weight_scales"]
+    assert {key: kinds for key, kinds in marks.items() if kinds != {"REFERENT_UNSPECIFIED"}} == {
+        "weight": {"MAIN_TENSOR", "TENSOR"},
+        **{key: {"TENSOR"} for key in tensors},
+        **{key: {"JSON_FILE"} for key in ["config", "generation_config"]},
+    }

@@ -38,7 +38,7 @@ SHAPES = {
 TABLE = gaussian(40, CODEBOOKS * VOCAB, X.shape[1])
 UNDER_ONE_NAME = {
     "backbone_model.embed_tokens.embed_audio_tokens.weight": TABLE,
-    "backbone_model.norm.weight": object(),  # It could not be sent.
+    "backbone_model.norm.weight": object(),  # Sending this would fail, so it must be left out.
     **{
         f"depth_decoder.{name}.weight": gaussian(seed, *shape)
         for seed, (name, shape) in enumerate(SHAPES.items())

@@ -46,6 +46,21 @@ def test_head_penalties(caller):
         assert_array_equal(picks.index, order[..., rank])
 
 
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"embed": True}, "embed: got True, expected 'rows' or 'sum'"),
+        ({"temperature": "hot"}, "temperature: got 'hot', expected a number"),
+        ({"top_k": 2**40}, "top_k: got 1099511627776, expected whole numbers that fit in 32 bits"),
+        ({"fingerprint": 7}, "fingerprint: got 7, expected a string"),
+    ],
+)
+def test_an_option_of_the_wrong_type_says_what_was_expected(client, option, message):
+    with pytest.raises(lanewise.InvalidArgumentError) as caught:
+        client.head_argmax("embedded", X, **option)
+    assert str(caught.value) == message
+
+
 def test_head_logits_and_embeddings(caller):
     plain = caller.head_argmax("embedded", X)
     assert (plain.logits, plain.embedding) == (None, None)

@@ -85,7 +85,7 @@ class Qwen(Codec):
         self.codebook_size = self.model.config.codebook_size
 
     def forward(self, codes: torch.Tensor) -> torch.Tensor:
-        """In one piece. The pipeline's `decode` starts afresh every 300 frames, to save memory."""
+        """Decodes in one piece. The pipeline's `decode` starts afresh every 300 frames."""
         return self.model(codes)
 
 

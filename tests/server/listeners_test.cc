@@ -61,17 +61,19 @@ class ListenersTest : public testing::Test {
  protected:
   using Replies = std::deque<absl::StatusOr<Reply>>;
 
-  Replies& Submit(Job job) {
+  Replies& Submit(Submission submission) {
     Replies& replies = replies_.emplace_back();
-    job.done = [&replies](absl::StatusOr<Reply> reply) { replies.push_back(std::move(reply)); };
-    scheduler_.Submit(std::move(job));
+    submission.done = [&replies](absl::StatusOr<Reply> reply) {
+      replies.push_back(std::move(reply));
+    };
+    scheduler_.Submit(std::move(submission));
     return replies;
   }
-  Job InParts(const char* name) const { return {model_, {.model = name, .parts = true}}; }
-  Job Chunk(const char* name, int64_t id, bool starts) const {
-    Job job = {model_, {.model = name}};
-    job.turn = sequences_->Arrive()->Join({}, {id, starts, false}, model_);
-    return job;
+  Submission InParts(const char* name) const { return {model_, {.model = name, .parts = true}}; }
+  Submission Chunk(const char* name, int64_t id, bool starts) const {
+    Submission submission = {model_, {.model = name}};
+    submission.turn = sequences_->Arrive()->Join({}, {id, starts, false}, model_);
+    return submission;
   }
   void WhileBusy(const std::function<void()>& submit) {
     Submit({std::make_shared<ScriptedModel>(1, [&](int64_t) { submit(); })});
@@ -124,9 +126,9 @@ TEST_F(ListenersTest, ACallThatIsKnownToBeShortCutsIntoAPartThatIsNotWantedYet) 
 
 TEST_F(ListenersTest, ACallWhoseAudioOutlastsItsDeadlineDoesNotWaitForItsListener) {
   Replies& patient = Submit(InParts("far"));
-  Job job = InParts("far");
-  job.deadline = Clock::now() + std::chrono::minutes(30);
-  Replies& hurried = Submit(std::move(job));
+  Submission submission = InParts("far");
+  submission.deadline = Clock::now() + std::chrono::minutes(30);
+  Replies& hurried = Submit(std::move(submission));
   bool hurried_went_first = false;
   WhileBusy([&] {
     patient[0]->resume();
@@ -165,9 +167,9 @@ TEST_F(ListenersTest, APartWaitsToBeResumedAndACallThatIsDroppedFreesItsMemory) 
   EXPECT_EQ(scheduler_.memory().used(), 0);
 
   std::atomic<bool> cancelled = false;
-  Job job = InParts("c");
-  job.cancelled = &cancelled;
-  Replies& hung_up = Submit(std::move(job));
+  Submission submission = InParts("c");
+  submission.cancelled = &cancelled;
+  Replies& hung_up = Submit(std::move(submission));
   during_next_pass_ = [&] { cancelled = true; };
   hung_up[0]->resume();
   EXPECT_TRUE(absl::IsCancelled(hung_up.at(1).status()));
@@ -176,7 +178,7 @@ TEST_F(ListenersTest, APartWaitsToBeResumedAndACallThatIsDroppedFreesItsMemory) 
 
 TEST_F(ListenersTest, SequencesSharePassesAndEachKeepsItsOrderEvenPastAFullQueue) {
   WhileBusy([&] {
-    Job first = Chunk("a", 1, true);
+    Submission first = Chunk("a", 1, true);
     Submit(Chunk("x", 2, true));
     Submit(Chunk("b", 1, false));  // It overtakes the first on its way here.
     Submit(std::move(first));
@@ -194,7 +196,7 @@ TEST_F(ListenersTest, SequencesSharePassesAndEachKeepsItsOrderEvenPastAFullQueue
 
 TEST_F(ListenersTest, AChunkRunsOnceTheOneBeforeItIsRefusedOrDropped) {
   Submit(Chunk("a", 1, true));
-  Job refused = Chunk("b", 1, false);
+  Submission refused = Chunk("b", 1, false);
   refused.call.parameters.emplace_back("unknown", true);
   const Replies& next = Submit(Chunk("c", 1, false));
   EXPECT_TRUE(next.empty());
@@ -203,7 +205,7 @@ TEST_F(ListenersTest, AChunkRunsOnceTheOneBeforeItIsRefusedOrDropped) {
 
   std::atomic<bool> cancelled = false;
   WhileBusy([&] {
-    Job dropped = Chunk("d", 1, false);
+    Submission dropped = Chunk("d", 1, false);
     dropped.cancelled = &cancelled;
     Submit(std::move(dropped));
     Submit(Chunk("e", 1, false));

@@ -1,6 +1,6 @@
 // Shares of a budget, and refusal by deadline. The times here are made up, so none is measured.
-#include "server/rpc/stream_window.h"
-#include "server/schedule/forecast.h"
+#include "server/rpc/calls/stream_window.h"
+#include "server/schedule/queues.h"
 #include "tests/support/testing.h"
 
 namespace lanewise {
@@ -89,15 +89,16 @@ class ForecastTest : public testing::Test {
   }
 
   absl::Status Arrive(Kind& kind, Clock::duration timeout, int places = 1) {
-    auto job = std::make_unique<Job>(Job{.model = kind.model,
-                                         .deadline = now_ + timeout,
-                                         .arrived = now_,
-                                         .work = kind.work,
-                                         .rows = kind.rows,
-                                         .timings = &kind.timings,
-                                         .expected = kind.timings.PassTime(kind.work)});
-    absl::Status status = CheckInTime(*job, queues_, places);
-    if (status.ok()) queues_.Add(std::move(job));
+    auto submission =
+        std::make_unique<Submission>(Submission{.model = kind.model,
+                                                .deadline = now_ + timeout,
+                                                .arrived = now_,
+                                                .work = kind.work,
+                                                .rows = kind.rows,
+                                                .timings = &kind.timings,
+                                                .expected = kind.timings.PassTime(kind.work)});
+    absl::Status status = CheckInTime(*submission, queues_, places);
+    if (status.ok()) queues_.Add(std::move(submission));
     return status;
   }
   int Accepted(Kind& kind, Clock::duration timeout, int places = 1) {
@@ -110,13 +111,13 @@ class ForecastTest : public testing::Test {
   Kind first_;
   Kind second_;
   Queues queues_;
-  Jobs dropped_;
+  Submissions dropped_;
 };
 
 TEST_F(ForecastTest, RefusesWhatCannotFinishBehindWhatWaitsAndRuns) {
   EXPECT_EQ(Accepted(first_, 101s), 8);
   EXPECT_EXHAUSTED(Arrive(first_, 101s), "80000.0 ms to wait for \"\" and 10000.0 ms to run");
-  const Jobs running = queues_.Take(Queues::kOwnPlace, {kWork}, dropped_);
+  const Submissions running = queues_.Take(Queues::kOwnPlace, {kWork}, dropped_);
   EXPECT_EQ(Accepted(first_, 101s), 0);
   EXPECT_EQ(Accepted(first_, 101s, /*places=*/2), 8);
   EXPECT_TRUE(Arrive(first_, 1h).ok());

@@ -36,17 +36,17 @@ class SchedulerTest : public testing::Test {
             {reinterpret_cast<const char*>(&values_[first_row * size_t{24}]),
              static_cast<size_t>(ByteSize(DType::kF32, shape).value())}};
   }
-  Job JobFor(const char* model, const TensorView& x) const {
+  Submission SubmissionFor(const char* model, const TensorView& x) const {
     return {store_.catalog()->Find(model).value(), {.model = model, .inputs = {{"x", x}}}};
   }
-  static Job Scripted(int64_t slices, std::function<void(int64_t)> body) {
+  static Submission Scripted(int64_t slices, std::function<void(int64_t)> body) {
     return {std::make_shared<ScriptedModel>(slices, std::move(body))};
   }
 
-  const Result& Submit(Job job) {
+  const Result& Submit(Submission submission) {
     Result& result = results_.emplace_back(absl::UnknownError("not finished"));
-    job.done = [&result](Result reply) { result = std::move(reply); };
-    scheduler_.Submit(std::move(job));
+    submission.done = [&result](Result reply) { result = std::move(reply); };
+    scheduler_.Submit(std::move(submission));
     return result;
   }
   // Everything that `submit` submits is in the queues before any of it runs.
@@ -69,8 +69,8 @@ class SchedulerTest : public testing::Test {
 };
 
 TEST_F(SchedulerTest, CallsThatWaitRunTogetherAndGetTheirOwnBits) {
-  // Gives the size of each job's batch, after checking its outputs against a run on its own.
-  const auto together = [&](const std::function<Job(int)>& make, int count) {
+  // Gives the size of each call's batch, after checking its outputs against a run on its own.
+  const auto together = [&](const std::function<Submission(int)>& make, int count) {
     std::vector<const Result*> batched;
     WhileBusy([&] {
       for (int i = 0; i < count; ++i) batched.push_back(&Submit(make(i)));
@@ -90,37 +90,38 @@ TEST_F(SchedulerTest, CallsThatWaitRunTogetherAndGetTheirOwnBits) {
   };
   const Shape shapes[] = {{1, 24}, {24}, {2, 3, 24}, {0, 24}, {33, 24}, {5, 24}};
   for (const char* model : {"dense", "sparse"}) {
-    EXPECT_THAT(together([&](int i) { return JobFor(model, X(i, shapes[i])); }, 6),
+    EXPECT_THAT(together([&](int i) { return SubmissionFor(model, X(i, shapes[i])); }, 6),
                 ElementsAre(4, 4, 4, 1, 1, 4));
   }
   const auto with_options = [&](int i) {
-    Job job = JobFor("heads", X(i, i == 4 ? Shape{2, 1, 24} : Shape{i + 1, 24}));
-    if (i % 2 == 1) job.call.parameters.emplace_back("top_k", int64_t{3});
-    job.call.default_seed = kFirstFreshSeed;
-    if (i % 3 == 0) job.call.parameters.emplace_back("seed", int64_t{i});
-    if (i % 4 == 2) job.call.parameters.emplace_back("temperature", 10.0 * i);
-    if (i == 8) job.call.parameters.emplace_back("logits", true);
+    Submission submission =
+        SubmissionFor("heads", X(i, i == 4 ? Shape{2, 1, 24} : Shape{i + 1, 24}));
+    if (i % 2 == 1) submission.call.parameters.emplace_back("top_k", int64_t{3});
+    submission.call.default_seed = kFirstFreshSeed;
+    if (i % 3 == 0) submission.call.parameters.emplace_back("seed", int64_t{i});
+    if (i % 4 == 2) submission.call.parameters.emplace_back("temperature", 10.0 * i);
+    if (i == 8) submission.call.parameters.emplace_back("logits", true);
     if (i >= 5)
-      job.call.inputs.emplace_back(
+      submission.call.inputs.emplace_back(
           "banned", TensorView{DType::kI32, {1}, {i == 7 ? "\7\0\0\0" : "\5\0\0\0", 4}});
-    return job;
+    return submission;
   };
   EXPECT_THAT(together(with_options, 10), testing::Each(10));
   const auto with_residual = [&](int i) {
-    Job job = JobFor("dense", X(i, {i + 1, 24}));
-    if (i > 0) job.call.inputs.emplace_back("residual", X(2 * i, {i + 1, 40}));
-    return job;
+    Submission submission = SubmissionFor("dense", X(i, {i + 1, 24}));
+    if (i > 0) submission.call.inputs.emplace_back("residual", X(2 * i, {i + 1, 40}));
+    return submission;
   };
   EXPECT_THAT(together(with_residual, 3), ElementsAre(1, 2, 2));
   EXPECT_THAT(together(
                   [&](int) {
-                    return JobFor("depthwise", X(0, {1, 24, 40}));
+                    return SubmissionFor("depthwise", X(0, {1, 24, 40}));
                   },
                   2),
               ElementsAre(1, 1));
   EXPECT_THAT(together(
                   [&](int) {
-                    return JobFor("dense", X(0, {30, 24}));
+                    return SubmissionFor("dense", X(0, {30, 24}));
                   },
                   3),
               ElementsAre(2, 2, 1));
@@ -134,8 +135,8 @@ TEST_F(SchedulerTest, ABadCallFailsAloneWithItsOwnMessage) {
   std::vector<const Result*> results;
   WhileBusy([&] {
     for (int i = 0; i < 9; ++i)
-      results.push_back(
-          &Submit(JobFor("heads", i == 5 ? TensorView::Of<float>(bad, {1, 24}) : X(i, {1, 24}))));
+      results.push_back(&Submit(
+          SubmissionFor("heads", i == 5 ? TensorView::Of<float>(bad, {1, 24}) : X(i, {1, 24}))));
   });
   for (int i = 0; i < 9; ++i) {
     if (i != 5) {
@@ -151,10 +152,10 @@ TEST_F(SchedulerTest, ALongListOfHeadsJoinsNoBatch) {
   std::vector<const Result*> results;
   WhileBusy([&] {
     for (const int64_t length : {2, 100, 2}) {
-      Job job = JobFor("heads", X(0, {1, 24}));
-      job.call.inputs.emplace_back(
+      Submission submission = SubmissionFor("heads", X(0, {1, 24}));
+      submission.call.inputs.emplace_back(
           "heads", TensorView::Of(absl::MakeConstSpan(heads).first(length), {length}));
-      results.push_back(&Submit(std::move(job)));
+      results.push_back(&Submit(std::move(submission)));
     }
   });
   EXPECT_EQ(results[0]->value().batch_calls, 2);
@@ -186,12 +187,12 @@ TEST_F(SchedulerTest, CallsJoinAndLeaveBetweenPasses) {
     cancelled = absl::StrContains(names, 'd');
   });
   submit = [&](absl::string_view name) {
-    Job job = {model, {.model = name, .inputs = {{"x", X(0, {1, 24})}}}};
-    if (name == "d") job.cancelled = &cancelled;
-    job.done = [&log, name](const Result& reply) {
+    Submission submission = {model, {.model = name, .inputs = {{"x", X(0, {1, 24})}}}};
+    if (name == "d") submission.cancelled = &cancelled;
+    submission.done = [&log, name](const Result& reply) {
       absl::StrAppend(&log, "(", name, reply.ok() ? "" : " failed", ") ");
     };
-    scheduler_.Submit(std::move(job));
+    scheduler_.Submit(std::move(submission));
   };
   submit("a");
   EXPECT_EQ(log, "a ab abcd (a) (? failed) (! failed) (d failed) bc (b) c (c) ");
@@ -232,17 +233,17 @@ TEST_F(SchedulerTest, AModelsSmallCallsDoNotCostItsLargeOnesTheirTurn) {
   const std::vector<float> x(24 * 200000);  // More than a quarter of the others.
   Scheduler roomy(engine_, {});
   std::string order;
-  const auto submit = [&](Job job, char letter) {
-    job.done = [&order, letter](const Result& reply) { order += reply.ok() ? letter : '!'; };
-    roomy.Submit(std::move(job));
+  const auto submit = [&](Submission submission, char letter) {
+    submission.done = [&order, letter](const Result& reply) { order += reply.ok() ? letter : '!'; };
+    roomy.Submit(std::move(submission));
   };
   const auto busy = Scripted(2, [&](int64_t slice) {
-                      if (slice == 0) submit(JobFor("dense", X(0, {24})), 's');
+                      if (slice == 0) submit(SubmissionFor("dense", X(0, {24})), 's');
                     }).model;
   submit(Scripted(1,
                   [&](int64_t) {
                     for (int i = 0; i < 3; ++i) submit({busy}, 'B');
-                    submit(JobFor("dense", TensorView::Of<float>(x, {200000, 24})), 'L');
+                    submit(SubmissionFor("dense", TensorView::Of<float>(x, {200000, 24})), 'L');
                   }),
          '.');
   EXPECT_EQ(order, ".sBLsBsB");
@@ -259,16 +260,17 @@ TEST_F(SchedulerTest, EveryOpsLongCallsHaveSlicesAndTheSameBits) {
   };
   const std::vector<float> x = Random(13).Gaussians(24 * 170000);
   for (const char* name : {"heads", "dense", "depthwise", "sparse"}) {
-    const Job job = JobFor(
+    const Submission submission = SubmissionFor(
         name, TensorView::Of<float>(
                   x, name == std::string("depthwise") ? Shape{1, 24, 170000} : Shape{170000, 24}));
     Counter counter;
     const Engine supervised = {engine_.isa, pool_, {.supervisor = &counter}};
-    EXPECT_TRUE(RunAlone(*job.model, job.call, supervised).value()[0].tensor.bytes ==
-                RunAlone(*job.model, job.call, engine_).value()[0].tensor.bytes);
+    EXPECT_TRUE(RunAlone(*submission.model, submission.call, supervised).value()[0].tensor.bytes ==
+                RunAlone(*submission.model, submission.call, engine_).value()[0].tensor.bytes);
     EXPECT_GT(counter.pauses, 0) << name;
     counter.most = 0;
-    EXPECT_TRUE(absl::IsCancelled(RunAlone(*job.model, job.call, supervised).status()));
+    EXPECT_TRUE(
+        absl::IsCancelled(RunAlone(*submission.model, submission.call, supervised).status()));
   }
 }
 
@@ -279,7 +281,7 @@ TEST_F(SchedulerTest, UnwantedCallsDoNotCompute) {
     ++slices;
     cancelled = slice == 2;
   };
-  Job running = Scripted(100, counted);
+  Submission running = Scripted(100, counted);
   running.cancelled = &cancelled;
   EXPECT_TRUE(absl::IsCancelled(Submit(std::move(running)).status()));
   EXPECT_EQ(slices, 3);
@@ -287,10 +289,10 @@ TEST_F(SchedulerTest, UnwantedCallsDoNotCompute) {
   const Result* results[2] = {};
   cancelled = false;
   WhileBusy([&] {
-    Job expired = Scripted(1, counted);
+    Submission expired = Scripted(1, counted);
     expired.deadline = Clock::now();
     results[0] = &Submit(std::move(expired));
-    Job waiting = Scripted(1, counted);
+    Submission waiting = Scripted(1, counted);
     waiting.cancelled = &cancelled;
     results[1] = &Submit(std::move(waiting));
     cancelled = true;
@@ -302,9 +304,10 @@ TEST_F(SchedulerTest, UnwantedCallsDoNotCompute) {
 
 TEST_F(SchedulerTest, OverloadIsRefusedAtOnceAndOnlyForThatModel) {
   WhileBusy([&] {
-    for (int i = 0; i < 80; ++i) Submit(JobFor("dense", X(0, {24})));
-    EXPECT_EXHAUSTED(Submit(JobFor("dense", X(0, {24}))), "80 calls already wait for \"dense\"");
-    Submit(JobFor("heads", X(0, {1, 24})));
+    for (int i = 0; i < 80; ++i) Submit(SubmissionFor("dense", X(0, {24})));
+    EXPECT_EXHAUSTED(Submit(SubmissionFor("dense", X(0, {24}))),
+                     "80 calls already wait for \"dense\"");
+    Submit(SubmissionFor("heads", X(0, {1, 24})));
     EXPECT_EQ(scheduler_.waiting(), 81);
   });
   EXPECT_EQ(std::count_if(results_.begin(), results_.end(),
@@ -314,9 +317,9 @@ TEST_F(SchedulerTest, OverloadIsRefusedAtOnceAndOnlyForThatModel) {
 
 TEST_F(SchedulerTest, OneConnectionLeavesRoomInAQueue) {
   const auto from = [&](const std::shared_ptr<Share>& connection) -> const Result& {
-    Job job = JobFor("dense", X(0, {24}));
-    job.connection = connection;
-    return Submit(std::move(job));
+    Submission submission = SubmissionFor("dense", X(0, {24}));
+    submission.connection = connection;
+    return Submit(std::move(submission));
   };
   WhileBusy([&] {
     const auto greedy = std::make_shared<Share>(0);
@@ -346,7 +349,7 @@ TEST_F(SchedulerTest, TheMeasuredCostOfWhatWaitsRefusesACallAtOnce) {
 TEST_F(SchedulerTest, RepliesHoldMemoryUntilTheyAreDropped) {
   const std::vector<float> x(24 * 4000);
   const auto run = [&]() -> const Result& {
-    return Submit(JobFor("dense", TensorView::Of<float>(x, {4000, 24})));
+    return Submit(SubmissionFor("dense", TensorView::Of<float>(x, {4000, 24})));
   };
   EXPECT_TRUE(run().ok());
   EXPECT_EQ(scheduler_.memory().used(), 4000 * 40 * 4);
@@ -366,14 +369,14 @@ TEST_F(SchedulerTest, ManyThreadsEachGetTheirOwnAnswer) {
     callers[caller] = std::jthread([&, caller] {
       for (int i = 0; i < kCalls; ++i) {
         const int row = (caller + i) % 40;
-        Job job = JobFor(i % 3 == 0 ? "dense" : "heads", X(row, {1, 24}));
+        Submission submission = SubmissionFor(i % 3 == 0 ? "dense" : "heads", X(row, {1, 24}));
         const std::string expected =
-            RunAlone(*job.model, job.call, engine_).value()[0].tensor.bytes;
-        job.done = [&, expected](Result reply) {
+            RunAlone(*submission.model, submission.call, engine_).value()[0].tensor.bytes;
+        submission.done = [&, expected](Result reply) {
           EXPECT_TRUE(reply.value().outputs[0].tensor.bytes == expected);
           finished.count_down();
         };
-        scheduler.Submit(std::move(job));
+        scheduler.Submit(std::move(submission));
       }
     });
   }

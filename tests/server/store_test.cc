@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "server/weights/npy_header.h"
+#include "server/weights/npy.h"
 #include "tests/support/testing.h"
 
 namespace lanewise {

@@ -70,7 +70,7 @@ class Oracle:
         self.counts, self._lock = collections.Counter(), threading.Lock()
 
     def _about(self, pairs):
-        """From one case's call and answer in each version."""
+        """Yields the questions about one case, from its call and answer in each model version."""
         call, answers = pairs[0][0], {version: pairs[version][1] for version in VERSIONS}
         if call.model not in self.models:
             yield Question(call, answers)
@@ -96,7 +96,7 @@ class Oracle:
         self.settled += 1
 
     def has_answer(self, question):
-        """As the models are now."""
+        """Whether the call succeeds with the models as they are now."""
         return isinstance(question.outcomes[self.states[-1].get(question.call.model, 0)], Answer)
 
     def judge(self, question, outcome, since, route, also=()):

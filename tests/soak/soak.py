@@ -46,7 +46,7 @@ class Soak:
         self.stopping, self.may_work = threading.Event(), threading.Event()
 
     def repeat(self, activity, rest, seed):
-        """At least once."""
+        """Runs the activity at least once, and then again until the soak stops."""
         random = Random(seed)
         try:
             activity(self, random)

@@ -21,7 +21,7 @@ def by_period(readings):
 
 
 def rises(readings):
-    """From the two periods after the warm-up to the last two."""
+    """Gives how far each resource rose from the two periods after warm-up to the last two."""
     return {
         name: medians[-2:].mean() - medians[WARM : WARM + 2].mean()
         for name, medians in by_period(readings).items()

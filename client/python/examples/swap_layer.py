@@ -14,7 +14,7 @@ from torch import nn
 import lanewise
 
 
-class Block(nn.Module):  # type: ignore[misc, unused-ignore]
+class ConvNext(nn.Module):  # type: ignore[misc, unused-ignore]
     """A ConvNeXt block, as in the Vocos vocoder."""
 
     def __init__(self, channels: int) -> None:
@@ -42,7 +42,7 @@ class RemoteLayer(nn.Module):  # type: ignore[misc, unused-ignore]
 
 def main(target: str) -> None:
     torch.manual_seed(0)
-    block, x = Block(512).eval(), torch.randn(1, 512, 94)
+    block, x = ConvNext(512).eval(), torch.randn(1, 512, 94)
     with lanewise.Client(target) as client, torch.no_grad():
         local = block(x)
 

@@ -15,7 +15,10 @@ _Parameter = message_class("Parameter")
 
 
 def as_stored(name: str, value: ArrayLike, transposed: bool) -> tuple[Array, bool]:
-    """Column-major matrices travel as their transposes, which needs no reordering."""
+    """Returns the array to send, and whether the server is to transpose it.
+
+    A column-major matrix is sent as its transpose, which is row-major and so needs no copy.
+    """
     array = to_numpy(name, value)
     if array.ndim < 2 or array.flags.c_contiguous or not array.swapaxes(-1, -2).flags.c_contiguous:
         return array, transposed
@@ -35,12 +38,12 @@ def integers(name: str, values: ArrayLike | None) -> Any:
 
 
 def signed(seed: int | None) -> int | None:
-    """The same 64 bits, since PyTorch's seeds are unsigned."""
+    """Returns the seed as an int64 with the same bits, since PyTorch's seeds are unsigned."""
     return seed - 2**64 if isinstance(seed, int) and 2**63 <= seed < 2**64 else seed
 
 
 def history_ids(ids: ArrayLike) -> Array:
-    """An utterance starts with an empty list, which NumPy takes for floats."""
+    """Makes an empty history int32. An utterance starts with [], which NumPy takes for floats."""
     array = to_numpy("history", ids)
     return array if array.size > 0 else array.astype(np.int32)
 

@@ -41,8 +41,8 @@ def dtype_code(name: str, dtype: Any) -> int:
 
 
 def to_numpy(name: str, value: Any) -> Array:
-    """A view of `value` where there can be one, in its own dtype."""
-    # Whoever holds a torch tensor has imported torch.
+    """Returns `value` as an array of its own dtype, without a copy where that is possible."""
+    # torch is slow to import, and a caller who has a torch tensor has imported it already.
     torch = sys.modules.get("torch")
     try:
         if torch is None or not isinstance(value, torch.Tensor):
@@ -66,7 +66,7 @@ def keeping_f64(name: str, value: ArrayLike | None) -> Any:
 
 
 def to_wire(name: str, value: ArrayLike, max_bytes: int = sys.maxsize) -> Array:
-    """Row-major and little-endian, with f64 rounded to f32 unless it is marked as kept."""
+    """Returns a row-major, little-endian array. f64 is rounded to f32, unless it is a KeepsF64."""
     array = value if type(value) is np.ndarray else to_numpy(name, value)
     dtype = array.dtype
     if dtype in _SENT_AS_IS and array.flags.c_contiguous and array.nbytes <= max_bytes:
@@ -78,7 +78,7 @@ def to_wire(name: str, value: ArrayLike, max_bytes: int = sys.maxsize) -> Array:
                 f"{name}: got dtype {array.dtype}, expected floats of 16 to 64 bits or integers"
             )
         dtype = dtype if dtype in _SENT_AS_IS or type(value) is KeepsF64 else _FLOATS["f32"]
-    # Before any copy: a broadcast view can stand for more than fits in memory.
+    # The size is checked before any copy, since a broadcast view can be larger than memory.
     if (size := array.size * dtype.itemsize) > max_bytes:
         raise ResourceExhaustedError(f"{name}: got {size} bytes, the limit is {max_bytes}")
     if dtype.itemsize < array.itemsize:

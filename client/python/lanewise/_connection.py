@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import grpc
+from grpc.experimental.gevent import init_gevent
 
-from . import _fork, _gevent
+from . import _fork
 from ._method import Call, Method, R
 from ._settings import Settings
 from .errors import CancelledError, FailedPreconditionError
@@ -19,12 +22,28 @@ _CLOSED = "the client is closed"
 _IN_A_CALL = "while another thread was in a call"
 
 
+@functools.cache
+def _prepare_for_gevent() -> None:
+    """Lets gRPC work in a process that gevent has patched, as Locust's is.
+
+    There gRPC's Python threads are greenlets, and one that waits for the network would block all
+    the others. gRPC can hand such waits to gevent's pool of real threads, if it is told to.
+    """
+    init_gevent()
+    # Each blocking call and each client with a stream keeps one of the pool's threads waiting, so
+    # its usual ten would starve the rest. The pool starts threads only as they are needed.
+    pool = sys.modules["gevent"].get_hub().threadpool
+    pool.maxsize = max(pool.maxsize, 100_000)
+
+
 class _Stubs(dict[Method[Any], Any]):
-    """A channel's callables, by method. They pass bytes."""
+    """A channel, and its gRPC callable for each method. The callables take and return bytes."""
 
     def __init__(self, settings: Settings, api: Any) -> None:
         _fork.before_opening(for_asyncio=api is grpc.aio)
-        _gevent.before_opening()
+        monkey = sys.modules.get("gevent.monkey")
+        if monkey is not None and monkey.is_module_patched("threading"):
+            _prepare_for_gevent()
         self.generation = _fork.generation
         self.channel = settings.open_channel(api)
 
@@ -48,7 +67,8 @@ class Connection:
         self.settings = settings
         self.closed = False
         self.keeps_alive: object = None  # A private server, which ends when it is collected.
-        # Both are by fork generation, since the parent's lock may have been held.
+        # Both are keyed by fork generation. A child makes its own lock, since another thread may
+        # have held the parent's at the fork.
         self._locks: dict[int, threading.Lock] = {}
         self._stubs: dict[int, _Stubs] = {}
         self._release: Callable[[], object] = lambda: None
@@ -59,7 +79,8 @@ class Connection:
                 raise CancelledError(_CLOSED)
             if _fork.generation not in self._stubs:
                 stubs = self._stubs[_fork.generation] = _Stubs(self.settings, grpc)
-                # Pools unpickle a client for each task, and nobody closes those.
+                # Closes the channel when this is collected, since a process pool unpickles a client
+                # for each task and never closes it.
                 self._release = release = weakref.finalize(self, _release, stubs)
                 release.atexit = False
             return self._stubs[_fork.generation]
@@ -134,7 +155,8 @@ class AsyncConnection:
         except grpc.RpcError as error:
             raise settings.translate(error) from None
         except asyncio.CancelledError:
-            # Closing a channel cancels its calls, which must not pass for their tasks' cancelling.
+            # Closing a channel cancels its calls. That must not look as if the caller's task had
+            # been cancelled.
             if self.blocking.closed:
                 raise CancelledError(_CLOSED) from None
             raise

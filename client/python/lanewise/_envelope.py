@@ -19,15 +19,18 @@ _CODE_OF_NUMBER = {code.value[0]: code for code in grpc.StatusCode}
 
 
 def wrap(number: int, method: Method[Any], request: bytes, seconds: float) -> bytes:
-    """A StreamRequest with this id, which the server drops after `seconds`. They may be inf."""
+    """Wraps a request in a StreamRequest with the id `number`.
+
+    The server drops the call after `seconds`, which may be math.inf.
+    """
     timeout_ms = 0 if seconds == math.inf else math.ceil(seconds * 1000)
     start = STREAM.request(id=number, timeout_ms=timeout_ms).SerializeToString()
     field = _FIELD_OF_REQUEST[method.request.DESCRIPTOR]
-    return b"".join([start, _wire.field_start(field, len(request)), request])
+    return b"".join([start, _wire.field_header(field, len(request)), request])
 
 
 def unwrap(data: bytes) -> tuple[int, Any]:
-    """The id of a StreamResponse, and its call's reply or else a LanewiseError."""
+    """Returns a StreamResponse's id, and its call's reply or else a LanewiseError."""
     response = _wire.parse(STREAM.response, data)
     kind = response.WhichOneof("result")
     reply = getattr(response, kind)

@@ -19,10 +19,11 @@ import grpc
 
 from .errors import ForkError
 
-# Why threads are inside gRPC now. Appending and removing are atomic, so this needs no lock, which
-# a fork could leave held.
+# One reason for each thread that is inside gRPC now, worded for ForkError. A list's append and
+# remove are atomic, so this needs no lock, which a fork could leave held.
 inside_grpc: list[str] = []
-# Objects of the parent. Freeing one here would act on sockets that the parent still uses.
+# The parent's gRPC objects are kept here for ever. Freeing one in the child would act on sockets
+# that the parent still uses.
 inherited: list[Any] = []
 # The number of forks between the first process and this one.
 generation = 0
@@ -36,7 +37,7 @@ _grpc_ran_at_fork = False
 
 
 def before_opening(for_asyncio: bool) -> None:
-    """To be called before each channel is made."""
+    """Raises ForkError if gRPC cannot work in this process. Call it before making a channel."""
     global _has_opened_channel
     if _damage:
         raise ForkError(
@@ -45,7 +46,7 @@ def before_opening(for_asyncio: bool) -> None:
         )
     _has_opened_channel = True
     if for_asyncio:
-        # It has a polling thread, for as long as any of its objects live.
+        # grpc.aio has a polling thread, for as long as any of its objects live.
         _never_fork_safely("after an AsyncClient made a call")
     if not _HANDLERS_ON:
         _never_fork_safely("after a call, with GRPC_ENABLE_FORK_SUPPORT off")
@@ -76,7 +77,10 @@ def _grpc_threads_came_back() -> bool:
 
 
 def _grpcio_is_in_use() -> bool:
-    """Ray and TensorFlow have their own copies of gRPC, whose threads have the same names."""
+    """Whether the grpcio package itself was in use at the fork.
+
+    Thread names do not show that, since Ray and TensorFlow have their own copies of gRPC.
+    """
     users = (grpc.Channel, grpc.Server, grpc.aio.Channel, grpc.aio.Server)
     return _has_opened_channel or any(
         user in kind.__mro__ for kind in set(map(type, gc.get_objects())) for user in users

@@ -24,8 +24,18 @@ _WRITERS: dict[str, Callable[[int, str, Any], _wire.Pieces]] = {
 }
 _IMMUTABLE = (type(None), str, int, float, tuple, type)
 _INTEGER_TYPES = (FieldDescriptor.CPPTYPE_INT32, FieldDescriptor.CPPTYPE_INT64)
+# What each type of field takes, for errors.
+_EXPECTED = {
+    FieldDescriptor.CPPTYPE_BOOL: "True or False",
+    FieldDescriptor.CPPTYPE_DOUBLE: "a number",
+    FieldDescriptor.CPPTYPE_INT32: "whole numbers that fit in 32 bits",
+    FieldDescriptor.CPPTYPE_INT64: "whole numbers that fit in 64 bits",
+    FieldDescriptor.CPPTYPE_STRING: "a string",
+    FieldDescriptor.CPPTYPE_MESSAGE: "names that are strings",  # This is the map of parameters.
+}
 _READERS = {"Tensor": _wire.read_tensor, "NamedTensor": _wire.read_named_tensors}
-# The server knows the 2^44 seeds up to this one as fresh, and has equal rows draw apart with them.
+# Fresh seeds are the 2^44 values that end with this one. The server recognises them, and then gives
+# equal rows of one call different draws.
 _LAST_FRESH_SEED = 2**53 - 2**44 - 1
 # Leaves room for a stream's id and timeout.
 _MAX_REQUEST_BYTES = _wire.MAX_MESSAGE_BYTES - 32
@@ -69,8 +79,9 @@ class Method(Generic[R]):
             for field, kind in fields.items()
             if kind in _WRITERS
         ]
-        # A caller repeats its options. Each wait for a reply leaves the CPU's caches cold, and
-        # protobuf's code then costs ten times what it does in a loop.
+        # Callers send the same options again and again, so their bytes are cached. Each wait for a
+        # reply leaves the CPU's caches cold, and protobuf then costs ten times what it does in a
+        # loop.
         self._remembered = functools.lru_cache(maxsize=256, typed=True)(self._encode_immutable)
 
     def __call__(
@@ -101,27 +112,31 @@ class Method(Generic[R]):
         return Call(self, request, timeout, self.decode)
 
     def _encode_immutable(self, **fields: Any) -> bytes:
-        # A torch scalar can be hashed, and yet change.
+        # A TypeError makes the caller encode without the cache. A torch scalar must not be cached,
+        # since it can be hashed and yet change.
         if not all(isinstance(value, _IMMUTABLE) for value in fields.values()):
             raise TypeError
-        # 0.0 and -0.0 would share a key.
+        # Nor must a zero, since 0.0 and -0.0 would share a key.
         if any(isinstance(value, float) and value == 0 for value in fields.values()):
             raise TypeError
         return self._encode(fields)
 
     def _encode(self, fields: dict[str, Any]) -> bytes:
-        """One field at a time, since protobuf's own errors do not name it."""
+        """Encodes one field at a time, so that an error can name the field."""
         pieces = []
         for name, value in fields.items():
             if value is None:
                 continue
             if name in self._integers and isinstance(value, float) and value.is_integer():
-                value = int(value)  # As a generation config may give top_k.
+                value = int(value)  # A generation config may give top_k as 50.0.
             field = {name: dtype_code(name, value) if name in self._dtypes else value}
             try:
                 pieces.append(self.request(**field).SerializeToString())
-            except (TypeError, ValueError) as error:
-                raise InvalidArgumentError(f"{name}: got {value!r:.80}: {error}") from None
+            except (TypeError, ValueError):
+                expected = _EXPECTED[self.request.DESCRIPTOR.fields_by_name[name].cpp_type]
+                raise InvalidArgumentError(
+                    f"{name}: got {value!r:.80}, expected {expected}"
+                ) from None
         return b"".join(pieces)
 
 

@@ -1,4 +1,4 @@
-"""The Stream RPC under both kinds of stream: many calls in flight, reopened when it breaks."""
+"""One Stream RPC with many calls in flight, reopened when it breaks. Streams stand on it."""
 
 import copy
 import itertools
@@ -60,7 +60,8 @@ class Pipe:
         self._outbox: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._sent: dict[int, int] = {}  # The size of each pending call that the open RPC has sent.
         self._room = threading.Condition(self._lock)
-        self._refusal: LanewiseError | None = None  # What new calls get, once none is accepted.
+        # The error for new calls, once the pipe accepts no more.
+        self._refusal: LanewiseError | None = None
         self._abandoned = False
         self._reader: threading.Thread | None = None
         self._rpc: Any = None
@@ -131,7 +132,10 @@ class Pipe:
             each.deliver(copy.copy(error))
 
     def _wake_by(self, deadline: float) -> None:
-        """Needs the lock. Calls with one timeout share an alarm, since the first is due first."""
+        """Makes sure that the timer fires by `deadline`. Needs the lock.
+
+        A timer that is set for sooner stays, so calls with the same timeout share one.
+        """
         if deadline < self._alarm_at and not self._ended.is_set():
             self._clear_alarm()
             self._alarm_at = deadline
@@ -258,12 +262,12 @@ class SequencePipe(Pipe):
         return 0
 
     def _fail_late(self, now: float, error: LanewiseError) -> None:
-        # Nobody can tell whether the server has run a late call.
+        # A late call loses the sequence, since there is no telling whether the server has run it.
         with self._lock:
             is_late = any(each.deadline <= now for each in self._pending.values())
         if is_late:
             self._lose(error)
 
     def _time_to_answer(self, pending: _Pending) -> float:
-        """No limit, or the server would drop one call and go on with the next."""
+        """Sets no limit, or the server would drop one chunk and go on with the next."""
         return math.inf

@@ -16,7 +16,8 @@ from .errors import FailedPreconditionError, InvalidArgumentError, UnavailableEr
 _PROGRAM = "lanewise-server"
 _BUNDLED = Path(__file__).parent / "bin"
 _FAILED_START, _BAD_FLAGS = 1, 2  # The server's exit statuses.
-# What comes before the reason for a failed start. The caller knows nothing of the manifest.
+# The start of the log's line about a failed start. It is cut off, since it names a temporary
+# manifest that the caller knows nothing of.
 _LOG_PREFIX = re.compile(r'.*?\[error\] (.*/models\.json: model "\w+": graph: )?')
 _MOST_SOCKET_PATH_BYTES = 107
 
@@ -59,9 +60,17 @@ class PrivateServer:
     It loads its models while the caller does other work, until `wait`.
     """
 
-    def __init__(self, graphs: Mapping[str, Path | bytes], arguments: Sequence[str] = ()) -> None:
-        """`graphs` are ONNX files or their contents, by name. `arguments` go to the server."""
-        program = _find_program()
+    def __init__(
+        self,
+        graphs: Mapping[str, Path | bytes],
+        arguments: Sequence[str] = (),
+        program: str | None = None,
+    ) -> None:
+        """`graphs` are ONNX files or their contents, by name. `arguments` go to the server.
+
+        `program` is the server to run. By default it is the wheel's own, or else the one on PATH.
+        """
+        program = program or _find_program()
         folder = Path(tempfile.mkdtemp(prefix="lanewise-"))
         started: list[subprocess.Popen[bytes]] = []
         self.close = weakref.finalize(self, _stop, os.getpid(), folder, started)
@@ -97,7 +106,7 @@ class PrivateServer:
         return self._process.poll() is None
 
     def wait(self) -> None:
-        """Until the server answers. If it cannot start, raises its reason."""
+        """Waits until the server is listening. If it cannot start, this raises its reason."""
         assert self._process.stderr is not None
         lines = []
         # The server goes on without its log once this is closed.

@@ -6,13 +6,16 @@ from pathlib import Path
 
 
 def compile_protos(protoc: list[str]) -> bytes:
-    """A serialised FileDescriptorSet, with each file after those that it imports."""
+    """Returns a serialised FileDescriptorSet, with each file after those that it imports.
+
+    descriptor.proto is left out, so that the result does not depend on the version of protoc.
+    """
     root = Path(__file__).resolve().parents[3] / "proto"
     files = sorted(path.relative_to(root).as_posix() for path in root.glob("lanewise/v1/*.proto"))
     if not files:
         raise FileNotFoundError(f"no protos in {root}: client/python needs its whole checkout")
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "schema")
-        flags = ["--proto_path=.", "--include_imports", f"--descriptor_set_out={output}"]
+        flags = ["--proto_path=.", f"--descriptor_set_out={output}"]
         subprocess.run([*protoc, *flags, *files], cwd=root, check=True)
         return output.read_bytes()

@@ -16,10 +16,11 @@ from .ops import RunResult
 
 
 class Progress:
-    """Each attempt computes the same output from its start, and what was delivered is dropped.
+    """Each attempt computes the same output from its start, and drops what was delivered before.
 
-    The request has had its seed from the first, and gains the fingerprint of the first part. The
-    server may cut the pieces differently each time, so they are counted in samples.
+    The output is the same because every attempt has the same seed, and is pinned to the first
+    part's fingerprint. The server may cut the parts differently each time, so progress is counted
+    in samples.
     """
 
     def __init__(self, connection: Connection, call: Call[RunResult]) -> None:
@@ -35,7 +36,7 @@ class Progress:
         self.is_complete = False
 
     def start_attempt(self, stubs: Any) -> Any:
-        """The RPC, on a channel of either kind."""
+        """Starts the RPC on a blocking or an asyncio channel, and returns it."""
         self._received = 0
         # A timeout of 0 would mean none to the server.
         left = max(self._deadline - time.monotonic(), 1e-6)
@@ -49,7 +50,10 @@ class Progress:
         )
 
     def take(self, data: bytes) -> RunResult | None:
-        """What is new in a reply, if anything. Raises the error of a reply that has one."""
+        """Returns the part of a reply that has not been delivered yet, or None if all of it has.
+
+        If the reply is an error, this raises it.
+        """
         _, reply = _envelope.unwrap(data)
         if isinstance(reply, LanewiseError):
             raise reply

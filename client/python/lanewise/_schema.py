@@ -14,9 +14,10 @@ from ._protoc import compile_protos
 
 def _load() -> Any:
     built = resources.files("lanewise") / "schema.binpb"
-    # A checkout has no built schema, so it is never stale.
+    # A wheel has the built schema. A checkout compiles the protos at each import instead.
     schema = built.read_bytes() if built.is_file() else compile_protos(["protoc"])
     pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(descriptor_pb2.DESCRIPTOR.serialized_pb)
     for file in descriptor_pb2.FileDescriptorSet.FromString(schema).file:
         pool.AddSerializedFile(file.SerializeToString())
     return pool
@@ -27,3 +28,12 @@ POOL = _load()
 
 def message_class(name: str) -> Any:
     return message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"lanewise.v1.{name}"))
+
+
+def referent(field: Any) -> str:
+    """Returns the `refers_to` mark that manifest.proto gives a field, such as "TENSOR"."""
+    mark = POOL.FindExtensionByName("lanewise.v1.refers_to")
+    # GetOptions gives a message of protobuf's default pool, which does not know the mark.
+    kind: Any = message_factory.GetMessageClass(mark.containing_type)
+    options = kind.FromString(field.GetOptions().SerializeToString())
+    return str(mark.enum_type.values_by_number[options.Extensions[mark]].name)

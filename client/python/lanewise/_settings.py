@@ -17,7 +17,8 @@ from .tls import Tls, read_pems
 
 # A proxy may end a call as CANCELLED when it loses the replica.
 RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-# The server never ends a stream with the last two. A proxy does, when it loses a replica.
+# The codes with which a stream ends when its replica is lost. The server never sends the last two,
+# but a proxy does.
 LOST = (*RETRIED, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
 FIRST_BACKOFF, BACKOFF_FACTOR, MAX_BACKOFF = 0.02, 3, 1
 # gRPC silently lowers a larger number to this.
@@ -39,7 +40,8 @@ _CHANNEL_OPTIONS: dict[str, int | str] = {
     "grpc.http2.ping_timeout_ms": 20_000,
     "grpc.http2.max_pings_without_data": 0,
     "grpc.enable_channelz": 0,
-    # Or clients would share connections, with each other and with those from before a fork.
+    # Without this, clients would share connections with each other, and with those from before a
+    # fork.
     "grpc.use_local_subchannel_pool": 1,
 }
 
@@ -101,7 +103,8 @@ class Settings:
 
     def _service_config(self) -> dict[str, Any]:
         config: dict[str, Any] = {"loadBalancingConfig": [{"round_robin": {}}]}
-        # A lone address may be a proxy, which one draining replica must not mark as down.
+        # Health checks are off by default for a single address. It may be a proxy, and one draining
+        # replica must not mark the whole proxy as down.
         if self.target.names_replicas if self.health_checks is None else self.health_checks:
             config["healthCheckConfig"] = {"serviceName": ""}
         if self.max_attempts > 1:

@@ -35,7 +35,7 @@ def can_unwrap(names: Collection[str]) -> bool:
 
 
 def _weight_norm(v: Array, g: Array) -> Array:
-    """`dim` is not saved, but g has length 1 on each axis that the norm runs over."""
+    """Folds weight norm. PyTorch does not save `dim`, but g has length 1 on the norm's axes."""
     shape = g.shape or (1,) * v.ndim
     if len(shape) != v.ndim or any(n not in (1, m) for n, m in zip(shape, v.shape, strict=True)):
         raise ValueError(f"got shape {list(g.shape)}, which is no norm of {list(v.shape)}")

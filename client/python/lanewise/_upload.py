@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from numpy.typing import ArrayLike
 
 from ._arrays import to_numpy, to_wire
-from ._schema import message_class
+from ._schema import message_class, referent
 from ._state_dict import HOW_TO_FOLD, StateDict
 from .errors import InvalidArgumentError, NotFoundError
 
@@ -24,18 +24,16 @@ Weights: TypeAlias = Mapping[str, ArrayLike] | bytes | str | os.PathLike[str]
 
 _Config = message_class("ModelConfig")
 _Request = message_class("UploadModelRequest")
-_OPS = [field.name for field in _Config.DESCRIPTOR.oneofs_by_name["op"].fields]
+# The descriptor of each op's options, by the op's name.
+_OPS = {field.name: field.message_type for field in _Config.DESCRIPTOR.oneofs_by_name["op"].fields}
 _CHUNK_BYTES = 1 << 20
-# The options, of any op or step, that name tensors.
-_TENSOR_KEYS = {"bias", "embedding", "indices", "indptr", "scale", "weight", "weight_scales"}
-# A predictor's options name none: it has these, from a Qwen3-TTS or a CSM checkpoint.
+# A predictor's options name no tensors. It takes those with these prefixes from a Qwen3-TTS or a
+# CSM checkpoint.
 _PREDICTOR_PREFIXES = ("talker.code_predictor.", "talker.model.codec_embedding.", "depth_decoder.")
 _CSM_TABLE = "depth_decoder.model.embed_tokens.weight"
 _CSM_BACKBONE_TABLE = "backbone_model.embed_tokens.embed_audio_tokens.weight"
 # A codec's checkpoint holds its encoder too, under these names. The server only decodes.
 _ENCODER_PREFIXES = ("encoder.", "encoder_transformer.", "downsample.")
-# The options that hold the text of one of a checkpoint's JSON files.
-_JSON_OPTIONS = [("predictor", "config"), ("predictor", "generation_config"), ("codec", "config")]
 
 
 def upload_requests(
@@ -44,7 +42,10 @@ def upload_requests(
     op: Mapping[str, Mapping[str, Any]],
     backend: str | None,
 ) -> Iterator[bytes]:
-    """Does all that can fail before it returns: gRPC hides an iterator's exceptions."""
+    """Returns the upload's messages.
+
+    All that can fail is done before this returns, since gRPC hides an iterator's exceptions.
+    """
     config = _parse_config(name, op)
     config.backend = backend or ""
     file = _onnx_file(tensors) if config.HasField("graph") else _weights_file(config, tensors)
@@ -87,12 +88,14 @@ def _parse_config(name: str, op: Mapping[str, Mapping[str, Any]]) -> Any:
             f"got {dict(op)!r:.80}, expected one of {', '.join(_OPS)} with its options, "
             "such as dense={'weight': 'fc.weight'}"
         )
-    entry = {key: dict(options) for key, options in op.items()}
+    [kind] = op
+    options = dict(op[kind])
     try:
-        for kind, key in _JSON_OPTIONS:
-            if key in entry.get(kind, {}):
-                entry[kind][key] = _json_text(f"{kind}.{key}", entry[kind][key])
-        return json_format.Parse(json.dumps({"name": name, **entry}, default=_plain), _Config())
+        for field in _OPS[kind].fields:
+            if field.name in options and referent(field) == "JSON_FILE":
+                options[field.name] = _json_text(f"{kind}.{field.name}", options[field.name])
+        entry = json.dumps({"name": name, kind: options}, default=_plain)
+        return json_format.Parse(entry, _Config())
     except (json_format.ParseError, TypeError) as error:
         raise InvalidArgumentError(" ".join(str(error).split())) from None
 
@@ -116,9 +119,10 @@ def _json_text(key: str, config: Any) -> Any:
 
 
 def _has_lost_its_predictor(settings: Mapping[str, Any]) -> bool:
-    """transformers moves CSM's depth decoder's settings out of a loaded model's generation_config.
+    """Whether these settings came from a loaded model, and so lack its predictor's.
 
-    What is left would read as greedy. Its to_dict() differs from a file in holding every default.
+    transformers moves CSM's depth decoder's settings out of a loaded model's generation_config, and
+    what is left would read as greedy. Such a dict differs from a file in holding every default.
     """
     return {"num_beams", "typical_p"} <= settings.keys() and not any(
         name.startswith(("subtalker_", "depth_decoder_")) for name in settings
@@ -142,9 +146,9 @@ def _plain(value: Any) -> Any:
 
 
 def _references(options: Any) -> Iterator[tuple[Any, str]]:
-    """Each message that names a tensor, with the field that does."""
+    """Yields each option that names a tensor, as its message and the field's name."""
     for field, value in options.ListFields():
-        if field.name in _TENSOR_KEYS and isinstance(value, str):
+        if referent(field) in ("TENSOR", "MAIN_TENSOR"):
             yield options, field.name
         elif field.message_type is not None:
             for nested in [value] if isinstance(value, Message) else value:
@@ -163,7 +167,7 @@ def _predictor_names(tensors: Mapping[str, ArrayLike]) -> list[str]:
             f"predictor: no tensor's name starts with any of {', '.join(_PREDICTOR_PREFIXES)}; "
             "give the state dict of the whole model"
         )
-    # The table is 269 MB in bf16, so a tied one goes once.
+    # The table is 269 MB in bf16, so it is sent only once if the two names share it.
     tables = [
         to_numpy(name, tensors[name])
         for name in (_CSM_TABLE, _CSM_BACKBONE_TABLE)

@@ -59,7 +59,7 @@ class _BaseClient(Ops[Mode]):
             )
         )
 
-    # A copy has the same settings, and a connection of its own.
+    # A pickled or copied client has the same settings, and a connection of its own.
     def __getstate__(self) -> Settings:
         return self._connection.settings
 

@@ -10,7 +10,7 @@ from ._arrays import DTYPE_OF_CODE
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """A tensor's plainest form. An op may accept others too."""
+    """An input or output in its usual form. An op may accept other types and ranks too."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # -1 stands for any length.

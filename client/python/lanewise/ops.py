@@ -36,7 +36,7 @@ class HeadArgmaxResult(Result):
     score: NDArray[np.float32]
     logits: NDArray[np.float32] | None = None  # If asked for: [B, H, V].
     embedding: NDArray[np.float32] | None = None  # If asked for: [B, H, E], or summed, [B, E].
-    seed: int | None = None  # Of a draw. Given with the same call, it repeats the picks.
+    seed: int | None = None  # A draw's seed. Pass it with the same call to repeat the picks.
 
 
 @dataclass(slots=True, eq=False)
@@ -46,7 +46,7 @@ class DenseResult(Result):
 
 @dataclass(slots=True, eq=False)
 class DepthwiseConvResult(Result):
-    y: Array  # A chunk may give no steps yet.
+    y: Array  # Empty if the chunks so far are too short for an output.
     state: bytes  # Empty unless another chunk is to follow.
 
 
@@ -57,7 +57,7 @@ class SparseMatmulResult(Result):
 
 @dataclass(slots=True, eq=False)
 class ChainResult(Result):
-    y: Array  # A chunk may give no steps yet.
+    y: Array  # Empty if the chunks so far are too short for an output.
     state: bytes  # Empty unless another chunk is to follow.
 
 
@@ -66,13 +66,13 @@ class PredictFrameResult(Result):
     codes: NDArray[np.int32]  # [B, H]: those after the first.
     embedding: NDArray[np.float32]  # [B, D]: summed over all the frame's codes.
     logits: NDArray[np.float32] | None = None  # If asked for: [B, H, V].
-    seed: int | None = None  # Of a draw. Given with the same call, it repeats the codes.
+    seed: int | None = None  # A draw's seed. Pass it with the same call to repeat the codes.
 
 
 @dataclass(slots=True, eq=False)
 class RunResult(Result):
     outputs: dict[str, Array]  # In the model's order.
-    # From a draw, or a graph with random nodes. As a parameter, it repeats the outputs.
+    # The seed of a draw or of a graph's random nodes. Pass it as "seed" to repeat the outputs.
     seed: int | None = None
 
 
@@ -139,11 +139,14 @@ class Ops(Caller[Mode]):
         `logits` returns every score, before bans and penalties. `embed` returns the embeddings of
         the picks or, where `forced` [B, H] is not -1, of those codes.
         """
-        # Passing all these on would add a fifth to the package's own time for a plain pick.
+        # These options are passed on only if one is used. Passing them all would add a fifth to
+        # this package's own time for a plain pick.
         draws = not (temperature is top_p is seed is counter is None)
         adds = logits or not (repetition_penalty is history is embed is forced is None)
         more: dict[str, Any] = {}
         if draws or adds:
+            if not isinstance(embed, str | None):
+                raise InvalidArgumentError(f"embed: got {embed!r:.80}, expected 'rows' or 'sum'")
             more = {
                 "temperature": temperature,
                 "top_p": top_p,

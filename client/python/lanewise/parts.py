@@ -44,7 +44,8 @@ class _BaseParts(Generic[T]):
         self._progress = Progress(connection, call)
         self._generation = _fork.generation
         self._closed = False
-        # It is raised again at each further read, so that cut audio never passes for whole.
+        # The failure is raised again at each further read, so that audio which was cut short is
+        # never taken for whole.
         self._failure: LanewiseError | None = None
 
     def _has_more(self) -> bool:
@@ -55,7 +56,7 @@ class _BaseParts(Generic[T]):
         return not (self._closed or self._progress.is_complete)
 
     def _wait_after(self, error: Exception) -> float:
-        """The seconds until the next attempt. With none to come, `_has_more` says why."""
+        """Returns the seconds until the next attempt. If there is none, `_has_more` will raise."""
         if isinstance(error, grpc.RpcError):
             error = self._connection.settings.translate(error)
         assert isinstance(error, LanewiseError)
@@ -180,7 +181,8 @@ class AsyncParts(_BaseParts[T]):
         try:
             return await self._rpc.read()
         except asyncio.CancelledError:
-            # gRPC raises this for its own cancelled RPC too, which must not pass for the task's.
+            # gRPC also raises this when its RPC is cancelled. That must not look as if the caller's
+            # task had been.
             if self._closed or self._connection.closed:
                 raise CancelledError("the call is closed") from None
             self._failure = CancelledError("a task was cancelled while it waited for a part")

@@ -42,7 +42,7 @@ class _Signal(Caller[Mode]):
     ) -> Call[Array]:
         """The outputs that no later input can change, which may be none.
 
-        `final` flushes the rest, and the next chunk starts a new signal. `x` may have no steps.
+        `final` flushes the rest, and the next chunk starts a new signal. `x` may be empty.
         """
         self._require_answered()
         chunk = self._METHOD(
@@ -56,14 +56,14 @@ class _Signal(Caller[Mode]):
             fingerprint=self.fingerprint,
         )
 
-        def advance(reply: Any, data: bytes) -> Array:
+        def keep_state(reply: Any, data: bytes) -> Array:
             result = chunk.decode(reply, data)
             self.state = result.state
             self.fingerprint = "" if final else result.fingerprint
             y: Array = result.y
             return y
 
-        return Call(chunk.method, chunk.request, timeout, advance)
+        return Call(chunk.method, chunk.request, timeout, keep_state)
 
     def _start(self, call: Call[Any]) -> Any:
         self._last = self._over._start(call)

@@ -16,10 +16,11 @@ _PEM_START = "-----BEGIN"
 class Tls:
     """Each of `ca`, `cert` and `key` is a file's path, or the PEM itself."""
 
-    ca: Pem | None = None  # Signed the server's certificate. By default, gRPC's public roots.
+    ca: Pem | None = None  # Who signed the server's certificate. By default, gRPC's public roots.
     cert: Pem | None = None  # With `key`, for a server that asks callers for one.
     key: Pem | None = field(default=None, repr=False)
-    server_name: str | None = None  # Expected in its certificate. By default, the (first) host.
+    # The name in the server's certificate. By default, the target's first host.
+    server_name: str | None = None
 
 
 def read_pems(tls: Tls) -> tuple[bytes | None, ...]:
@@ -34,7 +35,7 @@ def read_pems(tls: Tls) -> tuple[bytes | None, ...]:
 
 
 def _read(name: str, source: Pem | None, label: str) -> bytes | None:
-    """gRPC would report a wrong file only as a failure to connect."""
+    """Reads and checks a PEM, since gRPC would report a wrong file only as a failure to connect."""
     if source is None:
         return None
     if isinstance(source, str) and _PEM_START in source:

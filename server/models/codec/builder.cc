@@ -16,8 +16,8 @@ absl::StatusOr<float*> CheckAllFinite(float* values, int64_t count) {
   return Invalid("gives a NaN or an infinity, expected finite values");
 }
 
-// A codebook is stored as it was trained: as the sums of the vectors that chose each code, and how
-// often that was.
+// A codebook is stored as it was trained: for each code, the sum of the vectors that chose it, and
+// their count. The code's vector is the sum divided by the count.
 absl::Status ReadCodebook(const StoredTensor& sums, const StoredTensor& usage, float* rows) {
   constexpr float kLeastUsage = 1e-5F;
   LANEWISE_RETURN_IF_ERROR(sums.ReadAsF32(rows));
@@ -27,7 +27,8 @@ absl::Status ReadCodebook(const StoredTensor& sums, const StoredTensor& usage, f
   return About({sums}, CheckAllFinite(rows, sums.elements())).status();
 }
 
-// The two groups' projections side by side, so that one product also adds their results.
+// Puts the semantic and the acoustic projection side by side in one matrix, so that one product
+// applies both and adds the results.
 absl::StatusOr<graph::NodePtr> ProjectionNode(const TensorStack& projections, Isa isa) {
   const int64_t outputs = projections[0].shape[0];
   const int64_t width = projections[0].shape[1];

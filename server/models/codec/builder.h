@@ -8,25 +8,26 @@
 #include "absl/status/statusor.h"
 #include "kernels/ops/codec/codec.h"
 #include "server/models/codec/config.h"
-#include "server/models/known_tensors.h"
+#include "server/models/load/known_tensors.h"
 
 namespace lanewise {
 
-// Each method finds a layer's tensors by the stem of their names. Only Build reads any, so a file
-// that does not suit its config is refused at once.
+// Each method adds a layer, and finds its tensors by `stem`, the common start of their names. Only
+// Build reads the tensors, so a file that does not match its config is refused before any is read.
 class CodecBuilder {
  public:
   // A layer's result.
   struct Signal {
-    int layer;  // Its number, from 1. The codebooks' vectors are 0.
+    int layer;  // The layer's number, from 1. The vectors looked up in the codebooks are 0.
     int64_t width;
     int64_t frame_rows;
   };
 
-  // Where one group of codebooks is kept.
+  // The tensors' names for one group of codebooks. A codebook's two tensors are called `layers` +
+  // its number + `sums`, and `layers` + its number + `usage`.
   struct Quantizer {
-    std::string layers;  // Before a codebook's number,
-    std::string sums;    // and after it, for its two tensors.
+    std::string layers;
+    std::string sums;
     std::string usage;
     std::string projection;
   };
@@ -44,14 +45,16 @@ class CodecBuilder {
   CodecBuilder(const CodecSpec& spec, TensorFinder& finder, Isa isa)
       : spec_(spec), search_("codec", finder), isa_(isa) {}
 
-  // The first layer, from the codes. A frame must have `least` of them.
+  // Adds the first layer, which looks the codes up and projects them. A frame must have at least
+  // `least` codes.
   Signal Codes(const Quantizer& semantic, const Quantizer& acoustic, int64_t least);
   Signal Convolve(const std::string& stem, const Signal& x, const ConvLayer& layer);
-  // With a bias. `scale` is the whole name of a tensor that multiplies the result, if any does.
+  // Adds a dense layer with a bias. `scale` is the whole name of a tensor that multiplies the
+  // result, or else empty.
   Signal Linear(const std::string& stem, const Signal& x, int64_t outputs,
                 Activation activation = Activation::kNone, const std::string& scale = "");
   Signal LayerNorm(const std::string& stem, const Signal& x, float epsilon);
-  // Its two tensors are logarithms.
+  // Adds a Snake activation, whose alpha and beta are stored as logarithms.
   Signal Snake(const std::string& stem, const Signal& x);
   Signal Transformer(const std::string& stem, const Signal& x, bool final_norm);
   Signal Elu(const Signal& x);
@@ -59,14 +62,14 @@ class CodecBuilder {
   Signal Sum(const Signal& x, const Signal& residual);
 
   TensorSearch& search() { return search_; }
-  // The last layer gives the samples.
+  // Reads and packs the weights. The layer that was added last gives the audio samples.
   absl::StatusOr<Codec> Build();
 
  private:
   using MakeNode = std::function<absl::StatusOr<graph::NodePtr>()>;
 
   TensorStack Find(const std::string& name, const Shape& shape);
-  // `like` has the result's width and rows.
+  // Adds a layer whose node `make` will build. Its result has the width and frame_rows of `like`.
   Signal Add(Signal like, const std::vector<Signal>& inputs, MakeNode make);
 
   const CodecSpec& spec_;
@@ -74,13 +77,14 @@ class CodecBuilder {
   Isa isa_;
   Codebooks codebooks_ = {};
   graph::Region region_;
-  // By layer: what adds it to the region, and then the signal that it gave.
+  // For each layer, `layers_` has a function that adds it to the region, and Build puts the
+  // resulting signal in `signals_`.
   std::vector<std::function<absl::StatusOr<int>()>> layers_ = {
       [this] { return region_.AddInput(); }};
   std::vector<int> signals_;
 };
 
-// Describes the decoder of the spec's family to the builder.
+// Adds every layer of the decoder of the spec's family to the builder.
 void AddDecoder(const CodecSpec& spec, CodecBuilder& builder);
 
 }  // namespace lanewise

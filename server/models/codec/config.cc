@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/attention/kernel_table.h"
-#include "server/models/config_section.h"
+#include "server/models/load/config_section.h"
 
 namespace lanewise {
 namespace {
@@ -17,7 +17,7 @@ constexpr int64_t kMaxCodecStride = 32;
 constexpr int64_t kMaxCodecTaps = 32;
 constexpr int64_t kMaxSampleRate = 1'000'000;
 
-// The keys that the two families share. `spec` comes with the family's defaults.
+// Reads the keys that the two families share. `spec` arrives holding the family's defaults.
 void ReadSharedKeys(const ConfigSection& model, const char* epsilon_key, CodecSpec& spec) {
   spec.codebooks = model.Integer("num_quantizers", spec.codebooks, 2, kMaxCodebooks);
   spec.codebook_size = model.Integer("codebook_size", 2048);
@@ -28,7 +28,7 @@ void ReadSharedKeys(const ConfigSection& model, const char* epsilon_key, CodecSp
   shape.width = model.Integer("hidden_size", shape.width);
   shape.inner_width = model.Integer("intermediate_size", shape.inner_width);
   ReadHeads(model, shape);
-  // Null would mean a cache that grows for ever.
+  // A null window is refused, since the KV cache would then grow for ever.
   shape.positions =
       model.Integer("sliding_window",
                     model.IsNull("sliding_window") ? std::nullopt : std::optional(shape.positions),
@@ -122,7 +122,7 @@ absl::StatusOr<CodecSpec> ReadCodecSpec(const Json& config) {
 }
 
 std::string MeaningOf(const CodecSpec& spec) {
-  // The tensors' names and shapes say the rest.
+  // The other settings show in the tensors' names and shapes, which are hashed too.
   return absl::StrFormat("%s %d %d %d", MeaningOf(spec.transformer), spec.transformer.positions,
                          spec.sample_rate, spec.mimi.dilation_growth);
 }

@@ -24,12 +24,12 @@ struct CodecSpec {
   int64_t semantic_codebooks;
   int64_t codebook_size;
   int64_t codebook_width;
-  int64_t latent_width;  // What the codebooks' rows are projected to.
+  int64_t latent_width;  // The width that the codebooks' rows are projected to.
 
-  TransformerShape transformer;  // Its positions are its window.
+  TransformerShape transformer;  // Its `positions` is the attention window.
   int64_t layers;
 
-  // The vocoder starts with so many channels, and halves them with each of its strides.
+  // The vocoder starts with this many channels, and halves them at each of its strides.
   int64_t vocoder_width;
   std::vector<int64_t> strides;
 
@@ -38,15 +38,18 @@ struct CodecSpec {
     int64_t residual_units, dilation_growth, compression;
   } mimi;
   struct Qwen {
-    int64_t block_width;                 // Of the transformer's input and of the ConvNeXt blocks.
-    std::vector<int64_t> block_strides;  // One before each of those.
+    int64_t convnext_width;  // The width of the transformer's input and of the ConvNeXt layers.
+    std::vector<int64_t>
+        convnext_strides;  // The stride of the upsampling before each ConvNeXt layer.
   } qwen;
 };
 
-// An absent key means what it does to the models' own code. Errors name the key.
+// Reads a config.json. An absent key gets the default that the model's own code gives it. Errors
+// name the key.
 absl::StatusOr<CodecSpec> ReadCodecSpec(const Json& config);
 
-// Text that differs only if the model's answers may. Fingerprints hash it, so it never changes.
+// Returns the settings that affect the model's answers, as text. Fingerprints hash this text, so
+// its form must never change.
 std::string MeaningOf(const CodecSpec& spec);
 
 }  // namespace lanewise

@@ -58,20 +58,20 @@ void AddQwenCodec(const CodecSpec& spec, CodecBuilder& build) {
     return {stem + "vq.layers.", "._codebook.embedding_sum", "._codebook.cluster_usage",
             stem + "output_proj.weight"};
   };
-  const int64_t width = spec.qwen.block_width;
+  const int64_t width = spec.qwen.convnext_width;
   auto x = build.Codes(quantizer("rvq_first"), quantizer("rvq_rest"), spec.codebooks);
   x = build.Convolve("decoder.pre_conv.conv.", x, {width, 3});
   x = build.Linear("decoder.pre_transformer.input_proj.", x, spec.transformer.width);
   x = build.Transformer("decoder.pre_transformer.", x, /*final_norm=*/true);
   x = build.Linear("decoder.pre_transformer.output_proj.", x, width);
 
-  int blocks = 0;
-  for (const int64_t stride : spec.qwen.block_strides) {
-    const std::string stem = absl::StrCat("decoder.upsample.", blocks++);
+  int stages = 0;
+  for (const int64_t stride : spec.qwen.convnext_strides) {
+    const std::string stem = absl::StrCat("decoder.upsample.", stages++);
     x = build.Convolve(stem + ".0.conv.", x, Upsampling(width, stride, stride));
     x = AddConvNext(stem + ".1.", x, build);
   }
-  build.search().Forbid(absl::StrCat("decoder.upsample.", blocks, ".0.conv.weight"),
+  build.search().Forbid(absl::StrCat("decoder.upsample.", stages, ".0.conv.weight"),
                         "upsampling_ratios");
 
   int number = 0;

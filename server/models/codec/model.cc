@@ -92,12 +92,12 @@ class CodecModel : public Model {
   };
   struct CodecTask : Task {
     TensorView codes;
-    Codec::State* state = nullptr;    // Its sequence's, or its own.
+    Codec::State* state = nullptr;    // The sequence's state, or `own`, or null for a whole call.
     std::optional<Codec::State> own;  // For a call in parts.
-    int64_t given = 0;                // Frames.
+    int64_t given = 0;                // How many frames have been decoded.
   };
 
-  // Of all the batch's items.
+  // The number of frames in all of the call's items together.
   static int64_t FramesOf(const Call& call) {
     const Shape shape = call.Input("codes").value().shape;
     return shape.size() == 3 ? SaturatingProduct({shape[0], shape[2]}) : 0;

@@ -1,9 +1,8 @@
-#include "server/models/onnx/digest.h"
-
 #include <bit>
 
 #include "absl/strings/str_join.h"
-#include "server/models/fingerprint.h"
+#include "server/models/load/fingerprint.h"
+#include "server/models/onnx/read.h"
 
 namespace lanewise {
 namespace {

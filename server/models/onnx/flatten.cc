@@ -1,5 +1,3 @@
-#include "server/models/onnx/flatten.h"
-
 #include <map>
 #include <vector>
 
@@ -8,18 +6,20 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/graph/spec.h"
+#include "server/models/onnx/parse.h"
 
 namespace lanewise {
 namespace {
 
-// A few bytes of a file can call functions that call many more, so all three are bounded.
+// A small file can call functions that each call many more, so the depth, the nodes and the bytes
+// that they expand to are all bounded.
 constexpr int kMostCallDepth = 32;
 constexpr int64_t kMostInnerNodes = 4 * graph::GraphSpec::kMaxOperators;
 constexpr int64_t kMostInnerBytes = int64_t{2} << 30;
 constexpr int kMostCallOutputs = 1024;  // As for any other node.
 
-// It is in every name that is made up here, and in none of the file's. So no node can reach into a
-// branch, whose values may never be made.
+// This character is in every name that is made up here, and is refused in the file's own names. So
+// no node can read a value inside a branch, which may never be computed.
 constexpr char kPrivateMark = '\x01';
 
 absl::Status CheckNotPrivate(const std::string& name) {
@@ -62,12 +62,13 @@ struct NameScope {
     return found != names.end() ? found->second : outer != nullptr ? outer->Resolve(name) : name;
   }
 
-  std::map<std::string, std::string> names = {};  // From its own to those in the flat graph.
+  // Maps the scope's own names to those in the flat graph.
+  std::map<std::string, std::string> names = {};
   const NameScope* outer = nullptr;
   const AttributesByName* arguments = nullptr;  // The attributes of the call that it is in.
   const AttributesByName* defaults = nullptr;
-  std::string path = {};       // It goes before its nodes' names.
-  std::string condition = {};  // The value that says whether it runs.
+  std::string path = {};       // The prefix of its nodes' names.
+  std::string condition = {};  // The name of the value that says whether the scope runs.
   int depth = 0;
 };
 
@@ -136,7 +137,8 @@ class Flattener {
       for (const AttributesByName* values : {scope.arguments, scope.defaults}) {
         if (values == nullptr || !values->contains(attribute.ref_attr_name())) continue;
         const onnx::AttributeProto& value = values->at(attribute.ref_attr_name());
-        // Its names would be those of the caller's scope.
+        // A graph passed as an attribute would use the names of the caller's scope, which is not
+        // supported.
         if (value.has_g()) return Invalid("passes a graph to the function of ", Quote(scope.path));
         LANEWISE_RETURN_IF_ERROR(Spend(value.SpaceUsedLong()));
         (*node.add_attribute() = value).set_name(attribute.name());
@@ -164,8 +166,8 @@ class Flattener {
     return sink_(node, !scope.condition.empty());
   }
 
-  absl::Status EmitStep(const char* op, std::initializer_list<std::string> inputs,
-                        const std::string& output, const NameScope& scope) {
+  absl::Status EmitNewNode(const char* op, std::initializer_list<std::string> inputs,
+                           const std::string& output, const NameScope& scope) {
     LANEWISE_RETURN_IF_ERROR(CountNode());
     size_t bytes = output.size() + scope.condition.size();
     for (const std::string& input : inputs) bytes += input.size();
@@ -198,7 +200,7 @@ class Flattener {
       if (call.output(i).empty()) continue;
       const auto [entry, is_new] = inner.names.emplace(body.output(i), call.output(i));
       if (!is_new)
-        LANEWISE_RETURN_IF_ERROR(EmitStep("Identity", {entry->second}, call.output(i), scope));
+        LANEWISE_RETURN_IF_ERROR(EmitNewNode("Identity", {entry->second}, call.output(i), scope));
     }
     for (const onnx::NodeProto& node : body.node()) {
       for (const std::string& name : node.output()) inner.names.emplace(name, FreshName(name));
@@ -222,7 +224,7 @@ class Flattener {
       return Invalid("If ", Quote(node.name()), ": needs a condition, and two branches with no ",
                      "inputs and ", node.output_size(), " outputs each");
     std::string conditions[] = {node.input(0), FreshName("otherwise")};
-    LANEWISE_RETURN_IF_ERROR(EmitStep("Not", {conditions[0]}, conditions[1], scope));
+    LANEWISE_RETURN_IF_ERROR(EmitNewNode("Not", {conditions[0]}, conditions[1], scope));
     for (const int side : {0, 1}) {
       NameScope inner = {{},
                          &scope,
@@ -234,7 +236,7 @@ class Flattener {
       if (!scope.condition.empty()) {
         inner.condition = FreshName("both");
         LANEWISE_RETURN_IF_ERROR(
-            EmitStep("And", {scope.condition, conditions[side]}, inner.condition, scope));
+            EmitNewNode("And", {scope.condition, conditions[side]}, inner.condition, scope));
       }
       LANEWISE_RETURN_IF_ERROR(AddBranch(*branches[side], inner));
       for (const auto& output : branches[side]->output()) {

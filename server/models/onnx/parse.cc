@@ -12,7 +12,7 @@
 #include "kernels/base/quote.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/graph/operator.h"
-#include "server/models/survey.h"
+#include "server/memory/survey.h"
 
 namespace lanewise {
 namespace {
@@ -20,7 +20,8 @@ namespace {
 namespace io = google::protobuf::io;
 using Wire = google::protobuf::internal::WireFormatLite;
 
-// Protocol Buffers' own limit. The next size would stand for no limit at all.
+// The largest message that Protocol Buffers can parse. To it, a limit of one byte more means no
+// limit at all.
 constexpr int64_t kMaxFileBytes = std::numeric_limits<int>::max() - 1;
 constexpr int kMaxNesting = 32;
 // A parsed message is far larger than its few bytes in a file.
@@ -54,7 +55,8 @@ absl::Status NotOnnx() {
                  " deep");
 }
 
-// Steps over the model's fields and its graph's, without reading what is in them.
+// Counts the fields of the model and of its graph without parsing them, and finds out whether the
+// file is cut off.
 absl::Status CheckOutline(const File& file) {
   constexpr uint32_t kGraph =
       Wire::MakeTag(onnx::ModelProto::kGraphFieldNumber, Wire::WIRETYPE_LENGTH_DELIMITED);

@@ -7,7 +7,6 @@
 #include "absl/strings/str_join.h"
 #include "kernels/base/quote.h"
 #include "kernels/graph/operator.h"
-#include "server/models/onnx/flatten.h"
 #include "server/models/onnx/parse.h"
 
 namespace lanewise {
@@ -30,7 +29,7 @@ std::string Narrowed(const List& list, int64_t size) {
   return bytes;
 }
 
-// Takes the message's bytes. Its type is one that a tensor can have.
+// Moves the message's bytes into a tensor. The caller has checked that Lanewise supports its type.
 absl::StatusOr<Tensor> TakeTensor(TensorProto& message) {
   const DType dtype = graph::TypeOfCode(message.data_type()).value();
   const int64_t size = DTypeSize(dtype);

@@ -10,11 +10,15 @@
 
 namespace lanewise {
 
-// Constant nodes become constants, external data is read in, and functions and branches are written
-// out.
+// Reads the file's graph. Constant nodes become constants, external data is read in, and functions
+// and branches are written out.
 absl::StatusOr<graph::GraphSpec> ReadOnnx(const OnnxSource& source);
 
-// The same model as one file with no external data, which is what an upload needs.
+// Returns the model as one ONNX file with no external data, which is what an upload needs.
 absl::StatusOr<std::string> SelfContainedOnnx(const OnnxSource& source);
+
+// Hashes what an ONNX file computes, for its fingerprint. The result does not depend on where the
+// tensors are stored, on the nodes' own names or on any metadata.
+std::string DigestOf(const graph::GraphSpec& spec);
 
 }  // namespace lanewise

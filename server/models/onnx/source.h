@@ -16,14 +16,14 @@ struct OnnxSource {
   static absl::StatusOr<OnnxSource> Open(const std::filesystem::path& path);
 
   std::string label() const { return path ? path->string() : "the upload"; }
-  // The file that a tensor's external data names. It must be inside the model's folder.
+  // Opens the file that a tensor's external data names. It must be inside the model's folder.
   absl::StatusOr<std::shared_ptr<const File>> OpenBeside(const std::string& location) const;
 
   std::shared_ptr<const File> file;
   std::optional<std::filesystem::path> path = std::nullopt;  // An upload has none.
 };
 
-// By its name, as ONNX files have no mark of their own.
+// Goes by the extension, since ONNX files have no magic number.
 bool IsOnnxPath(const std::filesystem::path& path);
 
 }  // namespace lanewise

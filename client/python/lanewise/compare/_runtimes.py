@@ -2,9 +2,6 @@
 
 import contextlib
 import math
-import subprocess
-import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +11,7 @@ import numpy as np
 import onnxruntime
 
 from .._arrays import Array
+from .._private_server import PrivateServer
 from ..clients import Client
 from ..errors import LanewiseError
 from ..sessions import RemoteSession
@@ -37,29 +35,12 @@ class Runtimes:
 
     @contextlib.contextmanager
     def ours(self, path: Path) -> Iterator[RemoteSession]:
-        """On a server of its own, which only this user can reach."""
-        with tempfile.TemporaryDirectory() as folder:
-            log, socket = Path(folder, "log"), f"unix:{folder}/socket"
-            command = [
-                self.server,
-                path.absolute(),
-                "--listen",
-                socket,
-                f"--threads={self.threads}",
-            ]
-            with log.open("w") as errors:
-                process = subprocess.Popen(list(map(str, command)), stderr=errors)
-            try:
-                while "listening on" not in log.read_text(errors="replace"):
-                    if process.poll() is not None:
-                        raise LanewiseError(log.read_text(errors="replace").strip())
-                    time.sleep(0.02)
-                with Client(socket, timeout=_LONGEST_CALL_SECONDS) as client:
-                    [name] = client.list_models().models
-                    yield client.session(name)
-            finally:
-                process.kill()
-                process.wait()
+        """Opens the file on a private Lanewise server."""
+        server = PrivateServer({"model": path}, [f"--threads={self.threads}"], self.server)
+        with contextlib.closing(server):
+            server.wait()
+            with Client(server.address, timeout=_LONGEST_CALL_SECONDS) as client:
+                yield client.session("model")
 
 
 @contextlib.contextmanager

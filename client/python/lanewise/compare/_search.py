@@ -1,4 +1,4 @@
-"""Finds the node at which two runtimes part, by running copies of a file that give inner values."""
+"""Finds the first node where two runtimes differ, by running copies that output inner values."""
 
 import math
 import tempfile
@@ -14,7 +14,7 @@ from .._arrays import Array
 from ..errors import ResourceExhaustedError
 from ._runtimes import Runtimes, agreement, blaming_onnx_runtime, decibels
 
-_MOST_OUTPUTS = 64  # Of a graph that Lanewise loads.
+_MOST_OUTPUTS = 64  # The most that a graph may have on Lanewise.
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Difference:
 
 
 def _reads(node: Any) -> list[str]:
-    """The branches of an If also read the values around them."""
+    """Lists the values that a node reads. For an If, that includes all that its branches read."""
     names = list(node.input)
     for attribute in node.attribute:
         names += [name for inner in attribute.g.node for name in _reads(inner)]
@@ -75,7 +75,7 @@ class Search:
         )
 
     def _before(self, last: str, good: set[str]) -> set[str]:
-        """That value, and all that reach it by a way that has no good value on it."""
+        """Returns `last`, and every value that reaches it by a path with no good value on it."""
         seen, waiting = set(), [last]
         while waiting:
             if (name := waiting.pop()) in self._makers and name not in seen and name not in good:

@@ -75,7 +75,7 @@ def _read(path: Path, key: str | None) -> Checkpoint:
 
 
 def _read_safetensors(path: Path) -> Checkpoint:
-    """The server reads these itself, but folds no weights."""
+    """Reads a safetensors file, which needs converting only to fold its weights."""
     checkpoint = Checkpoint()
     with safetensors.safe_open(path, "numpy") as file:
         # A file that was converted before keeps what its source said.

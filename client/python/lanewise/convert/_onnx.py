@@ -39,7 +39,10 @@ class _Converter:
         self._taken: set[str] = set()
 
     def add_graph(self, graph: Any, outer: dict[str, Array], outer_names: dict[str, str]) -> None:
-        """The last two have the enclosing graphs' tensors, and their names in the output."""
+        """Adds a graph's weights.
+
+        `outer` has the enclosing graphs' tensors, and `outer_names` their names in the output.
+        """
         constants = dict(self.file.constants(graph))
         own = self.file.initialisers(graph) | constants
         # PyTorch stores equal weights once, and names the others through Identity nodes.
@@ -128,7 +131,7 @@ class _Converter:
 
 
 def _scaled(value: Array, factor: float) -> Array:
-    """In f32 at least, so that a 16-bit weight is not rounded a second time."""
+    """Multiplies in f32 at least, so that a 16-bit weight is not rounded a second time."""
     if factor == 1:
         return value
     return np.asarray(np.multiply(value, factor, dtype="f8" if value.itemsize == 8 else "f4"))

@@ -50,7 +50,7 @@ class OnnxFile:
         return np.asarray(self._onnx.numpy_helper.to_array(tensor))
 
     def _external_bytes(self, tensor: Any) -> bytes:
-        """onnx would read these itself, but it refuses every link."""
+        """Reads a tensor's external data. onnx could, but it refuses every symbolic link."""
         entry = self._onnx.external_data_helper.ExternalDataInfo(tensor)
         where = f"{tensor.name!r} is in the file {entry.location!r}"
         path = self._beside(entry.location)

@@ -39,7 +39,7 @@ def graphs_within(graph: Any) -> Iterator[Any]:
 
 
 def _attributes(node: Any) -> dict[str, Any]:
-    """Those that are numbers, lists of integers or text."""
+    """Returns the node's attributes that are numbers, lists of integers or text."""
     return {
         each.name: {each.FLOAT: each.f, each.INT: each.i, each.STRING: each.s}.get(
             each.type, list(each.ints)
@@ -69,7 +69,7 @@ class Uses:
                 self._before_cast[node.output[0]] = node.input[0]
 
     def layers_of(self, name: str) -> list[Layer]:
-        """Without repeats, and with those first that take the tensor as it is stored."""
+        """Lists the distinct layers that use a tensor, first those that need it unchanged."""
         found: list[Layer] = []
         for layer in self._follow(name, self._stored[name], flipped=False):
             if layer not in found:

@@ -9,9 +9,9 @@ from typing import Any
 from ._checkpoint import Checkpoint, ConvertError, import_extra, one_line
 from ._pickle import Ignored, survey
 
-# Before it, a crafted file can run code in spite of weights_only (GHSA-63cw-57p8-fm3p).
+# In older versions, a crafted file can run code in spite of weights_only (GHSA-63cw-57p8-fm3p).
 _SAFE_TORCH = (2, 10)
-# The loader of weights_only lacks the instructions of later ones.
+# The loader behind weights_only cannot read later pickle protocols.
 _NEWEST_PROTOCOL = 3
 _MAX_DEPTH = 32
 
@@ -79,7 +79,7 @@ def _choose(torch: Any, root: Any, key: str | None, notes: list[str]) -> Any:
 
 
 def _tensors(torch: Any, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """Each is named by its path of keys, joined with dots. An optimiser's state is left out."""
+    """Yields each tensor, named by its keys joined with dots. An optimiser's state is left out."""
     if depth > _MAX_DEPTH:
         raise ConvertError(f"is nested more than {_MAX_DEPTH} deep")
     if isinstance(value, torch.Tensor):

@@ -34,7 +34,7 @@ class Access:
         self._host_names = {"localhost", *(name.lower() for name in host_names)}
 
     def check_site(self, headers: Mapping[str, str]) -> None:
-        """A browser says which site's page is calling, and no page can alter that."""
+        """Refuses a call from another site's page, which cannot hide its Origin header."""
         host, origin = headers.get("Host", ""), headers.get("Origin")
         if origin is not None and origin.partition("://")[2].lower() != host.lower():
             raise RefusedError(HTTPStatus.FORBIDDEN, "another site's page may not call this server")

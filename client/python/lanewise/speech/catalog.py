@@ -10,7 +10,7 @@ from .problems import not_one_of, unexpected
 from .utterance import Utterance
 from .voice import Manner
 
-# Some clients refuse to send any other name.
+# OpenAI's voices. They stand for the default voice, since some clients send no other name.
 _OPENAI_VOICES = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
 
 
@@ -46,7 +46,7 @@ class Catalog:
             self._aliases[name] = self.choose(meaning)
 
     def choose(self, name: object, speaker: object = None) -> Choice:
-        """With no name, the first voice."""
+        """Looks up a voice and a speaker. With no name, it takes the first voice."""
         if name is None:
             choice = self._default
         elif not isinstance(name, str):

@@ -102,7 +102,7 @@ def _serve_parser() -> argparse.ArgumentParser:
 
 
 def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
-    """Subparsers would not let TEXT come after an option."""
+    """Each command has its own parser, since subparsers would not let TEXT follow an option."""
     parsers = {"say": _say_parser, "serve": _serve_parser}
     first = argparse.ArgumentParser(_PROGRAM, description=__doc__)
     first.add_argument("command", choices=list(parsers), help="each has its own --help")

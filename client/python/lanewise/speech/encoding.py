@@ -9,7 +9,7 @@ from .utterance import Samples
 
 
 class Encoder:
-    """If the file can seek, its header gets the true length at the end."""
+    """Encodes samples into a file. If that can seek, its header gets the true length at the end."""
 
     def __init__(self, file: "BinaryIO | Outbox", kind: Format, sample_rate: int) -> None:
         # Without "bitexact", each Ogg file would get a random serial number.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 @dataclass(frozen=True)
 class Format:
     media_type: str
-    container: str  # FFmpeg's name for it, as is the next.
+    container: str  # This and `codec` are FFmpeg's names.
     codec: str
     sample_rate: int | None = None  # By default, the voice's own.
     bit_rate: int | None = None
@@ -20,6 +20,6 @@ FORMATS = {
     "aac": Format("audio/aac", "adts", "aac", bit_rate=64_000),
     "flac": Format("audio/flac", "flac", "flac"),
     "wav": Format("audio/wav", "wav", "pcm_s16le"),
-    # It has no header, and clients assume this rate.
+    # Raw PCM has no header, and OpenAI's clients assume this rate.
     "pcm": Format("audio/pcm", "s16le", "pcm_s16le", 24_000),
 }

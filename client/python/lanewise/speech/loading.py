@@ -14,7 +14,8 @@ from .problems import SpeechError, unexpected
 from .sources import Source, find
 from .voice import Voice
 
-# For one sentence, whose audio is read as fast as it comes.
+# The time limit for one sentence. Its audio is read as fast as it comes, whatever the listener
+# does.
 _TIMEOUT_SECONDS = 300
 
 
@@ -58,7 +59,7 @@ def _check_inputs(voice: Voice, session: AsyncRemoteSession) -> None:
 
 @contextlib.asynccontextmanager
 async def load(names: Sequence[str], args: argparse.Namespace) -> AsyncIterator[Backend]:
-    """On the server at `--target`, or else on a private one, which lasts as long as the block."""
+    """Loads the voices on the server at `--target`, or else on a private one that ends on exit."""
     sources = [find(name, args.style, bool(args.target)) for name in names]
     if len({source.name for source in sources}) < len(sources):
         raise SpeechError("VOICE", "two have the same name; give their files different ones")

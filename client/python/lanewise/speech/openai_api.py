@@ -182,7 +182,8 @@ class _Routes:
                 await response.write(_event("error", error=described))
         except (ConnectionError, asyncio.TimeoutError):
             pass
-        # Without its last chunk, the reply cannot pass for the whole text's audio.
+        # The connection is cut without HTTP's last chunk, so the caller cannot take the audio for
+        # whole.
         if request.transport:
             request.transport.abort()
         return response

@@ -21,12 +21,12 @@ def _at(settings: Any, key: str) -> Any:
 
 
 def _number(text: str) -> float:
-    """Some tools write 22050 as 22050.0."""
+    """Parses a whole number as an int, since some tools write 22050 as 22050.0."""
     return int(value) if (value := float(text)).is_integer() else value
 
 
 def _check(path: Path, settings: Any) -> None:
-    """Piper takes its settings on trust."""
+    """Checks a voice's settings, since Piper itself does not."""
 
     def expect(key: str, value: object, holds: object, wanted: str) -> None:
         if not holds:
@@ -73,7 +73,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 
 class PiperVoice(Voice):
-    # A sentence of the greatest length has fewer, unless it is mostly numbers.
+    # Even the longest sentence has fewer phonemes than this, unless it is mostly numbers.
     most_phonemes = 600
 
     def __init__(self, name: str, settings_file: Path) -> None:
@@ -90,7 +90,7 @@ class PiperVoice(Voice):
         self._try_front_end(settings_file)
 
     def _try_front_end(self, path: Path) -> None:
-        """Piper would find out only at the first text that it cannot read for this voice."""
+        """Phonemises a letter, so that a voice that cannot read text fails at once."""
         kind = self._config.phoneme_type.value
         try:
             self._front_end.phonemize("a")

@@ -64,7 +64,7 @@ def _format_of(args: argparse.Namespace) -> Format:
 
 @contextlib.contextmanager
 def _open_output(name: str) -> Iterator[BinaryIO]:
-    """A regular file is replaced only when the block has ended well."""
+    """Opens the output. A regular file is replaced only if the `with` statement ends well."""
     if name == "-" or (Path(name).exists() and not Path(name).is_file()):
         with open(os.dup(sys.stdout.fileno()) if name == "-" else name, "wb") as stream:
             yield stream
@@ -105,7 +105,7 @@ def _can_rewind(file: BinaryIO) -> bool:
 
 
 async def _send(data: bytes, file: BinaryIO) -> None:
-    """A player takes its time, and the rest of the sentence must be read meanwhile.
+    """Writes on another thread, so that the server's audio is read while a slow player plays.
 
     The thread is a daemon with its own descriptor, so a player that has stalled holds up no exit.
     """

@@ -80,7 +80,7 @@ async def _serve_http(
 
 
 async def run(args: argparse.Namespace) -> None:
-    """Until a signal stops it."""
+    """Serves until a signal stops it."""
     async with contextlib.AsyncExitStack() as stack:
         backend = await stack.enter_async_context(load(args.voices, args))
         catalog = Catalog(backend.voices, args)

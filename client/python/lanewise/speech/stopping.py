@@ -7,15 +7,16 @@ from collections.abc import Callable
 
 
 def _signals() -> list[signal.Signals]:
-    """One that is ignored, as under nohup, stays so."""
+    """Lists the signals that stop the program. One that is ignored, as under nohup, stays so."""
     stops = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
     return [each for each in stops if signal.getsignal(each) != signal.SIG_IGN]
 
 
 def interrupt_on_signal() -> None:
-    """For the start, which blocks on text, downloads and the server.
+    """Makes a signal raise KeyboardInterrupt, for while the program starts.
 
-    With Python's own handler in place, asyncio would put Ctrl-C off until the next `await`.
+    The start blocks on text, downloads and the server, and with Python's own handler asyncio would
+    put Ctrl-C off until the next `await`.
     """
 
     def interrupt(*_: object) -> None:
@@ -26,7 +27,7 @@ def interrupt_on_signal() -> None:
 
 
 def call_on_signal(stop: Callable[[], object]) -> None:
-    """For when tasks are running, any of which an exception could land in."""
+    """Makes a signal call `stop`, since an exception could land in any running task."""
     with contextlib.suppress(NotImplementedError):  # On Windows.
         for each in _signals():
             asyncio.get_running_loop().add_signal_handler(each, stop)

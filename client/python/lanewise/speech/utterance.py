@@ -19,7 +19,7 @@ _READER = ThreadPoolExecutor(1, "phonemes")
 
 
 def to_samples(audio: Array, volume: float) -> Samples:
-    """One gain serves a whole voice. A sentence's peak is not known while its start is playing."""
+    """Converts to 16 bits with a fixed gain, since a sentence's peak is not known as it starts."""
     scaled = np.nan_to_num(audio.ravel() * np.float32(volume))
     samples: Samples = (scaled.clip(-1, 1) * 32767).round().astype("<i2")
     return samples
@@ -67,7 +67,8 @@ class Utterance:
         """Closing the generator, or cancelling its reader, stops the server's work."""
         feeds = self._feeds(sentences)
         runs: collections.deque[_Run] = collections.deque()
-        # With more than two, a core that ends a short sentence need not wait for a long one.
+        # Four at once let a core that ends a short sentence start another, without waiting for a
+        # long one.
         at_once = 1 if self._is_live else 4
         try:
             while True:

@@ -55,7 +55,7 @@ class Voice(abc.ABC):
 
     @abc.abstractmethod
     def _phonemes(self, text: str, speaker: int) -> list[list[str]]:
-        """Those that the voice has, for each sentence that its own front end finds."""
+        """Returns the phonemes of each sentence in `text`, without any that the voice lacks."""
 
     @abc.abstractmethod
     def _feed(self, phonemes: list[str], manner: Manner) -> Feed:

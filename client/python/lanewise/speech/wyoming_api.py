@@ -22,9 +22,9 @@ from .sentences import Splitter, split
 from .utterance import Utterance
 
 _LOG = logging.getLogger(__name__)
-# Satellites have small buffers.
+# Chunks are small, since Home Assistant's satellite speakers have small buffers.
 _SAMPLES_IN_A_CHUNK = 1024
-# For the events of one connection that have been read and not yet answered.
+# The limit on one connection's events that have been read and not yet answered.
 _MOST_WAITING_BYTES = 16 << 20
 _BYTES_FOR_AN_EVENT = 256
 _WRITE_SECONDS = 600
@@ -55,7 +55,7 @@ def _info(catalog: Catalog) -> Info:
 
 
 class _MeteredReader:
-    """Wyoming's own reader would hold as many bytes as a header announces."""
+    """Limits the bytes that wait. Wyoming's own reader would hold as many as a header announces."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader
