@@ -2,10 +2,8 @@
 
 IMAGES = "needs a container engine; tests/images runs the same steps"
 DEPLOY = "needs Docker or a cluster; tests/deploy validates the files"
-PIP = "downloads packages; tests/interop/test_install.py installs the package"
 CPP = "needs a compiler; tests/interop/test_docs_cpp.py installs, builds and runs it"
 SPEECH = "needs the extra [speech] and a voice; tests/speech runs the same commands and clients"
-HUB = "needs PyTorch and a checkpoint from the Hugging Face hub, so no test runs it"
 
 NOT_RUN = {
     "README.md": {
@@ -18,31 +16,25 @@ NOT_RUN = {
         "#include <iostream>": CPP,
     },
     "deployment.md": {
-        "docker run --rm --entrypoint lanewise lanewise bench": "needs a container engine",
         "./dev images": IMAGES,
-        "docker run --rm -p 127.0.0.1:50051:50051 -v": "needs a container engine and a voice",
         "lw() {": IMAGES,
         "docker buildx build": "pushes to a registry; `./dev test images` builds that Dockerfile",
         "export MODELS=": DEPLOY,
         "resources:": DEPLOY,
         "./dev package": "needs root; tests/images/test_package.py installs it in a container",
     },
-    "getting-started.md": {"./dev build": "builds and downloads; a seeded checkpoint stands in"},
     "graphs.md": {"pip install './client/python[compare]'": "tests/voices/test_compare.py runs it"},
-    "heads.md": {"import json": HUB, "$ python prepare.py": HUB},
     "java.md": {"sudo apt-get install": "needs a JDK; tests/interop/test_java.py runs the script"},
-    "opencl.md": {"lanewise devices": "needs a GPU; tests/opencl runs the same on PoCL"},
-    "performance.md": {"./dev bench": "downloads the peers, and takes minutes"},
-    "python.md": {
-        "pip install ./client/python": PIP,
+    "manifest.md": {
+        "./dev build": "builds and downloads; a seeded checkpoint stands in",
         "pip install './client/python[onnx]'": "needs ONNX and PyTorch; see `./dev test pytorch`",
     },
-    "sparse.md": {"import torch": HUB},
+    "opencl.md": {"lanewise devices": "needs a GPU; tests/opencl runs the same on PoCL"},
+    "performance.md": {"./dev bench": "downloads the peers, and takes minutes"},
     "speech.md": {
         "pip install": "downloads packages; tests/wheels takes the same steps",
         "lanewise-speech": SPEECH,
         "import openai": SPEECH,
-        "export MODELS=": DEPLOY,
     },
 }
 

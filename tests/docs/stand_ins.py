@@ -17,7 +17,6 @@ from voice_files import write_voice
 WIDTH = 1024
 C = chains.C
 QWEN = "Qwen3-TTS-12Hz-0.6B-Base"
-LAYER = "model.decoder.layers.0."
 MODEL = {
     **{f"talker.code_predictor.lm_head.{i}.weight": (64, WIDTH) for i in range(15)},
     "pwconv1.weight": (8, C),
@@ -28,16 +27,8 @@ MODEL = {
     "gate_up.weight": (16, C),
     "down.weight": (C, 8),
 }
-WHISPER = {
-    "model.decoder.embed_tokens.weight": (500, 384),
-    LAYER + "final_layer_norm.weight": (384,),
-    LAYER + "final_layer_norm.bias": (384,),
-    LAYER + "fc1.weight": (32, 384),
-    LAYER + "fc1.bias": (32,),
-    LAYER + "fc2.weight": (384, 32),
-    LAYER + "fc2.bias": (384,),
-}
-NET = {"fc.weight": (8, C), "fc.bias": (8,), "norm.weight": (C,), "lm_head.0.weight": (9, C)}
+WHISPER = {"model.decoder.embed_tokens.weight": (500, 384)}
+NET = {"fc.weight": (8, C), "fc.bias": (8,)}
 
 
 def seeded(shapes):
@@ -85,9 +76,7 @@ def variables():
     return {
         "hidden": ARRAYS["hidden"],
         "features": ARRAYS["features"],
-        "first_code": ARRAYS["first"],
         "feed": sentence(5),
-        "frame_number": 3,
         "talker": lambda x: (x, ARRAYS["first"]),
         "prompt": ARRAYS["hidden"],
         "text": gaussian(1, 2, WIDTH),
