@@ -1,4 +1,4 @@
-"""A depthwise convolution in ONNX Runtime, PyTorch and NumPy.
+"""A depthwise convolution in ONNX Runtime, OpenVINO, PyTorch and NumPy.
 
 A 1-D job also runs as 2-D, which opens their fastest paths. Results are channels first.
 """
@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnx.helper import make_node
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from native import Tensor
 from onnx_session import open_session
 from timing import Contender, rotating
+from voice_peers import open_vino
 
 
 @dataclass
@@ -34,32 +35,68 @@ class Convolution:
         pairs = [list(pair) for pair in zip([1, 0, 1, 0], options, strict=True)]
         return self.weight[:, :, None], [x[:, :, None] for x in self.inputs], pairs
 
+    def forms(self) -> dict[str, tuple[Tensor, list[Tensor], list[list[int]]]]:
+        """What `as_2d` gives, for each number of axes that the convolution can be written with."""
+        weight, inputs, options = self.as_2d()
+        forms = {"2-D": (weight, inputs, options)}
+        if self.weight.ndim == 3:
+            forms["1-D"] = (self.weight, self.inputs, [pair[1:] for pair in options])
+        return forms
+
+    def node(self, options: list[list[int]], x: str, y: str) -> NodeProto:
+        strides, pads, dilations, extra = options
+        settings: dict[str, Any] = {"strides": strides, "pads": pads * 2, "dilations": dilations}
+        if self.output_padding is not None:
+            settings["output_padding"] = extra
+        op = "Conv" if self.output_padding is None else "ConvTranspose"
+        return helper.make_node(op, [x, "w", "b"], [y], group=len(self.weight), **settings)
+
 
 def onnx_peers(job: Convolution, threads: int) -> dict[str, Contender]:
     def peer(weight: Tensor, inputs: list[Tensor], options: list[list[int]]) -> Contender:
-        strides, pads, dilations, extra = options
-        settings = {
-            "group": len(weight),
-            "strides": strides,
-            "pads": pads * 2,
-            "dilations": dilations,
-        }
-        if job.output_padding is None:
-            node = make_node("Conv", ["x", "w", "b"], ["y"], **settings)
-        else:
-            node = make_node(
-                "ConvTranspose", ["x", "w", "b"], ["y"], output_padding=extra, **settings
-            )
+        node = job.node(options, "x", "y")
         session = open_session(
             [node], {"w": weight, "b": job.bias}, {"x": inputs[0]}, ["y"], threads
         )
         return rotating(inputs, lambda x: session.run(None, {"x": x})[0])
 
-    weight, inputs, options = job.as_2d()
-    peers = {"onnxruntime: 2-D": peer(weight, inputs, options)}
-    if job.weight.ndim == 3:
-        peers["onnxruntime: 1-D"] = peer(job.weight, job.inputs, [pair[1:] for pair in options])
-    return peers
+    return {f"onnxruntime: {name}": peer(*form) for name, form in job.forms().items()}
+
+
+def open_vino_peers(job: Convolution, channels_last: bool, threads: int) -> dict[str, Contender]:
+    """With channels last it gets a transpose on each side, which it is free to drop."""
+
+    def peer(
+        weight: Tensor, inputs: list[Tensor], options: list[list[int]], last: bool
+    ) -> Contender:
+        to_last = [0, *range(2, weight.ndim), 1]
+        to_first = np.argsort(to_last).tolist()
+        nodes = [job.node(options, "x", "y")]
+        if last:
+            inputs = [x.transpose(to_last).copy() for x in inputs]
+            nodes = [
+                helper.make_node("Transpose", ["x"], ["first"], perm=to_first),
+                job.node(options, "first", "result"),
+                helper.make_node("Transpose", ["result"], ["y"], perm=to_last),
+            ]
+        graph = helper.make_graph(
+            nodes,
+            "layer",
+            [helper.make_tensor_value_info("x", TensorProto.FLOAT, inputs[0].shape)],
+            [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+            [numpy_helper.from_array(weight, "w"), numpy_helper.from_array(job.bias, "b")],
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 15)], ir_version=8)
+        run = open_vino(model.SerializeToString(), threads)
+        if last:
+            return rotating(inputs, lambda x: run({"x": x}).transpose(to_first))
+        return rotating(inputs, lambda x: run({"x": x}))
+
+    return {
+        f"openvino: {name}, channels {'last' if last else 'first'}": peer(*form, last)
+        for name, form in job.forms().items()
+        for last in [False, True][: 1 + channels_last]
+    }
 
 
 def torch_peers(job: Convolution, channels_last: bool) -> dict[str, Contender]:
@@ -115,9 +152,10 @@ def numpy_peer(job: Convolution, channels_last: bool) -> Contender:
 
 def depthwise_peers(job: Convolution, channels_last: bool, threads: int) -> dict[str, Contender]:
     """For channels last, a peer may take whichever layout it is faster in."""
-    if job.bf16:  # Neither of the others has it.
+    if job.bf16:  # ONNX Runtime and NumPy have no bf16 convolution, and OpenVINO is pinned to f32.
         return torch_peers(job, channels_last)
     peers = onnx_peers(job, threads) | torch_peers(job, channels_last)
+    peers |= open_vino_peers(job, channels_last, threads)
     if job.weight.ndim == 3 and job.output_padding is None:
         peers["numpy: einsum"] = numpy_peer(job, channels_last)
     return peers

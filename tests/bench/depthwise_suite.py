@@ -1,16 +1,25 @@
-"""The `depthwise` suite: speech and MobileNet layers, in both layouts, in process."""
+"""The `depthwise` suite: speech and MobileNet layers, in both layouts.
 
+Ours is a model on a server, timed by the reply's compute_us.
+"""
+
+import tempfile
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import torch
+from safetensors.numpy import save_file
 
 from depthwise_peers import Convolution, depthwise_peers, torch_peers
-from native import Bench, Handle, Tensor, bind
-from timing import Case, Cases, Contender, Work, rotating
+from native import Bench, Tensor
+from servers import serve_models
+from timing import Case, Cases, Row, Work, rotating, same_cores
+from voice_suite import lanewise
 
 
 @dataclass
@@ -26,6 +35,31 @@ class Layer:
     # are handed their input with that history already in front.
     history: int = 0
     bf16: bool = False
+
+    @property
+    def dtype(self) -> Any:
+        return ml_dtypes.bfloat16 if self.bf16 else np.float32
+
+    @property
+    def transposed(self) -> bool:
+        return self.output_padding is not None
+
+    def normal(self, seed: int, *shape: int) -> Tensor:
+        """Random values as f32, which the layer's own type holds exactly."""
+        values = np.random.default_rng(seed).standard_normal(shape)
+        return values.astype(self.dtype).astype(np.float32)
+
+    def weight(self) -> Tensor:
+        return self.normal(0, self.channels, 1, *[self.taps] * len(self.size))
+
+    def bias(self) -> Tensor:
+        return self.normal(1, self.channels)
+
+    def pads(self) -> list[int]:
+        """At the start and at the end of each axis."""
+        if not self.history:
+            return [self.taps // 2 * self.dilation] * 2
+        return [0, self.taps - self.stride] if self.transposed else [self.history, 0]
 
 
 LAYERS = [
@@ -51,24 +85,29 @@ LAYERS = [
 ]
 
 
-def case(bench: Bench, layer: Layer, channels_last: bool) -> Case:
-    random = np.random.default_rng(0)
-    dtype = ml_dtypes.bfloat16 if layer.bf16 else np.float32
+def entry_of(layer: Layer, channels_last: bool, folder: Path, name: str) -> Row:
+    tensors = {"weight": layer.weight().astype(layer.dtype), "bias": layer.bias()}
+    save_file(tensors, folder / f"{name}.safetensors")
+    options: Row = {key: key for key in tensors} | {
+        "stride": [layer.stride],
+        "dilation": [layer.dilation],
+        "pads": [pad for pad in layer.pads() for _ in layer.size],
+        "channels_last": channels_last,
+        "transposed": layer.transposed,
+        "output_padding": layer.output_padding or 0,
+    }
+    return {"name": name, "file": f"{name}.safetensors", "depthwise": options}
 
-    def normal(shape: int | tuple[int, ...]) -> Tensor:
-        return random.standard_normal(shape).astype(dtype).astype(np.float32)
 
-    weight = normal((layer.channels, 1, *[layer.taps] * len(layer.size)))
-    inputs = [normal((1, layer.channels, *layer.size)) for _ in range(3)]
-    transposed = layer.output_padding is not None
-    pads = [layer.taps // 2 * layer.dilation] * 2
+def case(bench: Bench, client: Any, model: str, layer: Layer, channels_last: bool) -> Case:
+    inputs = [layer.normal(seed, 1, layer.channels, *layer.size) for seed in range(2, 5)]
     job = Convolution(
-        weight,
-        normal(layer.channels),
+        layer.weight(),
+        layer.bias(),
         inputs,
         layer.stride,
         layer.dilation,
-        pads[0],
+        layer.pads()[1],
         layer.output_padding,
         layer.bf16,
     )
@@ -77,49 +116,63 @@ def case(bench: Bench, layer: Layer, channels_last: bool) -> Case:
         job.inputs = [
             np.concatenate([x] * 8, -1)[..., -layer.history - x.shape[-1] :].copy() for x in inputs
         ]
-        job.pad = layer.taps - layer.stride if transposed else 0
-        pads = [0, job.pad] if transposed else [layer.history, 0]
-    geometry = np.array(
-        [layer.stride, layer.dilation, *pads, layer.output_padding or 0, transposed]
-    )
-    packed = Handle("Depthwise", bench, weight.astype(dtype), job.bias, geometry, channels_last)
-    xs = [np.moveaxis(x, 1, -1 if channels_last else 1).astype(dtype, order="C") for x in inputs]
+    channel_axis = -1 if channels_last else 1
+    xs = [np.moveaxis(x, 1, channel_axis).astype(layer.dtype, order="C") for x in inputs]
+    state = None
 
-    def ours(on: Bench, y: Tensor | None = None) -> Contender:
-        return rotating(
-            [bind("RunDepthwise", on, packed, x, layer.history, y) for x in xs], lambda call: call()
-        )
+    def ours(number: int) -> Any:
+        """Each chunk of a stream continues from the state of the call before."""
+        nonlocal state
+        x = xs[number % len(xs)]
+        result = client.depthwise_conv(model, x, stream=layer.history > 0, state=state)
+        state = result.state or None
+        return result
 
     reference = torch_peers(replace(job, bf16=False), False)["torch: channels first"]
     shape = tuple(reference(0).shape)
 
     def check(number: int, result: Any) -> None:
-        if isinstance(result, int):  # Ours, which keeps its output only on request.
-            y = np.empty((1, *shape[2:], shape[1]) if channels_last else shape, dtype)
-            for _ in range(1 + layer.history):
-                ours(bench, y)(number)
-            result = np.moveaxis(y, -1 if channels_last else 1, 1).astype(np.float32)
+        if hasattr(result, "compute_us"):
+            for _ in range(layer.history):  # Fills the history with this same chunk.
+                result = ours(number)
+            result = np.moveaxis(result.y, channel_axis, 1).astype(np.float32)
         found = torch.as_tensor(result).float().numpy().reshape(shape)
         np.testing.assert_allclose(found, reference(number), atol=0.15 if layer.bf16 else 1e-4)
 
-    references = {"copy of the input": rotating(xs, np.copy)}
-    if bench.threads > 1:
-        references["ours on 1 thread"] = ours(Bench(bench.isa, 1))
     outputs = int(np.prod(shape))
     work = Work(
         xs[0].nbytes + xs[0].itemsize * outputs,
-        outputs * weight[0].size // (layer.stride if transposed else 1),
+        outputs * job.weight[0].size // (layer.stride if layer.transposed else 1),
         rotation=2,
     )
     return Case(
-        ours(bench), depthwise_peers(job, channels_last, bench.threads), check, work, references
+        ours,
+        depthwise_peers(job, channels_last, bench.threads),
+        check,
+        work,
+        {"copy of the input": rotating(xs, np.copy)},
+        our_time_us=lambda result: result.compute_us,
     )
 
 
+def summary(rows: list[Row]) -> str:
+    """On a CPU without bf16 instructions PyTorch's bf16 is slow, which flatters the whole mean."""
+    ratios = [row["peer_us"] / row["ours_us"] for row in rows if "bf16" not in row["case"]]
+    mean = f"geometric mean {geometric_mean(ratios):.2f}x" if ratios else "none was run"
+    return f"the f32 cases alone: {mean}"
+
+
 def cases(bench: Bench) -> Cases:
-    for channels_last in [True, False]:
-        for layer in LAYERS:
-            size = "x".join(map(str, layer.size))
-            layout = "last" if channels_last else "first"
-            name = f"{layer.name} C{layer.channels} {size}, channels {layout}"
-            yield name, partial(case, bench, layer, channels_last)
+    models = [(layer, channels_last) for channels_last in [True, False] for layer in LAYERS]
+    with tempfile.TemporaryDirectory() as folder:
+        entries = [entry_of(*model, Path(folder), f"m{i}") for i, model in enumerate(models)]
+        with (
+            same_cores(bench),
+            serve_models(bench, Path(folder), entries) as server,
+            lanewise.Client(server.address) as client,
+        ):
+            for entry, (layer, channels_last) in zip(entries, models, strict=True):
+                size = "x".join(map(str, layer.size))
+                layout = "last" if channels_last else "first"
+                name = f"{layer.name} C{layer.channels} {size}, channels {layout}"
+                yield name, partial(case, bench, client, entry["name"], layer, channels_last)

@@ -1,14 +1,23 @@
-"""The `sparse` suite: block-sparse int8 layers with requantised output, in process."""
+"""The `sparse` suite: block-sparse int8 layers with requantised output.
 
-import ctypes
+Ours is a model on a server, timed by the reply's compute_us.
+"""
+
+import statistics
+import tempfile
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors.numpy import save_file
 
-from native import LIBRARY, Bench, Handle, Tensor, bind
+from native import Bench, Tensor
+from servers import serve_models
 from sparse_peers import FBGEMM, X_SCALE, X_ZERO, Y_ZERO, Fbgemm, SparseJob, dense_peers, in_turn
-from timing import Case, Cases, Contender, Row, Work
+from timing import Case, Cases, Contender, Row, Work, same_cores
+from voice_suite import lanewise
 
 # As (N, M, K), from getSparseMatrixShapes in FBGEMM's src/spmmUtils.cc.
 TWINS = [(1, 1027), (8, 512), (16, 128), (120, 512), (125, 300), (128, 120), (128, 176)]
@@ -20,10 +29,12 @@ FBGEMM_SHAPES = [
     *[(rows, *weight) for rows in [21, 22] for weight in TWINS],
     *[(side, side, side) for side in [128, 256, 512]],
 ]
-SAME_LAYOUT = "ours in FBGEMM's layout"
+# Each layer is served in three ways, with these options. The first is the one that is compared.
+USUAL, SAME_LAYOUT, DENSE_KERNEL = "ours", "ours in FBGEMM's layout", "our dense kernel"
+VARIANTS = {USUAL: {}, SAME_LAYOUT: {"x_layout": "KN"}, DENSE_KERNEL: {"kernel": "dense"}}
 # Calls rotate through as many layers as Qwen's predictor and Vocos have.
 COPIES = {(3072, 1024): 5, (1536, 512): 8}
-SHAPES = [*FBGEMM_SHAPES, *[(rows, *weight) for weight in COPIES for rows in [1, 16, 256]]]
+SHAPES = [*FBGEMM_SHAPES, *[(rows, *weight) for weight in COPIES for rows in [1, 16, 192, 256]]]
 
 
 def make_job(rows: int, outputs: int, inputs: int, percent: int) -> SparseJob:
@@ -49,56 +60,86 @@ def expected(job: SparseJob, number: int) -> Tensor:
     return np.asarray(np.clip(np.rint(sums * factors) + Y_ZERO, 0, 255))
 
 
-def case(bench: Bench, shape: tuple[int, int, int], percent: int) -> Case:
-    job = make_job(*shape, percent)
-    rule = np.array([X_SCALE, X_ZERO, job.y_scale, Y_ZERO])
-    fbgemm = Fbgemm(job)
+def model_name(variant: str, layer: int) -> str:
+    return f"m{list(VARIANTS).index(variant)}-{layer}"
 
-    def pack(kernel: str, transposed: bool = False) -> list[Handle]:
-        return [
-            Handle("Sparse", bench, w, job.scales, rule, kernel, transposed) for w in job.layers
+
+def serve_layers(bench: Bench, job: SparseJob, resources: ExitStack) -> Any:
+    """Gives a client of a server that has every variant of every layer."""
+    folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
+    options = {"weight": "weight", "weight_scales": "scales", "x_scale": X_SCALE}
+    options |= {"x_zero_point": X_ZERO, "y_scale": job.y_scale, "y_zero_point": Y_ZERO}
+    entries = []
+    for layer, weight in enumerate(job.layers):
+        file = f"{layer}.safetensors"
+        save_file({"weight": weight, "scales": job.scales}, folder / file)
+        entries += [
+            {"name": model_name(variant, layer), "file": file, "sparse": options | own}
+            for variant, own in VARIANTS.items()
         ]
+    server = resources.enter_context(serve_models(bench, folder, entries))
+    return resources.enter_context(lanewise.Client(server.address))
 
-    def ours(layers: list[Handle], inputs: list[Tensor], y: Tensor | None = None) -> Contender:
-        return in_turn([[bind("RunSparse", each, x, y) for x in inputs] for each in layers])
 
-    packed = pack("auto")
-    by_column = (pack("auto", True), [x.T.copy() for x in job.inputs])
+def median_compute_us(contender: Contender) -> float:
+    warm_up, timed = 10, 20
+    times = [contender(number).compute_us for number in range(warm_up + timed)]
+    return float(statistics.median(times[warm_up:]))
+
+
+def case(bench: Bench, shape: tuple[int, int, int], percent: int, resources: ExitStack) -> Case:
+    job = make_job(*shape, percent)
+    fbgemm = Fbgemm(job)
+    client = serve_layers(bench, job, resources)
+
+    def served(variant: str) -> Contender:
+        xs = [x.T.copy() for x in job.inputs] if variant == SAME_LAYOUT else job.inputs
+        models = [model_name(variant, layer) for layer in range(len(job.layers))]
+        return in_turn([[partial(client.sparse_matmul, model, x) for x in xs] for model in models])
+
+    ours = {variant: served(variant) for variant in VARIANTS}
 
     def check(number: int, result: Any) -> None:
         reference = expected(job, number)
-        if isinstance(result, int):  # Ours or FBGEMM's, which keep their outputs only on request.
-            y = np.empty(shape[:2], np.uint8)
-            ours(packed, job.inputs, y)(number)
-            np.testing.assert_array_equal(y, reference)
-            ours(*by_column, y)(number)
-            np.testing.assert_array_equal(y.reshape(shape[1::-1]).T, reference)
+        if hasattr(result, "compute_us"):
+            np.testing.assert_array_equal(result.y, reference)
+            np.testing.assert_array_equal(ours[SAME_LAYOUT](number).y.T, reference)
+            np.testing.assert_array_equal(ours[DENSE_KERNEL](number).y, reference)
+            return
+        if isinstance(result, int):  # FBGEMM's, which keeps its output only on request.
             result = fbgemm.result(number)
         result = result[0] if isinstance(result, list) else result
         result = result.int_repr() if getattr(result, "is_quantized", False) else result
         np.testing.assert_allclose(np.asarray(result), reference, atol=1)
 
-    LIBRARY.SparseBytes.restype = ctypes.c_int64
     rows, outputs, inputs = shape
-    bytes_read = LIBRARY.SparseBytes(packed[0].pointer) + rows * (inputs + outputs)
+    weight_bytes = client.list_models().models[model_name(USUAL, 0)].weight_bytes
     return Case(
-        ours(packed, job.inputs),
+        ours[USUAL],
         {FBGEMM: fbgemm.contender(), **dense_peers(job, bench.threads)},
         check,
-        Work(bytes_read, rows * outputs * inputs * percent // 100, True, len(job.layers)),
-        {SAME_LAYOUT: ours(*by_column), "our dense kernel": ours(pack("dense"), job.inputs)},
+        Work(
+            weight_bytes + rows * (inputs + outputs),
+            rows * outputs * inputs * percent // 100,
+            True,
+            len(job.layers),
+        ),
+        notes=lambda: {each: median_compute_us(ours[each]) for each in (SAME_LAYOUT, DENSE_KERNEL)},
         turn_seconds=0.012,
         times_every_library=True,
+        our_time_us=lambda result: result.compute_us,
     )
 
 
 def cases(bench: Bench) -> Cases:
-    for shape in SHAPES:
-        for percent in [5, 10, 20, 50]:
-            yield (
-                f"{shape[0]}x{shape[2]}->{shape[1]}, {percent}%",
-                partial(case, bench, shape, percent),
-            )
+    with same_cores(bench):
+        for shape in SHAPES:
+            for percent in [5, 10, 20, 50]:
+                with ExitStack() as resources:  # The case's server ends before the next begins.
+                    yield (
+                        f"{shape[0]}x{shape[2]}->{shape[1]}, {percent}%",
+                        partial(case, bench, shape, percent, resources),
+                    )
 
 
 def comparisons(row: Row) -> dict[str, float]:
@@ -108,6 +149,6 @@ def comparisons(row: Row) -> dict[str, float]:
     fbgemm = row["peers_us"][FBGEMM]
     return {
         "FBGEMM": fbgemm / row["ours_us"],
-        "FBGEMM, in its layout": fbgemm / row["references_us"][SAME_LAYOUT],
+        "FBGEMM, in its layout": fbgemm / row["notes"][SAME_LAYOUT],
         **at_20,
     }
