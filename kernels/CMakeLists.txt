@@ -67,7 +67,7 @@ add_library(lanewise_kernels_common OBJECT
   ops/heads/draw.cc
   ops/heads/head_weights.cc
   ops/heads/heads.cc
-  ops/heads/job.cc
+  ops/heads/bundle.cc
   ops/heads/picker.cc
   ops/heads/request.cc
   ops/heads/screen.cc

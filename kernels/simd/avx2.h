@@ -34,9 +34,13 @@ LANEWISE_INLINE F32 Load(const BF16* from) {
 LANEWISE_INLINE void Store(F32 v, float* to) { _mm256_storeu_ps(to, v); }
 template <int kHalf>
 LANEWISE_INLINE F32 LoadFromPairs(const BF16* from) {
-  const I32 pairs = LoadBytes(from);
-  return _mm256_castsi256_ps(kHalf == 0 ? _mm256_slli_epi32(pairs, 16)
-                                        : _mm256_and_si256(pairs, _mm256_set1_epi32(~0xFFFF)));
+  I32 pairs = LoadBytes(from);
+  if constexpr (kHalf == 0) return _mm256_castsi256_ps(_mm256_slli_epi32(pairs, 16));
+  // The mask stays in memory. In a register it would push one of a full tile's sums to the stack.
+  constexpr int64_t kTwo = ~int64_t{0xFFFF0000FFFF};
+  static constexpr I32 kHighHalves = {kTwo, kTwo, kTwo, kTwo};
+  asm("vpand (%1), %0, %0" : "+x"(pairs) : "r"(&kHighHalves));
+  return _mm256_castsi256_ps(pairs);
 }
 LANEWISE_INLINE F32 Sub(F32 a, F32 b) { return _mm256_sub_ps(a, b); }
 LANEWISE_INLINE F32 Div(F32 a, F32 b) { return _mm256_div_ps(a, b); }
@@ -158,17 +162,32 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
   return sums;
 }
 
-// Moving one factor's sign to the other keeps two products within 16 bits.
+#define LANEWISE_SIMD_HAS_FLIPPED_DOT  // See gemm/body/narrow_dots.h.
 inline constexpr int kWeightOffset = 0;
-template <bool kReused>
-LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
-  for (int64_t quad = 0; quad < 4; ++quad) {
-    const Bytes x = Splat(LoadQuad(values + 4 * quad));
-    const Bytes from = kReused ? weights[quad] : x;
-    sums =
-        DotLanes(sums, _mm256_abs_epi8(from), _mm256_sign_epi8(kReused ? x : weights[quad], from));
+struct SplitQuad {
+  Bytes sizes;
+  Bytes flips;
+};
+LANEWISE_INLINE SplitQuad LoadSplitQuad(const int8_t* values) {
+  const Bytes quad = Splat(LoadQuad(values));
+  return {_mm256_abs_epi8(quad), _mm256_cmpgt_epi8(ZeroI32(), quad)};
+}
+// The sum of the sizes of the negative values in `count` runs of 16, which lie `stride` apart.
+LANEWISE_INLINE int32_t NegativeSizes(const int8_t* values, int64_t count, int64_t stride) {
+  const __m128i zero = _mm_setzero_si128();
+  __m128i sums = zero;
+  for (int64_t i = 0; i < count; ++i) {
+    const __m128i run = _mm_loadu_si128(reinterpret_cast<const __m128i*>(values + i * stride));
+    sums = _mm_add_epi32(sums, _mm_sad_epu8(_mm_abs_epi8(_mm_min_epi8(run, zero)), zero));
   }
-  return sums;
+  return _mm_extract_epi32(sums, 0) + _mm_extract_epi32(sums, 2);
+}
+LANEWISE_INLINE void AddFlippedDot(SplitQuad values, const uint8_t* weights, I32& sums) {
+  I32 in_register = sums;
+  const I32 dots = DotLanes(ZeroI32(), values.sizes, LoadBytes(weights) ^ values.flips);
+  // Left to choose, g++ starts many of these at once, and runs out of registers.
+  asm volatile("vpaddd %1, %0, %0" : "+x"(in_register) : "x"(dots));
+  sums = in_register;
 }
 
 inline constexpr bool kWideDots = false;

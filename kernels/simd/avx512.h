@@ -210,7 +210,6 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
 }
 inline constexpr bool kWideDots = true;
 inline constexpr int kWeightOffset = 128;
-template <bool kReused>
 LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
   return DotQuads(sums, weights, values);
 }
@@ -233,18 +232,30 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
   return sums;
 }
 inline constexpr bool kWideDots = false;
-// Moving one factor's sign to the other keeps two products within 16 bits.
+
+#define LANEWISE_SIMD_HAS_FLIPPED_DOT  // See gemm/body/narrow_dots.h.
 inline constexpr int kWeightOffset = 0;
-template <bool kReused>
-LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
-  for (int64_t quad = 0; quad < 4; ++quad) {
-    const Bytes x = Splat(LoadQuad(values + 4 * quad));
-    const Bytes from = kReused ? weights[quad] : x;
-    const Bytes to = kReused ? x : weights[quad];
-    sums = DotLanes(sums, _mm512_abs_epi8(from),
-                    _mm512_mask_sub_epi8(to, _mm512_movepi8_mask(from), ZeroI32(), to));
+struct SplitQuad {
+  Bytes sizes;
+  Bytes flips;
+};
+LANEWISE_INLINE SplitQuad LoadSplitQuad(const int8_t* values) {
+  const Bytes quad = Splat(LoadQuad(values));
+  return {_mm512_abs_epi8(quad), _mm512_movm_epi8(_mm512_movepi8_mask(quad))};
+}
+// The sum of the sizes of the negative values in `count` runs of 16, which lie `stride` apart.
+LANEWISE_INLINE int32_t NegativeSizes(const int8_t* values, int64_t count, int64_t stride) {
+  const __m128i zero = _mm_setzero_si128();
+  __m128i sums = zero;
+  for (int64_t i = 0; i < count; ++i) {
+    const __m128i run = _mm_loadu_si128(reinterpret_cast<const __m128i*>(values + i * stride));
+    sums = _mm_add_epi32(sums, _mm_sad_epu8(_mm_abs_epi8(_mm_min_epi8(run, zero)), zero));
   }
-  return sums;
+  return _mm_extract_epi32(sums, 0) + _mm_extract_epi32(sums, 2);
+}
+LANEWISE_INLINE void AddFlippedDot(SplitQuad values, const uint8_t* weights, I32& sums) {
+  sums =
+      LoadedOnce(DotLanes(sums, values.sizes, _mm512_xor_si512(LoadBytes(weights), values.flips)));
 }
 
 #endif

@@ -208,7 +208,6 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
   sums = vdotq_laneq_s32(sums, codes[2], quads, 2);
   return vdotq_laneq_s32(sums, codes[3], quads, 3);
 }
-template <bool kReused>
 LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
   return DotQuads(sums, weights, values);
 }
@@ -247,7 +246,6 @@ LANEWISE_INLINE I32 DotSomeQuads(I32 sums, const Bytes* codes, const int8_t* val
 LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* values) {
   return DotSomeQuads<4>(sums, codes, values);
 }
-template <bool kReused>
 LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
   return DotSomeQuads<2>(DotSomeQuads<2>(sums, weights, values), weights + 2, values + 8);
 }
@@ -285,8 +283,8 @@ struct BatchDot {
       rows[quad + 1] = vreinterpretq_s8_s32(vzip2q_s32(first, second));
     }
   }
-  template <bool kWeights, bool kReused>
-  static LANEWISE_INLINE Sums Step(Sums sums, const Bytes (&rows)[4], const int8_t* queries) {
+  template <bool kWeights>
+  static LANEWISE_INLINE Sums Multiply(Sums sums, const Bytes (&rows)[4], const int8_t* queries) {
     const Bytes first = LoadBytes(queries);
     const Bytes second = LoadBytes(queries + 16);
     return {vmmlaq_s32(vmmlaq_s32(sums.rows01, first, rows[0]), second, rows[2]),

@@ -207,11 +207,9 @@ LANEWISE_INLINE I32 DotQuads(I32 sums, const Bytes (&codes)[4], const int8_t* va
 }
 
 // DotQuads for weights within +-127, which are stored with kWeightOffset added. The sums then hold
-// kWeightOffset times the sum of the values too much. kReused says that the same weights are about
-// to meet several other rows of values, so work on the weights alone is done only once. No value
-// may then be -128.
+// kWeightOffset times the sum of the values too much. A set whose multiply adds pairs in 16 bits
+// defines LANEWISE_SIMD_HAS_FLIPPED_DOT instead.
 inline constexpr int kWeightOffset = 0;
-template <bool kReused>
 LANEWISE_INLINE I32 DotWeightQuads(I32 sums, const Bytes (&weights)[4], const int8_t* values) {
   for (int quad = 0; quad < 4; ++quad) {
     for (int i = 0; i < 4 * kLanes; ++i) {

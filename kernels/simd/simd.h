@@ -154,23 +154,28 @@ LANEWISE_INLINE float ReduceAddParts(const F32 (&parts)[kCount]) {
   }
 }
 
-// Byte dot products of kLanes rows with kQueries queries, 16 columns at a step. An instruction set
+// Byte dot products of kLanes rows with kQueries queries, 16 columns at a time. An instruction set
 // with a matrix instruction defines its own BatchDot with the same members.
 struct SingleDot {
   static constexpr int kQueries = 1;
   using Sums = I32;  // kQueries registers.
 
   static LANEWISE_INLINE Sums Zero() { return ZeroI32(); }
-  // Copies 16 columns of each query, `stride` apart, into the order that Step reads.
+  // Copies 16 columns of each query, `stride` apart, into the order that Multiply reads.
   static LANEWISE_INLINE void Interleave(const int8_t* queries, int64_t /*stride*/, int8_t* out) {
     __builtin_memcpy(out, queries, 16);
   }
-  // Reorders the rows from DotQuads' layout into the one that Step takes.
+  // Reorders the rows from DotQuads' layout into the one that Multiply takes.
   static LANEWISE_INLINE void Arrange(Bytes (&/*rows*/)[4]) {}
-  // With kWeights, the rows are full-range weights, not 6-bit codes.
-  template <bool kWeights, bool kReused>
-  static LANEWISE_INLINE Sums Step(Sums sums, const Bytes (&rows)[4], const int8_t* queries) {
-    return kWeights ? DotWeightQuads<kReused>(sums, rows, queries) : DotQuads(sums, rows, queries);
+  // Adds the products of 16 columns. With kWeights, the rows are int8 weights, not 6-bit codes.
+  template <bool kWeights>
+  static LANEWISE_INLINE Sums Multiply(Sums sums, const Bytes (&rows)[4], const int8_t* queries) {
+#if defined(LANEWISE_SIMD_HAS_FLIPPED_DOT)
+    static_assert(!kWeights);
+#else
+    if constexpr (kWeights) return DotWeightQuads(sums, rows, queries);
+#endif
+    return DotQuads(sums, rows, queries);
   }
   // Writes kLanes sums for each query, `stride` apart.
   static LANEWISE_INLINE void Write(Sums sums, int32_t* out, int64_t /*stride*/) {

@@ -18,6 +18,7 @@ from hot_loops import Loop, disassemble, multiply_loops
 BUILD = Path(__file__).resolve().parents[2] / "build"
 LLVM = "22"  # Old ones lend these cores the Cortex-A57's model, and the models still change.
 ITERATIONS = 200
+ARITHMETIC = re.compile(r"f(add|sub|mul|mla|mls|max|maxnm)\s+v")
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,14 @@ class Core:
     isa: str  # The set that it chooses.
     peak: int  # 128-bit FMLA, SDOT or SMMLA instructions a cycle.
     dispatch: int  # Operations a cycle in Arm's guide. LLVM's own figure is tuned for compiling.
+    loads: int  # Vector registers that it can load in a cycle.
 
 
-CORES = [Core("N1", "neondot", 2, 4), Core("V1", "neoni8mm", 4, 8), Core("V2", "neoni8mm", 4, 8)]
+CORES = [
+    Core("N1", "neondot", peak=2, dispatch=4, loads=2),
+    Core("V1", "neoni8mm", peak=4, dispatch=8, loads=3),
+    Core("V2", "neoni8mm", peak=4, dispatch=8, loads=3),
+]
 
 
 @dataclass(frozen=True)
@@ -38,35 +44,50 @@ class Kernel:
     function: str
     with_i8mm: str = ""  # Where that set calls another function.
     depth: int = 0  # 1 where the innermost loop runs only once.
+    transform: bool = False  # It is mostly additions, which then count as its work too.
+
+    def work(self, loop: Loop) -> int:
+        if self.transform:
+            return sum(1 for text in loop.instructions if ARITHMETIC.match(text))
+        return len(loop.multiplies())
 
 
 KERNELS = [
+    Kernel("Convolution, products", "gemm", "MultiplyPlaneTiles<6, 1>"),
+    Kernel("Convolution, into Winograd", "conv", "ForwardStrip<Winograd>", transform=True),
+    Kernel("Convolution, out of Winograd", "conv", "BackwardStrip<Winograd>", transform=True),
+    Kernel("Convolution, into FFT 16", "conv", "ForwardStrip<Fft<16> >", transform=True),
+    Kernel("Convolution, out of FFT 16", "conv", "BackwardStrip<Fft<16> >", transform=True),
+    Kernel("Convolution, into FFT 32", "conv", "ForwardStrip<Fft<32> >", transform=True),
+    Kernel("Convolution, out of FFT 32", "conv", "BackwardStrip<Fft<32> >", transform=True),
     Kernel("Dense and matmul, f32", "gemm", "MultiplyTile<float, 6, 1>"),
     Kernel("Dense, bf16", "gemm", "MultiplyTile<BF16, 6, 1>"),
     Kernel("Dense, f16", "gemm", "MultiplyTile<F16, 6, 1>"),
     Kernel(
         "Dense, int8",
         "gemm",
-        "ByteTile<4, false, SingleDot, 1, 16>",
-        "ByteTile<4, false, BatchDot, 1, 8>",
+        "ByteTile<4, SingleDot, 1, 16>",
+        "ByteTile<4, BatchDot, 1, 8>",
     ),
     Kernel(
         "Screen, 16 queries",
         "heads",
-        "ByteTile<3, false, SingleDot, 1, 16>",
-        "ByteTile<3, false, BatchDot, 1, 8>",
+        "ByteTile<3, SingleDot, 1, 16>",
+        "ByteTile<3, BatchDot, 1, 8>",
     ),
     Kernel("Full scan, many queries", "heads", "ScanTile<float, 2, 3>"),
     Kernel("Matmul, 4 to 16 rows", "matmul", "AddRowsOfB<8>"),
-    Kernel("Matmul, 8 rows, b transposed", "matmul", "AddTransposed<8, Constant<4> >"),
+    Kernel("Matmul, 4 rows, b transposed", "matmul", "AddPatch<4>"),
     Kernel("Sparse, 16 rows", "sparse", "MultiplyBandOf<4>"),
     Kernel("Depthwise, 7 taps, channels last", "depthwise", "ConvolveTile<7, 1, 8>", depth=1),
     Kernel("Depthwise, 3 x 3, channels last", "depthwise", "ConvolveTwoRows<7>"),
     Kernel("Depthwise, 1-D, channels first", "depthwise", "ConvolveStripes<Across<1>, 8>"),
     Kernel("Depthwise, 3 x 3, channels first", "depthwise", "ConvolveStripes<Down<1>, 8>"),
     Kernel("Dense, f32, one row", "gemm", "MultiplyTile<float, 1, 6>"),
-    Kernel("Dense, int8, one row", "gemm", "ByteTile<4, false, SingleDot, 8, 1>"),
-    Kernel("Screen, one query", "heads", "ByteTile<3, false, SingleDot, 8, 1>"),
+    Kernel("Dense, bf16, one row", "gemm", "MultiplyTile<BF16, 1, 6>"),
+    Kernel("Matmul, one row", "matmul", "AddRowsOfBToOne<8>"),
+    Kernel("Dense, int8, one row", "gemm", "ByteTile<4, SingleDot, 8, 1>"),
+    Kernel("Screen, one query", "heads", "ByteTile<3, SingleDot, 8, 1>"),
     Kernel("Screen's second pass", "heads", "FineBounds"),
     Kernel("Full scan, one query", "heads", "ScanTile<float, 4, 1>"),
     Kernel("Sparse, one row", "sparse", "GatherBandOf<256>"),
@@ -126,13 +147,28 @@ def check_peak(core: Core) -> None:
             sys.exit(f"llvm-mca's {core.name} runs {form.split()[0]} at {share:.0%} of the peak")
 
 
+def load_slots(instruction: str) -> int:
+    """One for each vector that is loaded, and one for a prefetch, which takes the same pipes."""
+    if re.match(r"ldu?r\s+[qds]\d|ldp\s+[ds]\d|ld1r\s|prfu?m\s", instruction):
+        return 1
+    if re.match(r"ldp\s+q\d", instruction):
+        return 2
+    if not (listed := re.match(r"ld\d\s+\{(.*)\}", instruction)):
+        return 0
+    numbers = [int(number) for number in re.findall(r"v(\d+)", listed[1])]
+    return (numbers[-1] - numbers[0]) % 32 + 1
+
+
 def estimate(kernel: Kernel, core: Core) -> str:
     loop = steady_loop(kernel, core.isa)
+    work = kernel.work(loop)
     own, arms = (
-        share_of_peak(loop.instructions, len(loop.multiplies()), core, dispatch)
+        f"{share_of_peak(loop.instructions, work, core, dispatch):.0%}"
         for dispatch in (0, core.dispatch)
     )
-    return f"{own:.0%}" if f"{own:.0%}" == f"{arms:.0%}" else f"{own:.0%} ({arms:.0%})"
+    cell = own if own == arms else f"{own} ({arms})"
+    load_limit = work * core.loads / core.peak / sum(map(load_slots, loop.instructions))
+    return f"{cell} of {load_limit:.0%}" if load_limit < 1 else cell
 
 
 def main() -> None:
@@ -145,7 +181,8 @@ def main() -> None:
     for core in CORES:
         check_peak(core)
     print(f"Estimates by llvm-mca {LLVM}, not timings: multiplies a cycle as a share of the peak.")
-    print("In brackets, where it differs: with the dispatch width that Arm gives.\n")
+    print("In brackets, where it differs: with the dispatch width that Arm gives.")
+    print('After "of": the most that its loads and prefetches allow, if that is under the peak.\n')
     print("| Loop | Destinations | Spills | " + " | ".join(core.name for core in CORES) + " |")
     print("|---|" + "--:|" * (2 + len(CORES)))
     for each in kernels:

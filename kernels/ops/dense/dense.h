@@ -56,11 +56,12 @@ class Dense {
   // The same into the caller's memory, for a caller that has checked its arguments and their cost.
   // y may be the residual, but not x.
   absl::Status ApplyTo(const DenseRows& rows, ThreadPool& pool, Supervisor* supervisor) const;
-  // Of that many rows, with y as f32.
+  // The cost of a call with that many rows, if y is f32.
   Cost CostOf(int64_t rows) const;
 
-  // Before it is shared: makes a following step part of the epilogue. False, with nothing changed,
-  // if the epilogue is already past that step. `scale` has outputs() values.
+  // These fuse an operation that follows the layer into it, and must be called before it is shared.
+  // The order is activation, scale, residual. They return false, and change nothing, if the layer
+  // already has a later operation. `scale` has outputs() values.
   bool AbsorbActivation(Activation activation);
   bool AbsorbScale(absl::Span<const float> scale);
 

@@ -20,13 +20,16 @@ constexpr int64_t kChunkFloats = int64_t{132} << 10;
 // A lone tile reads no weight twice, so only its scratch memory limits its slices.
 constexpr int64_t kMostLoneDepth = int64_t{1} << 15;
 
-// If the strips are few, a ragged last group is much of the work. A lower, wider tile may hold as
-// many sums and leave none.
 int64_t TileRows(int64_t rows, int64_t strips, const GemmKernels& kernels) {
   const int most = kernels.tile_rows;
   const int group = kernels.strips_for[most];
-  if (rows <= most || strips % group == 0 || strips > 3 * group)
-    return std::min<int64_t>(rows, most);
+  if (rows <= most) return rows;
+  // A last tile of one or two rows would wait on its few sums, so rows are shared out evenly.
+  const int64_t even = CeilDiv(rows, CeilDiv(rows, most));
+  if (even < most && kernels.strips_for[even] == group) return even;
+  if (strips % group == 0 || strips > 3 * group) return most;
+  // If the strips are few, a ragged last group is much of the work. A lower, wider tile may hold as
+  // many sums and leave none.
   for (int fewer = most - 1; 2 * fewer > most; --fewer) {
     const int wider = kernels.strips_for[fewer];
     if (strips % wider == 0 && fewer * wider >= most * group) return fewer;
@@ -48,7 +51,8 @@ struct Blocking {
     const int64_t most =
         std::clamp<int64_t>((sliced ? kSliceFloats : kBlockFloats) / slice_depth, tile_rows, 256);
     int64_t blocks = CeilDiv(rows, most);
-    // Threads do better to share the weights than to share x, unless the weights are much larger.
+    // Each thread takes its own rows and reads all the weights, unless the weights are much larger
+    // than x.
     if (blocks >= threads || 2 * rows >= product.packed.outputs) blocks = RoundUp(blocks, threads);
     block_rows = RoundUp(CeilDiv(rows, blocks), tile_rows);
     group = product.kernels.strips_for[tile_rows];
@@ -70,9 +74,9 @@ struct Blocking {
   int64_t chunk;  // Strips that go through every slice before the next ones start.
 };
 
-class Block {
+class RowBlock {
  public:
-  Block(const GemmProduct& product, const Blocking& blocking, int64_t first_row, float* memory)
+  RowBlock(const GemmProduct& product, const Blocking& blocking, int64_t first_row, float* memory)
       : product_(product),
         packed_(product.packed),
         blocking_(blocking),
@@ -120,7 +124,8 @@ class Block {
   void RunStrips(int64_t begin, int64_t end, int64_t k) const {
     alignas(kCacheLine) float sums[kMostTileRows * kMostTileStrips * kStrip];
     for (int64_t strip = begin, strips = 0; strip < end; strip += strips) {
-      // A strip on its own would be bound by loads, so it takes some of the group before it.
+      // A tile of one strip would be limited by its loads, so the last two groups share their
+      // strips evenly.
       const int64_t left = end - strip;
       strips =
           left == blocking_.group + 1 && tiles_ > 1 ? left / 2 : std::min(blocking_.group, left);
@@ -136,6 +141,21 @@ class Block {
            (residual.data == nullptr || residual.dtype == DType::kF32);
   }
 
+  // Memory is fastest with several streams. A lone wide tile has those in its own strips, and looks
+  // a little ahead in each. Otherwise the tiles share out the next group, in as many streams as
+  // each of them must request lines.
+  WeightRequests RequestsFor(int64_t strips, int64_t depth) const {
+    const int64_t bytes_for_k = kStrip * DTypeSize(packed_.dtype);
+    const int64_t share = CeilDiv(4 * bytes_for_k, tiles_);
+    const int lines = share > 2 * kCacheLine ? 4 : share > kCacheLine ? 2 : 1;
+    if (tiles_ == 1 && (strips > 2 || depth > 4 * kMostDepth))
+      return {.lines = lines, .apart = kCacheLine, .ahead = 1024, .advance = share};
+    return {.lines = lines,
+            .apart = depth * bytes_for_k / lines,
+            .ahead = strips * packed_.strip_bytes,
+            .advance = CeilDiv(share, lines)};
+  }
+
   // NOLINTNEXTLINE(readability-non-const-parameter): written through `args`.
   void RunGroup(int64_t strip, int64_t strips, int64_t k, float* sums) const {
     const int64_t step_bytes = kStrip * DTypeSize(packed_.dtype);
@@ -145,10 +165,8 @@ class Block {
                      .strips = static_cast<int>(strips),
                      .depth = std::min(blocking_.slice_depth, packed_.depth() - k),
                      .bias = k == 0 ? &packed_.bias[strip * kStrip] : nullptr,
-                     .sums = sums,
-                     // A lone tile looks ahead in its own strips. Several share out the next group.
-                     .ahead = tiles_ == 1 ? 1024 : strips * packed_.strip_bytes,
-                     .advance = CeilDiv(2 * step_bytes, tiles_)};
+                     .sums = sums};
+    args.requests = RequestsFor(strips, args.depth);
     const bool last_slice = k + args.depth == packed_.depth();
     args.writes_y = last_slice && IsPlain(strip + strips);
     for (int64_t tile = 0; tile < tiles_; ++tile) {
@@ -162,7 +180,7 @@ class Block {
       product_.kernels.multiply(args);
       if (last_slice && !args.writes_y)
         product_.Finish(args.sums, RowOf(tile), args.rows, strip, strips);
-      args.ahead += args.advance * args.depth / 2;
+      args.requests.ahead += args.requests.advance * args.depth / 4;
       if (blocking_.sliced) args.sums += args.rows * strips * kStrip;
     }
   }
@@ -190,8 +208,8 @@ absl::Status RunFloatProduct(const GemmProduct& product, ThreadPool& pool) {
                        LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
                                                  Scratch::Borrow(blocking.bytes()));
                        for (int64_t i = begin; i < end; ++i) {
-                         Block(product, blocking, i * blocking.block_rows,
-                               reinterpret_cast<float*>(scratch.data()))
+                         RowBlock(product, blocking, i * blocking.block_rows,
+                                  reinterpret_cast<float*>(scratch.data()))
                              .Run(pool);
                        }
                        return absl::OkStatus();

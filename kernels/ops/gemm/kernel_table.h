@@ -16,6 +16,15 @@ inline constexpr int64_t kStrip = kByteTile;
 inline constexpr int kMostTileRows = 8;
 inline constexpr int kMostTileStrips = 8;
 
+// How a tile prefetches weights. For every four values of k, and for each of its strips, it
+// requests `lines` cache lines that lie `apart`. All sizes are in bytes.
+struct WeightRequests {
+  int lines;  // 1, 2 or 4.
+  int64_t apart;
+  int64_t ahead;    // From the strip's first k to the first line that is requested.
+  int64_t advance;  // How far the requests move on each time.
+};
+
 struct TileArgs {
   DType dtype;          // Of the weights: f32, f16 or bf16.
   const char* weights;  // The first strip, from the first k.
@@ -26,9 +35,7 @@ struct TileArgs {
   int64_t depth;        // A multiple of 16.
   const float* bias;    // What the sums start from; if null, they continue from `sums`.
   float* sums;          // [rows][strips * 16]
-  // Each strip is prefetched from `ahead` bytes past its first k, `advance` bytes for two steps.
-  int64_t ahead;
-  int64_t advance;
+  WeightRequests requests;
   // The tile's parts of y and of the residual, either of which may be null, are prefetched too.
   ValuesOut y;
   ValuesIn residual;
@@ -114,8 +121,7 @@ struct GemmKernels {
   // digits = round(x / step), where step = max |x| / 127. `width` is a multiple of 16.
   RowScale (*quantize_row)(const float* x, int64_t width, int8_t* digits);
   void (*interleave)(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel);
-  void (*byte_dots)(const ByteDotArgs& args);  // For digits within +-127.
-  void (*full_range_byte_dots)(const ByteDotArgs& args);
+  void (*byte_dots)(const ByteDotArgs& args);
   // sums = (dot * steps) * row.step + bias, over a multiple of 16 columns.
   void (*dequantize)(const int32_t* dots, RowScale row, const float* steps, const float* bias,
                      int64_t columns, float* sums);

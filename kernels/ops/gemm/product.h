@@ -38,7 +38,8 @@ struct GemmProduct {
                    .out = Skip(y, first)});
   }
 
-  // With the writing of y, which is what takes the time if K is small.
+  // The cost of that many rows in multiply-adds. It counts the writing of y, which takes most of
+  // the time if K is small.
   int64_t WorkFor(int64_t row_count) const {
     return row_count * packed.strips() * kStrip * (packed.depth() + 32);
   }

@@ -36,7 +36,7 @@ uint64_t SeedOfRow(int64_t seed, int64_t row) {
 }
 
 double UniformFor(uint64_t seed, uint64_t counter, uint64_t head) {
-  // With 52 bits, its product with any sum is below that sum.
+  // The number has only 52 bits, so that its product with any sum rounds to less than that sum.
   return static_cast<double>(Mix(Mix(Mix(seed) ^ counter) ^ head) >> 12) * 0x1p-52;
 }
 
@@ -45,7 +45,8 @@ Pick Draw(const HeadKernels& kernels, absl::Span<Pick> candidates, const DrawSet
   double mass = Weigh(kernels, candidates, settings.temperature, weights);
   if (settings.top_p < 1) {
     const double wanted = settings.top_p * mass;
-    // All that are lighter than this together weigh less than is cut, so they need no sorting.
+    // Candidates lighter than this weigh less, all together, than what top_p cuts off. So they are
+    // dropped without being sorted.
     const double least = (mass - wanted) / static_cast<double>(2 * candidates.size());
     int64_t kept = 0;
     for (size_t i = 0; i < candidates.size(); ++i) {

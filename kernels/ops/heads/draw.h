@@ -14,13 +14,14 @@ struct DrawSettings {
   double top_p;       // 1 keeps every candidate.
 };
 
-// Stands in for a counter that was not given, so that no two frames share their luck.
+// Stands in for a counter that was not given, so that two frames do not draw the same numbers.
 uint64_t HashOf(absl::Span<const float> x);
 
 // The seed that one row of a call draws with.
 uint64_t SeedOfRow(int64_t seed, int64_t row);
 
-// In [0, 1). Callers rely on a seed's codes, so this function never changes.
+// Returns a uniform number in [0, 1). Callers rely on a seed's codes, so this function never
+// changes.
 double UniformFor(uint64_t seed, uint64_t counter, uint64_t head);
 
 // The candidate at which the running sum of probabilities passes `uniform`. With a top_p they are

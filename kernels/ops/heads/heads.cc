@@ -6,7 +6,7 @@
 #include "kernels/base/sizes.h"
 #include "kernels/base/status_macros.h"
 #include "kernels/isa/dispatch.h"
-#include "kernels/ops/heads/job.h"
+#include "kernels/ops/heads/bundle.h"
 #include "kernels/runtime/float_mode.h"
 #include "kernels/runtime/slices.h"
 
@@ -21,15 +21,16 @@ constexpr int64_t kWorkPerId = 32;
 
 int32_t HeadOf(const HeadSlot& slot) { return slot.request->heads[slot.slot]; }
 
-// Numbers the queries so that each job is a run of `block` numbers that share a head.
-class JobPlan {
+// Numbers the queries so that each bundle is a run of `bundle_size` numbers that share a head.
+class BundlePlan {
  public:
-  JobPlan(std::vector<HeadSlot> slots, int64_t block) : slots_(std::move(slots)), block_(block) {
+  BundlePlan(std::vector<HeadSlot> slots, int64_t bundle_size)
+      : slots_(std::move(slots)), bundle_size_(bundle_size) {
     std::erase_if(slots_, [](const HeadSlot& slot) { return slot.request->batch == 0; });
     if (!std::ranges::is_sorted(slots_, {}, HeadOf)) std::ranges::stable_sort(slots_, {}, HeadOf);
     firsts_.reserve(slots_.size());
     for (size_t i = 0; i < slots_.size(); ++i) {
-      if (i > 0 && HeadOf(slots_[i]) != HeadOf(slots_[i - 1])) end_ = RoundUp(end_, block);
+      if (i > 0 && HeadOf(slots_[i]) != HeadOf(slots_[i - 1])) end_ = RoundUp(end_, bundle_size);
       firsts_.push_back(end_);
       end_ += slots_[i].request->batch;
       queries_ += slots_[i].request->batch;
@@ -37,22 +38,23 @@ class JobPlan {
     }
   }
 
-  int64_t jobs() const { return CeilDiv(end_, block_); }
+  int64_t bundles() const { return CeilDiv(end_, bundle_size_); }
 
-  // Of a typical job. Reading a weight takes about as long as multiplying it by four queries.
+  // The multiply-adds of a typical bundle. Reading a weight takes about as long as multiplying it
+  // by four queries.
   int64_t Work(const HeadShape& shape) const {
     const int64_t each = shape.padded_vocab() * shape.padded_width() + kWorkPerId * history_;
-    return each * std::max<int64_t>(CeilDiv(queries_, std::max<int64_t>(jobs(), 1)), 4);
+    return each * std::max<int64_t>(CeilDiv(queries_, std::max<int64_t>(bundles(), 1)), 4);
   }
 
-  // Gives the head.
-  int32_t Queries(int64_t job, HeadQueries& queries) const {
-    const int64_t first = job * block_;
+  // Lists one bundle's queries, and returns the head that they search.
+  int32_t Queries(int64_t bundle, HeadQueries& queries) const {
+    const int64_t first = bundle * bundle_size_;
     size_t i = std::ranges::upper_bound(firsts_, first) - firsts_.begin() - 1;
     const int32_t head = HeadOf(slots_[i]);
-    for (; i < slots_.size() && firsts_[i] < first + block_; ++i) {
+    for (; i < slots_.size() && firsts_[i] < first + bundle_size_; ++i) {
       const auto [request, slot] = slots_[i];
-      const int64_t end = std::min(request->batch, first + block_ - firsts_[i]);
+      const int64_t end = std::min(request->batch, first + bundle_size_ - firsts_[i]);
       for (int64_t row = std::max<int64_t>(first - firsts_[i], 0); row < end; ++row)
         queries.push_back({request, row, slot});
     }
@@ -62,7 +64,7 @@ class JobPlan {
  private:
   std::vector<HeadSlot> slots_;
   std::vector<int64_t> firsts_;  // The number of each slot's first query.
-  int64_t block_;
+  int64_t bundle_size_;
   int64_t end_ = 0;
   int64_t queries_ = 0;
   int64_t history_ = 0;
@@ -134,9 +136,9 @@ Cost Heads::CostOf(const HeadsRequest& request) const {
   const int64_t each =
       shape().padded_vocab() * shape().padded_width() + kWorkPerId * request.history_length() +
       (tables_ && embedded > 0 ? kMultiplyAddsPerByte * tables_->shape().width : 0);
-  const int64_t block = std::clamp<int64_t>(request.batch, 1, MaxJobQueries(shape()));
+  const int64_t bundle_size = std::clamp<int64_t>(request.batch, 1, MaxBundleQueries(shape()));
   return {.output_bytes = SaturatingProduct({request.batch, values, sizeof(float)}),
-          .scratch_bytes = JobScratchBytes({HeadKernelsFor(isa_), weights_, 0}, block),
+          .scratch_bytes = BundleScratchBytes({HeadKernelsFor(isa_), weights_, 0}, bundle_size),
           .multiply_adds = SaturatingProduct({request.batch, slots, each})};
 }
 
@@ -154,27 +156,27 @@ void Heads::Allocate(HeadsRequest& request) const {
 
 absl::StatusOr<HeadStats> Heads::Search(std::vector<HeadSlot> slots, ThreadPool& pool,
                                         Supervisor* supervisor) const {
-  const JobPlan plan(std::move(slots), MaxJobQueries(shape()));
+  const BundlePlan plan(std::move(slots), MaxBundleQueries(shape()));
   std::mutex mutex;
   HeadStats totals;
-  const auto run_job = [&](int64_t job) {
+  const auto run_job = [&](int64_t bundle) {
     HeadQueries queries;
-    const int32_t head = plan.Queries(job, queries);
+    const int32_t head = plan.Queries(bundle, queries);
     LANEWISE_ASSIGN_OR_RETURN(const HeadStats stats,
-                              RunJob({.head = {HeadKernelsFor(isa_), weights_, head},
-                                      .screen = screen_ ? &*screen_ : nullptr,
-                                      .kept = on_device() ? &kept_[head] : nullptr,
-                                      .queries = queries},
-                                     pool));
+                              RunBundle({.head = {HeadKernelsFor(isa_), weights_, head},
+                                         .screen = screen_ ? &*screen_ : nullptr,
+                                         .kept = on_device() ? &kept_[head] : nullptr,
+                                         .queries = queries},
+                                        pool));
     const std::lock_guard lock(mutex);
     totals += stats;
     return absl::OkStatus();
   };
   const int64_t grain = CeilDiv(kWeightsPerRange, shape().vocab * shape().width);
-  LANEWISE_RETURN_IF_ERROR(RunInSlices({plan.jobs(), grain, plan.Work(shape())}, pool, supervisor,
-                                       [&](int64_t begin, int64_t end) {
-                                         for (int64_t job = begin; job < end; ++job)
-                                           LANEWISE_RETURN_IF_ERROR(run_job(job));
+  LANEWISE_RETURN_IF_ERROR(RunInSlices({plan.bundles(), grain, plan.Work(shape())}, pool,
+                                       supervisor, [&](int64_t begin, int64_t end) {
+                                         for (int64_t bundle = begin; bundle < end; ++bundle)
+                                           LANEWISE_RETURN_IF_ERROR(run_job(bundle));
                                          return absl::OkStatus();
                                        }));
   return totals;

@@ -48,8 +48,8 @@ class Heads {
   absl::StatusOr<HeadsOutput> Argmax(const HeadsInput& input, ThreadPool& pool,
                                      const Limits& limits = {}) const;
 
-  // The same in stages, so that calls with any settings can share the reading of a head. Check and
-  // Allocate a request, Search each of its slots, and Finish it.
+  // These do the same work in stages, so that several calls, whatever their settings, can share one
+  // reading of a head. Check and Allocate a request, Search each of its slots, and Finish it.
   absl::StatusOr<HeadsRequest> Check(const HeadsInput& input) const;
   Cost CostOf(const HeadsRequest& request) const;
   void Allocate(HeadsRequest& request) const;
@@ -76,7 +76,7 @@ class Heads {
   std::vector<DeviceWeights> kept_;  // By head.
 };
 
-// Every slot of `request`, after those in `slots`.
+// Appends every slot of `request` to `slots`.
 void AddSlots(HeadsRequest& request, std::vector<HeadSlot>& slots);
 
 }  // namespace lanewise

@@ -45,7 +45,8 @@ Picker::Screened Picker::FromScreen(const HeadQuery& query, const float* x,
   kernels.coarse_bounds(screen, prepared.digits, dots, estimates_, bounds_);
   for (const int32_t id : query.request->banned) estimates_[id] = bounds_[id] = kNever;
 
-  // The true scores of the apparent winners set the mark that any other row must reach.
+  // The rows with the best estimates are scored exactly. Any other row matters only if its upper
+  // bound reaches the worst of those scores, which is called the mark.
   SelectTop(kernels, {estimates_, rows_}, k, {values_, ids_, picks_});
   for (int64_t i = 0; i < k; ++i) {
     ids_[i] = picks_[i].index;
@@ -55,7 +56,7 @@ Picker::Screened Picker::FromScreen(const HeadQuery& query, const float* x,
   const float threshold =
       prepared.ThresholdFor(std::ranges::min_element(picks_, picks_ + k, {}, &Pick::score)->score);
 
-  // No mark is so low that a banned row, or one that is already scored, reaches it.
+  // Banned rows and scored ones have a bound of minus infinity, so the mark is kept above that.
   const float mark = std::max(threshold, std::numeric_limits<float>::lowest());
   const int64_t survivors = kernels.collect(bounds_, screen.rows, mark, ids_);
   kernels.fine_bounds(screen, prepared.digits, estimates_, ids_, survivors, values_);
@@ -95,7 +96,7 @@ bool Picker::FromScan(const HeadQuery& query, const float* x, float* scores) {
           SelectTop(head_.kernels, {scores, rows_}, request.top_k, {values_, ids_, picks_}));
     return true;
   }
-  // A draw from every row needs them in no order of merit.
+  // A draw among all the rows does not need them sorted.
   Pick* next = picks_;
   for (int32_t id = 0; id < vocab; ++id) {
     if (scores[id] != kNever) *next++ = {scores[id], id};

@@ -1,4 +1,4 @@
-// The last step for one query and one head: from screened or scanned rows to the picks.
+// Chooses the picks of one query and one head, once its rows have been screened or scanned.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ struct Head {
   const HeadWeights& weights;
   int64_t number;
 
-  // Arguments that scan no rows yet, starting at `first_row`.
+  // Arguments for a scan that starts at `first_row`. The caller fills in the count and the queries.
   ScanArgs ScanFrom(int64_t first_row) const;
 };
 
@@ -51,7 +51,7 @@ class Picker {
   bool FromScan(const HeadQuery& query, const float* x, float* scores);
 
  private:
-  // Fills repeated_. False, and nothing done, if the query has no penalty.
+  // Fills repeated_ from the history. Returns false, and does nothing, if the query has no penalty.
   bool MarkRepeated(const HeadQuery& query);
   // Scores the first `count` rows in ids_ exactly, into `picks`.
   void Rescore(const float* x, int64_t count, float penalty, Pick* picks);

@@ -9,7 +9,7 @@
 namespace lanewise {
 namespace {
 
-// Far beyond any use, and well within f32.
+// This bound is far beyond any real setting, and keeps the arithmetic well within f32.
 constexpr double kMaxFactor = 1e30;
 
 // The values of a list of ids, each below `limit`.
@@ -160,7 +160,7 @@ absl::StatusOr<HeadsRequest> HeadsRequest::From(const HeadsInput& input, const H
                                                   : ListBest(shape.vocab, request));
   LANEWISE_RETURN_IF_ERROR(SetPenalty(shape.vocab, request));
   LANEWISE_RETURN_IF_ERROR(CheckEmbedding(tables, request));
-  // An empty x can claim any batch size.
+  // The batch size needs its own limit, since an x with no elements can claim any.
   LANEWISE_RETURN_IF_ERROR(
       InContext("index", ByteSize(DType::kI32, request.output_shape).status()));
   const auto check_rows_of = [&](int64_t width) {

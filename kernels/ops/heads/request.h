@@ -30,7 +30,8 @@ struct HeadsRequest {
   int64_t HistoryAt(int64_t row, int64_t slot) const;
   // The forced code or, once it has been searched for, the pick.
   int64_t CodeToEmbed(int64_t row, int64_t slot) const;
-  // Such a draw takes the rows in the order of their ids, which only the full scan gives.
+  // Whether every row takes part in the draw. Such a draw needs every score, so it cannot use the
+  // screen.
   bool DrawsFromAll(int64_t vocab) const { return draw && top_k + std::ssize(banned) >= vocab; }
 
   HeadsInput input;

@@ -11,7 +11,7 @@ namespace {
 // A coarse row's error is about 1/32 of its norm. Once the query's own error nears that share, as
 // it does when a few features dwarf the rest, a second row of digits is worth its cost.
 constexpr double kSecondDigitShare = 1.0 / 50;
-// A quarter of a fine row's error.
+// A precise query keeps its own error below a quarter of a fine row's.
 constexpr double kPreciseShare = 1.0 / 2000;
 
 }  // namespace

@@ -32,9 +32,9 @@ struct ScreenQuery {
   float ThresholdFor(float score) const;
 };
 
-// Nothing, if `x` is zero, not finite, or so large or small that the bounds cannot be trusted. `x`
-// and `work` have screen.width floats. `digits` has room for two rows of screen.fine_width.
-// `precise` takes both even for a query that one row holds well.
+// Returns nothing if `x` is zero, not finite, or so large or small that the bounds cannot be
+// trusted. `x` and `work` have screen.width floats. `digits` has room for two rows of
+// screen.fine_width. With `precise`, both rows are used even if one would hold the query well.
 std::optional<ScreenQuery> PrepareQuery(const HeadKernels& kernels, const ScreenView& screen,
                                         const float* x, float* work, int8_t* digits, bool precise);
 

@@ -9,7 +9,7 @@
 namespace lanewise {
 namespace {
 
-// Up to here a heap is the quickest way to the best k.
+// For k up to this, a heap is the quickest way to find the best k.
 constexpr int64_t kMostForHeap = 8;
 
 }  // namespace

@@ -16,7 +16,8 @@ struct Pick {
 // Moves the best `k` of `picks` to the front, best first.
 void SortBest(absl::Span<Pick> picks, int64_t k);
 
-// After SortBest: moves up those that tie with the k-th, in order, and gives the count with them.
+// Call this after SortBest. It moves the picks that tie with the k-th to just behind it, in order,
+// and returns k plus their number.
 int64_t KeepTies(absl::Span<Pick> picks, int64_t k);
 
 // Working arrays, each as long as the values.

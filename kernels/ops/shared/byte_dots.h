@@ -1,9 +1,8 @@
 // Exact products of byte rows with int8 digits: the heads' 6-bit codes, or dense int8 weights. Rows
-// lie across lanes, so no sum needs reducing. kLines is the lines in a group: 3 or 4. kMayNegate
-// allows the digits to be negated, so none may be -128.
+// lie across lanes, so no sum needs reducing. kLines is the lines in a group: 3 or 4.
 //
 // The panel is [group of 16 columns][unit][16 * Dot::kQueries bytes]; a unit is the Dot::kQueries
-// digit rows that one Dot::Step handles.
+// digit rows that one Dot::Multiply handles.
 #pragma once
 
 #include "kernels/ops/shared/byte_dot_args.h"
@@ -24,16 +23,16 @@ constexpr int RowVectorsFor(int units) {
   return vectors;
 }
 
-// One of the passes that together cover all the digit rows.
-struct Pass {
+// The digit rows that are multiplied together, as one of `count` shares.
+struct RowShare {
   int64_t index;
   int64_t count;
   int64_t first_unit;
 };
 
 // `vector` counts vectors of kLanes rows from the first tile.
-template <int kLines, bool kMayNegate, typename Dot, int kVectors, int kUnits>
-LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const Pass& pass) {
+template <int kLines, typename Dot, int kVectors, int kUnits>
+LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const RowShare& rows_now) {
   constexpr int64_t kLineBytes = 64;
   constexpr int64_t kGroupBytes = kLines * kLineBytes;
   constexpr int64_t kUnitBytes = kByteTile * Dot::kQueries;
@@ -41,20 +40,20 @@ LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const P
   constexpr int kTogether = Least(kVectors, kVectorsPerBroadcast);
   const int64_t tile_bytes = args.width / kByteTile * kGroupBytes;
   const int64_t panel_stride = (args.digit_rows + Dot::kQueries - 1) / Dot::kQueries * kUnitBytes;
-  const int8_t* panel = args.panel + pass.first_unit * kUnitBytes;
+  const int8_t* panel = args.panel + rows_now.first_unit * kUnitBytes;
   const uint8_t* codes = args.codes + vector / kParts * tile_bytes + vector % kParts * kVectorBytes;
 
   // With few queries memory sets the pace, and each tile's stream is requested just ahead: to L2,
   // since the streams share L1 sets. With more, each sweep over these tiles requests its share of
-  // the next ones. Memory is fastest with several streams, but among four sweeps a step's whole
-  // share is one line.
-  constexpr int kSweepsPerPass = kTiles * kParts / kVectors;
-  constexpr bool kNear = kUnits <= 4 && kSweepsPerPass == 1;
-  const int64_t sweeps = pass.count * kSweepsPerPass;
-  const int64_t sweep = vector % kSweepsPerPass * pass.count + pass.index;
-  constexpr int kStreams = kSweepsPerPass >= 4 ? 1 : Least(kTiles, 2) * kLines;
+  // the next ones. Memory is fastest with several streams, but among four sweeps the whole request
+  // for a group is one line.
+  constexpr int kSweepsPerShare = kTiles * kParts / kVectors;
+  constexpr bool kNear = kUnits <= 4 && kSweepsPerShare == 1;
+  const int64_t sweeps = rows_now.count * kSweepsPerShare;
+  const int64_t sweep = vector % kSweepsPerShare * rows_now.count + rows_now.index;
+  constexpr int kStreams = kSweepsPerShare >= 4 ? 1 : Least(kTiles, 2) * kLines;
   const int64_t stream_bytes = kTiles * tile_bytes / kStreams;
-  const int64_t share = (kTiles * kGroupBytes / kStreams + sweeps - 1) / sweeps;
+  const int64_t advance = (kTiles * kGroupBytes / kStreams + sweeps - 1) / sweeps;
   int64_t ahead = kTiles * tile_bytes + sweep * stream_bytes / sweeps;
 
   typename Dot::Sums sums[kVectors][kUnits];
@@ -66,7 +65,7 @@ LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const P
       });
     } else {
       Unroll<kStreams>([&](auto i) { PrefetchToL2(codes, ahead + i * stream_bytes); });
-      ahead += share;
+      ahead += advance;
     }
     Unroll<kVectors / kTogether>([&](auto set) {
       Bytes rows[kTogether][4];
@@ -85,15 +84,14 @@ LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const P
       Unroll<kUnits>([&](auto u) {
         Unroll<kTogether>([&](auto i) {
           auto& sum = sums[set * kTogether + i][u];
-          sum = Dot::template Step < kLines == 4,
-          kMayNegate && kUnits >= kVectors > (sum, rows[i], panel + u * kUnitBytes);
+          sum = Dot::template Multiply<kLines == 4>(sum, rows[i], panel + u * kUnitBytes);
         });
       });
     });
     panel += panel_stride;
   }
   const int64_t stride = args.dots_stride;
-  int32_t* dots = args.dots + pass.first_unit * Dot::kQueries * stride + vector * kLanes;
+  int32_t* dots = args.dots + rows_now.first_unit * Dot::kQueries * stride + vector * kLanes;
   Unroll<kUnits>([&](auto u) {
     Unroll<kVectors>([&](auto v) {
       Dot::Write(sums[v][u], dots + u * Dot::kQueries * stride + v * kLanes, stride);
@@ -101,37 +99,36 @@ LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const P
   });
 }
 
-template <int kLines, bool kMayNegate, typename Dot>
+template <int kLines, typename Dot>
 void ByteDotsWith(const ByteDotArgs& args) {
   // Weights need no unpacking, so with VNNI there are registers for two more rows.
   constexpr int kSpare = kLines == 4 && kLanes == 16 && kWideDots ? 2 : 0;
   constexpr int kMaxUnits = kSumRegisters / Dot::kQueries / kVectorsPerBroadcast + kSpare;
   const int64_t units = (args.digit_rows + Dot::kQueries - 1) / Dot::kQueries;
-  const int64_t passes = (units + kMaxUnits - 1) / kMaxUnits;
+  const int64_t shares = (units + kMaxUnits - 1) / kMaxUnits;
   const int64_t vectors = args.tiles * kParts;
-  // With several passes, each tile gets them all while it is in the L1 cache.
-  const int64_t block = passes == 1 ? vectors : kParts * kVectorsPerBroadcast;
+  // With several shares, each tile gets them all while it is in the L1 cache.
+  const int64_t block = shares == 1 ? vectors : kParts * kVectorsPerBroadcast;
   for (int64_t begin = 0; begin < vectors; begin += block) {
     const int64_t end = Least(begin + block, vectors);
-    for (int64_t index = 0; index < passes; ++index) {
-      const Pass pass = {index, passes, units * index / passes};
-      WithConstant<kMaxUnits>(units * (index + 1) / passes - pass.first_unit, [&](auto count) {
+    for (int64_t index = 0; index < shares; ++index) {
+      const RowShare rows_now = {index, shares, units * index / shares};
+      WithConstant<kMaxUnits>(units * (index + 1) / shares - rows_now.first_unit, [&](auto count) {
         constexpr int kVectors = RowVectorsFor<Dot>(decltype(count)::value);
         int64_t vector = begin;
         for (; vector + kVectors <= end; vector += kVectors) {
-          ByteTile<kLines, kMayNegate, Dot, kVectors, count>(args, vector, pass);
+          ByteTile<kLines, Dot, kVectors, count>(args, vector, rows_now);
         }
-        for (; vector < end; ++vector)
-          ByteTile<kLines, kMayNegate, Dot, 1, count>(args, vector, pass);
+        for (; vector < end; ++vector) ByteTile<kLines, Dot, 1, count>(args, vector, rows_now);
       });
     }
   }
 }
 
-template <int kLines, bool kMayNegate = false>
+template <int kLines>
 void ByteDots(const ByteDotArgs& args) {
-  args.digit_rows == 1 ? ByteDotsWith<kLines, kMayNegate, SingleDot>(args)
-                       : ByteDotsWith<kLines, kMayNegate, BatchDot>(args);
+  args.digit_rows == 1 ? ByteDotsWith<kLines, SingleDot>(args)
+                       : ByteDotsWith<kLines, BatchDot>(args);
 }
 
 template <typename Dot>

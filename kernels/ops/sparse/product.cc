@@ -158,7 +158,7 @@ class Batch {
       return int64_t{args.vectors} * product_.kernels.lanes;
     }
     const int64_t stride = RoundUp(next.row - band.row, kStrip);
-    product_.gemm_kernels.full_range_byte_dots(
+    product_.gemm_kernels.byte_dots(
         {.codes = packed_.values.as<uint8_t>() + band.row * packed_.depth(),
          .tiles = stride / kStrip,
          .width = packed_.depth(),

@@ -1,4 +1,4 @@
-// What ops with float activations share.
+// Checks and helpers that the ops with float inputs share.
 #pragma once
 
 #include <cstdint>

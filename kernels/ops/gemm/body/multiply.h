@@ -47,20 +47,19 @@ LANEWISE_INLINE void RequestRow(const Values& values, int64_t row, int first_str
   PrefetchToL2(values.data, first + kStrips * kStrip * size - 1);
 }
 
-// The weights of step 0 or 1 in a pair of steps.
-template <int kStep, typename Weight>
+// Loads the weights for the first or the second of a pair of values of k.
+template <int kHalf, typename Weight>
 LANEWISE_INLINE F32 LoadWeights(const Weight* pair, int part) {
-  return Load(pair + kStep * kStrip + part * kLanes);
+  return Load(pair + kHalf * kStrip + part * kLanes);
 }
-template <int kStep>
+template <int kHalf>
 LANEWISE_INLINE F32 LoadWeights(const BF16* pair, int part) {
-  return LoadFromPairs<kStep>(pair + 2 * part * kLanes);
+  return LoadFromPairs<kHalf>(pair + 2 * part * kLanes);
 }
 
 template <typename Weight, int kRows, int kStrips>
 LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights, int first_strip) {
   constexpr int kVectors = kStrips * kParts;
-  constexpr int kSteps = kFactorsTakeARegister ? kFactors : 2;  // In one turn of the loop.
   const int64_t stride = args.strip_bytes / sizeof(Weight);
   const int64_t sums_stride = args.strips * kStrip;
   float* const out = args.sums + first_strip * kStrip;
@@ -71,18 +70,28 @@ LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights,
     Unroll<kVectors>([&](auto v) { sums[r][v] = Load(start + r * start_stride + v * kLanes); });
   });
 
-  weights += first_strip * stride;
-  const Weight* const end = weights + args.depth * kStrip;
+  // Each strip has a pointer that the compiler cannot see through. Otherwise it keeps an offset for
+  // every load, and most of those on the stack.
+  const Weight* strips[kStrips];
+  Unroll<kStrips>([&](auto s) { strips[s] = weights + (first_strip + s) * stride; });
+  const Weight* const end = strips[0] + args.depth * kStrip;
   const float* x = args.x;
   const float* x_stream = x;
-  const Weight* const first = weights;
-  const int64_t advance = args.advance * (kSteps / 2);
-  int64_t ahead = args.ahead;
+  const int lines = args.requests.lines;
+  const int64_t apart = args.requests.apart;
+  const int64_t drift = args.requests.advance - kFactors * kStrip * sizeof(Weight);
+  int64_t ahead = args.requests.ahead;  // From each strip's pointer, which moves.
+  const auto request = [&](int64_t offset) {
+    Unroll<kStrips>([&](auto s) { PrefetchToL2(strips[s], offset); });
+  };
   Factors factors[kRows];
   // Whichever operand is the fewer registers stays in them while the other streams past.
-  const auto step = [&](auto k) {
+  const auto multiply = [&](auto k) {
+    // The second of a pair loads its weights again, since no register is free to keep them.
+    if constexpr (sizeof(Weight) == 2 && k % 2 == 1)
+      Unroll<kStrips>([&](auto s) { strips[s] = Opaque(strips[s]); });
     const auto weights_at = [&](int v) {
-      return LoadWeights<k % 2>(weights + k / 2 * 2 * kStrip + v / kParts * stride, v % kParts);
+      return LoadWeights<k % 2>(strips[v / kParts] + k / 2 * 2 * kStrip, v % kParts);
     };
     if constexpr (kFactorsTakeARegister) {
       Unroll<kVectors>([&](auto v) {
@@ -100,41 +109,43 @@ LANEWISE_HOT_LOOP void MultiplyTile(const TileArgs& args, const Weight* weights,
       F32 values[kRows];
       Unroll<kRows>([&](auto r) { values[r] = Splat(x[r * kStrip + k]); });
       Unroll<kVectors>([&](auto v) {
-        const F32 w = kRows > 1 ? LoadedOnce(weights_at(v)) : weights_at(v);
-        Unroll<kRows>([&](auto r) { sums[r][v] = MulAdd(w, values[r], sums[r][v]); });
+        const F32 w = weights_at(v);
+        Unroll<kRows>([&](auto r) {
+          if constexpr (kRows == 1) {
+            sums[r][v] = MulAdd(w, values[r], sums[r][v]);
+          } else {
+            Accumulate(w, values[r], sums[r][v]);
+          }
+        });
       });
     }
   };
-  for (int row = 0; weights != end; x += (kRows - 1) * kStrip, ++row) {
+  for (int row = 0; strips[0] != end; x += (kRows - 1) * kStrip, ++row) {
     if (row < kRows) {
       RequestRow<kStrips>(args.y, row, first_strip);
       RequestRow<kStrips>(args.residual, row, first_strip);
     }
 #pragma GCC unroll 1
-    for (const float* const chunk_end = x + kStrip; x != chunk_end; x += kSteps) {
-      if ((ahead & 63) < advance) {
-        Unroll<kStrips>([&](auto s) { PrefetchToL2(first + s * stride, ahead); });
-        if (kSteps * sizeof(Weight) > 4 && advance > 64)
-          Unroll<kStrips>([&](auto s) { PrefetchToL2(first + s * stride, ahead + 64); });
-        if (kSteps * sizeof(Weight) > 8 && advance > 128)
-          Unroll<2 * kStrips>(
-              [&](auto n) { PrefetchToL2(first + n / 2 * stride, ahead + 128 + n % 2 * 64); });
+    for (const float* const x_end = x + kStrip; x != x_end; x += kFactors, ahead += drift) {
+      request(ahead);
+      if (lines > 1) {
+        request(ahead + apart);
+        if (sizeof(Weight) == 4 && lines > 2)
+          request(ahead + 2 * apart), request(ahead + 3 * apart);
       }
-      if constexpr (kRows == kTileRows) PrefetchToL1(x_stream += kSteps * kRows, 1024);
-      if constexpr (kRows == kTileRows && kSteps * kRows > kStrip)
-        PrefetchToL1(x_stream, 1024 + 64);
-      if constexpr (kFactorsTakeARegister)
-        Unroll<kRows>([&](auto r) { factors[r] = LoadFactors(x + r * kStrip); });
-      step(Constant<0>{});
-      if constexpr (sizeof(Weight) == 2) weights = Opaque(weights);
-      step(Constant<1>{});
-      if constexpr (kSteps == 4) {
-        step(Constant<2>{});
-        if constexpr (sizeof(Weight) == 2) weights = Opaque(weights);
-        step(Constant<3>{});
+      if constexpr (kRows == kTileRows) {
+        x_stream += kFactors * kRows;
+        Unroll<(kFactors * kRows + kStrip - 1) / kStrip>(
+            [&](auto line) { PrefetchToL1(x_stream, 1024 + 64 * line); });
       }
-      weights += kSteps * kStrip;
-      ahead += advance;
+      Unroll<kRows>([&](auto r) { factors[r] = LoadFactors(x + r * kStrip); });
+      // Inside one more lambda, these would lead g++ to keep the sums in memory.
+      static_assert(kFactors == 4);
+      multiply(Constant<0>{});
+      multiply(Constant<1>{});
+      multiply(Constant<2>{});
+      multiply(Constant<3>{});
+      Unroll<kStrips>([&](auto s) { strips[s] = Opaque(strips[s] + kFactors * kStrip); });
     }
   }
   if (args.writes_y && args.residual.data != nullptr) {

@@ -1,5 +1,5 @@
 // The float product for many small planes. Nothing but the multiplies is left in the loops, because
-// a plane may be only 32 steps deep.
+// a plane's depth may be only 32.
 #pragma once
 
 #include "kernels/ops/gemm/body/multiply.h"
@@ -47,7 +47,7 @@ struct PlaneTile {
   const float* start;  // What the sums start from, laid out as they are. Null for zeros.
   float* sums;
   // The weights that come next are requested from this many bytes past `weights`, and `advance`
-  // bytes further for every four steps.
+  // bytes further for every four values of k.
   int64_t ahead;
   int64_t advance;
 };

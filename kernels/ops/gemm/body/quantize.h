@@ -1,4 +1,4 @@
-// Into and out of the int8 product.
+// Quantises rows for the int8 product, and turns its sums back into floats.
 #pragma once
 
 #include "kernels/ops/gemm/kernel_table.h"

@@ -6,6 +6,10 @@
 #include "kernels/ops/gemm/kernel_table.h"
 #include "kernels/ops/shared/byte_dots.h"
 
+#if defined(LANEWISE_SIMD_HAS_FLIPPED_DOT)
+#include "kernels/ops/gemm/body/narrow_dots.h"
+#endif
+
 namespace lanewise::LANEWISE_ISA {
 
 using simd::StripsFor;
@@ -23,8 +27,11 @@ extern constexpr GemmKernels kGemmKernels = {
     .add_outliers = simd::AddOutliers,
     .quantize_row = simd::QuantizeRow,
     .interleave = simd::Interleave,
-    .byte_dots = simd::ByteDots<4, simd::kNarrowPairs>,
-    .full_range_byte_dots = simd::ByteDots<4>,
+#if defined(LANEWISE_SIMD_HAS_FLIPPED_DOT)
+    .byte_dots = simd::NarrowDots,
+#else
+    .byte_dots = simd::ByteDots<4>,
+#endif
     .dequantize = simd::Dequantize,
 };
 

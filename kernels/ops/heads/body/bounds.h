@@ -1,4 +1,4 @@
-// From integer dot products to upper bounds on scores. screen_query.h has the derivation.
+// Turns integer dot products into upper bounds on scores. screen_query.h has the derivation.
 #pragma once
 
 #include "kernels/ops/heads/kernel_table.h"

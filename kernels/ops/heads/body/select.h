@@ -1,4 +1,4 @@
-// The vector half of picking the largest values, and of drawing one.
+// The vector loops that help to pick the largest values, and to draw one.
 #pragma once
 
 #include "kernels/ops/heads/kernel_table.h"

@@ -59,41 +59,42 @@ LANEWISE_INLINE void WriteSums(const FewRowsArgs& args, const float* sums, int r
   for (int64_t i = 0; i < count; ++i) y[i * args.y_step] = each[i];
 }
 
-// Adds kSteps rows of b, times `factors`, [rows][kSteps]. `sums` is [b's vectors][rows][kLanes].
-template <int kSteps>
+// Adds kRowsOfB rows of b, times `factors`, [rows][kRowsOfB]. `sums` is [b's
+// vectors][rows][kLanes].
+template <int kRowsOfB>
 LANEWISE_HOT_LOOP void AddRowsOfB(const Rows b, const float* __restrict factors, int rows,
                                   float* __restrict sums) {
   const auto step = [&](int64_t at, auto vectors) {
     const int64_t ahead = b.AheadBytes(at);
-    F32 weights[kSteps][int{vectors}];
-    Unroll<kSteps * vectors>([&](auto n) {
+    F32 weights[kRowsOfB][int{vectors}];
+    Unroll<kRowsOfB * vectors>([&](auto n) {
       const float* from = b.values + n / vectors * b.stride + at + n % vectors * kLanes;
       if ((at & (kStrip - 1)) == 0) PrefetchToL1(from, ahead);
       weights[n / vectors][n % vectors] = LoadedOnce(Load(from));
     });
-    // One row's chains alone would leave the multipliers waiting.
+    // Several vectors go at once, since each multiply-add waits for the one before it in its chain.
     const auto add = [&](int first, auto together) {
       const auto place = [&](int n) {
         return sums + at * rows + (n % vectors * rows + first + n / vectors) * kLanes;
       };
       F32 sum[together * vectors];
       Unroll<together * vectors>([&](auto n) { sum[n] = Load(place(n)); });
-      if constexpr (kFactorsTakeARegister && kSteps % kFactors == 0) {
+      if constexpr (kFactorsTakeARegister && kRowsOfB % kFactors == 0) {
         constexpr int kRows = decltype(together)::value;
         Factors held[kRows];
-        Unroll<kSteps * together>([&](auto n) {
+        Unroll<kRowsOfB * together>([&](auto n) {
           constexpr int kRow = decltype(n)::value % kRows;
           constexpr int kStep = decltype(n)::value / kRows;
           if (kStep % kFactors == 0)
-            held[kRow] = LoadFactors(factors + (first + kRow) * kSteps + kStep);
+            held[kRow] = LoadFactors(factors + (first + kRow) * kRowsOfB + kStep);
           F32* const of_row = sum + kRow * vectors;
           Unroll<vectors>([&](auto v) {
             of_row[v] = MulAdd(weights[kStep][v], At<kStep % kFactors>(held[kRow]), of_row[v]);
           });
         });
       } else {
-        Unroll<kSteps * together>([&](auto n) {
-          const F32 factor = Splat(factors[(first + n % together) * kSteps + n / together]);
+        Unroll<kRowsOfB * together>([&](auto n) {
+          const F32 factor = Splat(factors[(first + n % together) * kRowsOfB + n / together]);
           F32* const of_row = sum + n % together * vectors;
           Unroll<vectors>(
               [&](auto v) { of_row[v] = MulAdd(weights[n / together][v], factor, of_row[v]); });
@@ -115,17 +116,17 @@ LANEWISE_HOT_LOOP void AddRowsOfB(const Rows b, const float* __restrict factors,
 }
 
 // AddRowsOfB for a single row of a, whose factors all stay in registers.
-template <int kSteps>
+template <int kRowsOfB>
 LANEWISE_HOT_LOOP void AddRowsOfBToOne(const Rows b, const float* __restrict factors,
                                        float* __restrict sums) {
-  F32 held[kSteps];
-  Unroll<kSteps>([&](auto k) { held[k] = Splat(factors[k]); });
+  F32 held[kRowsOfB];
+  Unroll<kRowsOfB>([&](auto k) { held[k] = Splat(factors[k]); });
   const auto step = [&](int64_t at, auto vectors) {
     const int64_t ahead = b.AheadBytes(at);
     F32 sum[int{vectors}];
     Unroll<vectors>([&](auto v) { sum[v] = Load(sums + at + v * kLanes); });
     const float* from = b.values + at;
-    Unroll<kSteps>([&](auto k) {
+    Unroll<kRowsOfB>([&](auto k) {
       PrefetchToL2(from, ahead);
       Unroll<vectors>([&](auto v) { sum[v] = MulAdd(Load(from + v * kLanes), held[k], sum[v]); });
       from = Opaque(from + b.stride);
@@ -138,11 +139,11 @@ LANEWISE_HOT_LOOP void AddRowsOfBToOne(const Rows b, const float* __restrict fac
 }
 
 inline void ByB(const FewRowsArgs& args) {
-  // With room for a short vector at each end.
+  // The sums have room for one short vector at each end of a row.
   alignas(64) float sums[kMostSumsByB + 2 * kMostRowsByB * kLanes];
   __builtin_memset(sums, 0, (args.columns + 2 * kLanes) * args.rows * sizeof(float));
   const auto add = [&](int64_t k, auto steps) {
-    float factors[kMostRowsByB][steps];  // Where they lie, these too may share a cache set.
+    float factors[kMostRowsByB][steps];  // Copied, since a's rows may share a cache set.
     for (int row = 0; row < args.rows; ++row)
       __builtin_memcpy(factors[row], args.a + row * args.depth + k, sizeof(factors[row]));
     float* next = sums;
@@ -159,9 +160,9 @@ inline void ByB(const FewRowsArgs& args) {
       next += b.length * args.rows;
     });
   };
-  constexpr int kSteps = 8;
+  constexpr int kRowsOfB = 8;
   int64_t k = 0;
-  for (; k + kSteps <= args.depth; k += kSteps) add(k, Constant<kSteps>{});
+  for (; k + kRowsOfB <= args.depth; k += kRowsOfB) add(k, Constant<kRowsOfB>{});
   for (; k < args.depth; ++k) add(k, Constant<1>{});
   const float* next = sums;
   InParts(args.b, args.columns, args.b_stride, [&](int64_t first, int64_t count) {

@@ -27,7 +27,7 @@ struct NextRows {
   int64_t stream_bytes;
 };
 
-// Those after the `count` rows from `b` on.
+// The rows that follow the `count` rows which start at `b`.
 LANEWISE_INLINE NextRows RowsAfter(const float* b, int64_t count, int64_t stride) {
   return {b + count * stride, count * stride * int64_t{sizeof(float)} / 4};
 }

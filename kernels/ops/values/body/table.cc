@@ -38,27 +38,55 @@ void TransposeValues(const ValuesIn& from, int64_t rows, int64_t columns, const 
   });
 }
 
-// An activation is a long chain of steps that each wait for the last, so several vectors go through
-// it side by side. Writes y = function(x, its column) for as many of a row's columns as fill such
-// groups, and gives how many those are.
+// An activation is a long chain of instructions that each wait for the last, so this many vectors
+// go through it side by side.
+constexpr int kGroupVectors = 4;
+
+// Writes y = function(x, its column) for as many of a row's columns as fill such groups, and
+// returns how many those are.
 template <typename Function>
 LANEWISE_INLINE int64_t MapInGroups(const float* x, int64_t columns, float* y,
                                     const Function& function) {
-  constexpr int kVectors = 4;
   int64_t at = 0;
-  for (; at + kVectors * kLanes <= columns; at += kVectors * kLanes) {
-    F32 values[kVectors];
-    Unroll<kVectors>(
+  for (; at + kGroupVectors * kLanes <= columns; at += kGroupVectors * kLanes) {
+    F32 values[kGroupVectors];
+    Unroll<kGroupVectors>(
         [&](auto i) { values[i] = function(Load(x + at + i * kLanes), at + i * kLanes); });
-    Unroll<kVectors>([&](auto i) { Store(values[i], y + at + i * kLanes); });
+    Unroll<kGroupVectors>([&](auto i) { Store(values[i], y + at + i * kLanes); });
   }
   return at;
+}
+
+// The same for rows too short to fill a group, as a register tile's are. A group then takes its
+// vectors from several rows. The rows must hold whole vectors.
+template <Activation kActivation>
+LANEWISE_INLINE void ActivateShortRows(const FinishArgs& args) {
+  int64_t row = 0;
+  int64_t column = 0;
+  const auto map = [&](auto count) {
+    F32 values[count];
+    float* places[count];
+    Unroll<count>([&](auto i) {
+      values[i] = Load(args.sums + row * args.sums_stride + column);
+      places[i] = static_cast<float*>(args.out.data) + row * args.out.stride + column;
+      const bool last = column + kLanes == args.columns;
+      row += last;
+      column = last ? 0 : column + kLanes;
+    });
+    Unroll<count>([&](auto i) { values[i] = Activate<kActivation>(values[i]); });
+    Unroll<count>([&](auto i) { Store(values[i], places[i]); });
+  };
+  int64_t left = args.rows * args.columns / kLanes;
+  for (; left >= kGroupVectors; left -= kGroupVectors) map(Constant<kGroupVectors>());
+  for (; left > 0; --left) map(Constant<1>());
 }
 
 template <Activation kActivation>
 LANEWISE_HOT_LOOP void FinishWith(const FinishArgs args) {
   const bool only_activates = kActivation != Activation::kNone && args.scale == nullptr &&
                               args.residual.data == nullptr && args.out.dtype == DType::kF32;
+  if (only_activates && args.columns < kGroupVectors * kLanes && args.columns % kLanes == 0)
+    return ActivateShortRows<kActivation>(args);
   for (int64_t row = 0; row < args.rows; ++row) {
     const int64_t done =
         only_activates

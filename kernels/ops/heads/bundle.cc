@@ -1,4 +1,4 @@
-#include "kernels/ops/heads/job.h"
+#include "kernels/ops/heads/bundle.h"
 
 #include <algorithm>
 #include <array>
@@ -14,14 +14,15 @@
 namespace lanewise {
 namespace {
 
-// Ranges hold whole blocks of the widest kernel tile.
+// Threads split a head's rows at multiples of this, which is the widest that a kernel takes at
+// once.
 constexpr int64_t kRowsPerBlock = 8 * kHeadTile;
 
 // The screen rescores a few rows for each pick, one query at a time, while the scan shares each
-// row between a job's queries. The factors come from the measured crossovers.
-bool ScreenServes(const HeadsRequest& request, const HeadShape& shape, int64_t job_queries) {
+// row between a bundle's queries. The factors come from the measured crossovers.
+bool ScreenServes(const HeadsRequest& request, const HeadShape& shape, int64_t bundle_queries) {
   return !request.input.logits && request.penalty >= 1 && !request.DrawsFromAll(shape.vocab) &&
-         request.top_k * (6 + 5 * job_queries / 2) <= shape.vocab;
+         request.top_k * (6 + 5 * bundle_queries / 2) <= shape.vocab;
 }
 
 struct Buffers {
@@ -39,23 +40,23 @@ struct Buffers {
   void* results;  // The screen's int32 dots, and after them the scan's f32 scores.
 };
 
-class JobRun {
+class BundleRun {
  public:
-  JobRun(const HeadJob& job, ThreadPool& pool, Carver memory)
-      : job_(job),
-        kernels_(job.head.kernels),
-        shape_(job.head.weights.shape()),
-        count_(static_cast<int>(job.queries.size())),
+  BundleRun(const HeadBundle& bundle, ThreadPool& pool, Carver memory)
+      : bundle_(bundle),
+        kernels_(bundle.head.kernels),
+        shape_(bundle.head.weights.shape()),
+        count_(static_cast<int>(bundle.queries.size())),
         pool_(pool),
         buffers_(shape_, count_, memory) {}
 
   absl::StatusOr<HeadStats> Run() {
     for (int q = 0; q < count_; ++q) {
-      const auto& [request, row, slot] = job_.queries[q];
+      const auto& [request, row, slot] = bundle_.queries[q];
       WidenToF32(request->input.x.dtype, request->X(row, slot), shape_.width, x(q));
       std::fill(x(q) + shape_.width, x(q + 1), 0.0F);
     }
-    if (job_.screen != nullptr) LANEWISE_RETURN_IF_ERROR(ScreenAll());
+    if (bundle_.screen != nullptr) LANEWISE_RETURN_IF_ERROR(ScreenAll());
     LANEWISE_RETURN_IF_ERROR(ScanUnsettled());
     HeadStats stats = {.searches = count_};
     for (int q = 0; q < count_; ++q) {
@@ -70,12 +71,12 @@ class JobRun {
   float* x(int query) const { return buffers_.x + query * shape_.padded_width(); }
 
   absl::Status ScreenAll() {
-    const ScreenView screen = job_.screen->view(job_.head.number);
-    std::array<std::optional<ScreenQuery>, kMaxJobQueries> prepared;
-    std::array<int, kMaxJobQueries> first_row = {};
+    const ScreenView screen = bundle_.screen->view(bundle_.head.number);
+    std::array<std::optional<ScreenQuery>, kMaxBundleQueries> prepared;
+    std::array<int, kMaxBundleQueries> first_row = {};
     int rows = 0;
     for (int q = 0; q < count_; ++q) {
-      const HeadsRequest& request = *job_.queries[q].request;
+      const HeadsRequest& request = *bundle_.queries[q].request;
       if (!ScreenServes(request, shape_, count_)) continue;
       // Among many picks the scores lie close, so a tighter bound saves much reading.
       const bool precise = request.top_k >= 8;
@@ -102,7 +103,7 @@ class JobRun {
     const int64_t most_rescored = screen.rows / (3 + count_ / 2);
     return PickEach(count_, [&](int q, Picker& picker) {
       if (const auto& query = prepared[q]) {
-        screened_[q] = picker.FromScreen(job_.queries[q], x(q), screen, *query,
+        screened_[q] = picker.FromScreen(bundle_.queries[q], x(q), screen, *query,
                                          dots + first_row[q] * screen.rows, most_rescored);
       }
       return absl::OkStatus();
@@ -110,7 +111,7 @@ class JobRun {
   }
 
   absl::Status ScanUnsettled() {
-    std::array<int, kMaxJobQueries> unsettled = {};
+    std::array<int, kMaxBundleQueries> unsettled = {};
     int count = 0;
     for (int q = 0; q < count_; ++q) {
       if (screened_[q].settled) continue;
@@ -122,24 +123,25 @@ class JobRun {
     auto* const scores = static_cast<float*>(buffers_.results);
     LANEWISE_RETURN_IF_ERROR(Scan(count, scores));
     return PickEach(count, [&](int i, Picker& picker) {
-      const HeadQuery& query = job_.queries[unsettled[i]];
+      const HeadQuery& query = bundle_.queries[unsettled[i]];
       if (picker.FromScan(query, x(i), scores + i * shape_.padded_vocab())) return absl::OkStatus();
-      // A NaN or infinity in x spoils every score, so x needs no pass of its own until now.
+      // A NaN or infinity in x spoils every score, so x is examined only once a score has turned
+      // out bad.
       LANEWISE_RETURN_IF_ERROR(InContext("x", CheckFinite(query.request->input.x)));
-      return Invalid("x: query ", query.row, " is too large: a score of head ", job_.head.number,
+      return Invalid("x: query ", query.row, " is too large: a score of head ", bundle_.head.number,
                      " overflows f32");
     });
   }
 
   // NOLINTNEXTLINE(readability-non-const-parameter): written through the arguments.
   absl::Status Scan(int count, float* scores) {
-    if (const DeviceWeights* kept = job_.kept) {
-      return kept->device->Scan({*kept->weights, *kept->bias, job_.head.weights.dtype(),
+    if (const DeviceWeights* kept = bundle_.kept) {
+      return kept->device->Scan({*kept->weights, *kept->bias, bundle_.head.weights.dtype(),
                                  shape_.vocab, shape_.padded_width(), count, x(0), scores,
                                  shape_.padded_vocab()});
     }
     ForRowRanges(shape_.vocab, [&](int64_t begin, int64_t end) {
-      ScanArgs args = job_.head.ScanFrom(begin);
+      ScanArgs args = bundle_.head.ScanFrom(begin);
       args.count = end - begin;
       args.queries = x(0);
       args.query_count = count;
@@ -159,9 +161,9 @@ class JobRun {
     const int64_t grain = CeilDiv(kWeightsPerRange, shape_.vocab * kFineBlock);
     return pool_.TryForRanges(count, grain, [&](int64_t begin, int64_t end) {
       LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
-                                Scratch::Borrow(CarvedBytes<Picker>(job_.head)));
+                                Scratch::Borrow(CarvedBytes<Picker>(bundle_.head)));
       Carver memory(scratch.data());
-      Picker picker(job_.head, memory);
+      Picker picker(bundle_.head, memory);
       for (int64_t i = begin; i < end; ++i) {
         LANEWISE_RETURN_IF_ERROR(body(static_cast<int>(i), picker));
       }
@@ -169,32 +171,32 @@ class JobRun {
     });
   }
 
-  const HeadJob& job_;
+  const HeadBundle& bundle_;
   const HeadKernels& kernels_;
   const HeadShape& shape_;
   const int count_;
   ThreadPool& pool_;
   Buffers buffers_;
-  std::array<Picker::Screened, kMaxJobQueries> screened_ = {};
+  std::array<Picker::Screened, kMaxBundleQueries> screened_ = {};
 };
 
 }  // namespace
 
-int MaxJobQueries(const HeadShape& shape) {
+int MaxBundleQueries(const HeadShape& shape) {
   constexpr int64_t kResultBytes = int64_t{32} << 20;
   const int64_t per_query = 2 * shape.padded_vocab() * int64_t{sizeof(int32_t)};
-  return static_cast<int>(std::clamp<int64_t>(kResultBytes / per_query, 1, kMaxJobQueries));
+  return static_cast<int>(std::clamp<int64_t>(kResultBytes / per_query, 1, kMaxBundleQueries));
 }
 
-int64_t JobScratchBytes(const Head& head, int64_t queries) {
+int64_t BundleScratchBytes(const Head& head, int64_t queries) {
   return CarvedBytes<Buffers>(head.weights.shape(), queries) + CarvedBytes<Picker>(head);
 }
 
-absl::StatusOr<HeadStats> RunJob(const HeadJob& job, ThreadPool& pool) {
-  LANEWISE_ASSIGN_OR_RETURN(
-      const Scratch scratch,
-      Scratch::Borrow(CarvedBytes<Buffers>(job.head.weights.shape(), std::ssize(job.queries))));
-  return JobRun(job, pool, Carver(scratch.data())).Run();
+absl::StatusOr<HeadStats> RunBundle(const HeadBundle& bundle, ThreadPool& pool) {
+  LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
+                            Scratch::Borrow(CarvedBytes<Buffers>(bundle.head.weights.shape(),
+                                                                 std::ssize(bundle.queries))));
+  return BundleRun(bundle, pool, Carver(scratch.data())).Run();
 }
 
 }  // namespace lanewise

@@ -9,18 +9,18 @@
 
 namespace lanewise {
 
-// How many multiply-adds would take as long as one product, with its reading, writing and padding.
+// The cost of one product in multiply-adds, which counts its reading, writing and padding too.
 inline int64_t WorkOf(int64_t rows, int64_t depth, int64_t columns) {
   const auto padded = [](int64_t length) { return std::min(length, INT64_MAX - 16) + 16; };
   return SaturatingProduct({padded(rows), padded(depth), padded(columns)});
 }
 
 // No length is 0.
-struct MatmulJob {
+struct MatmulCall {
   struct Operand {
     const float* values;
     bool transposed;
-    Shape batch;  // As many axes as the job's. One of length 1 is repeated.
+    Shape batch;  // As many axes as the call's. One of length 1 is repeated.
 
     int64_t matrices() const {
       int64_t count = 1;

@@ -1,0 +1,91 @@
+// The int8 product where the multiply instruction adds pairs of products in 16 bits, as on AVX2.
+//
+// That instruction takes one unsigned and one signed factor, and a pair of products fits only if
+// the unsigned one is at most 128. So it gets the size of a digit, and where the digit is negative
+// the weight's bits are flipped, which gives -weight - 1. Flipping takes one instruction that any
+// vector pipe can run, and that loads the weights too. The sizes of the negative digits, which the
+// sum then lacks, are what it starts from.
+#pragma once
+
+#include "kernels/ops/shared/byte_dot_args.h"
+#include "kernels/simd/simd.h"
+
+namespace lanewise::simd {
+namespace {
+
+// Each row of digits in turn meets a block of this many tiles, and of 16 KiB, in the L1 cache.
+inline constexpr int kNarrowTiles = 8 / kParts;
+inline constexpr int64_t kNarrowWidth = (16 << 10) / (kNarrowTiles * kByteTile);
+
+struct NarrowBlock {
+  const uint8_t* weights;
+  int64_t tile_bytes;
+  int64_t width;
+  int64_t panel_stride;
+  // For every 16 columns, `lines` lines of each tile are requested, from `ahead` bytes past its
+  // start on. The rows thus share out the next block.
+  int64_t ahead;
+  int64_t lines;
+};
+
+// Adds one row's products with the block to `dots`.
+template <int kTiles>
+LANEWISE_HOT_LOOP void AddNarrowRow(const NarrowBlock& given, const int8_t* digits, int32_t* dots) {
+  const NarrowBlock block = given;
+  I32 sums[kTiles * kParts];
+  Unroll<kTiles * kParts>([&](auto v) { sums[v] = Load(dots + v * kLanes); });
+  const uint8_t* tiles[kTiles];
+  Unroll<kTiles>([&](auto t) { tiles[t] = block.weights + t * block.tile_bytes; });
+  int64_t ahead = block.ahead;
+  for (int64_t k = 0; k < block.width; k += kByteTile, digits += block.panel_stride) {
+    for (int64_t line = 0; line < block.lines; ++line, ahead += 64)
+      Unroll<kTiles>([&](auto t) { PrefetchToL2(tiles[t], ahead); });
+    Unroll<4>([&](auto quad) {
+      const SplitQuad values = LoadSplitQuad(digits + 4 * quad);
+      Unroll<kTiles * kParts>([&](auto v) {
+        AddFlippedDot(values, tiles[v / kParts] + 64 * quad + v % kParts * kVectorBytes, sums[v]);
+      });
+    });
+    Unroll<kTiles>([&](auto t) { tiles[t] = Opaque(tiles[t] + kByteTile * kByteTile); });
+    ahead -= kByteTile * kByteTile;
+  }
+  Unroll<kTiles * kParts>([&](auto v) { Store(sums[v], dots + v * kLanes); });
+}
+
+inline void NarrowDots(const ByteDotArgs& args) {
+  const int64_t rows = args.digit_rows;
+  const int64_t panel_stride = rows * kByteTile;
+  const int64_t tile_bytes = args.width * kByteTile;
+  for (int64_t row = 0; row < rows; ++row) {
+    const I32 start =
+        Splat(NegativeSizes(args.panel + row * kByteTile, args.width / kByteTile, panel_stride));
+    for (int64_t i = 0; i < args.tiles * kByteTile; i += kLanes)
+      Store(start, args.dots + row * args.dots_stride + i);
+  }
+  // Four rows are enough to request a whole block. If there are more, they spread out.
+  const int64_t lines = (4 + rows - 1) / rows;
+  const int64_t spacing = Most(rows / 4, 1);
+  for (int64_t tile = 0; tile < args.tiles; tile += kNarrowTiles) {
+    for (int64_t k = 0; k < args.width; k += kNarrowWidth) {
+      const int64_t width = Least(kNarrowWidth, args.width - k);
+      NarrowBlock block = {.weights = args.codes + tile * tile_bytes + k * kByteTile,
+                           .tile_bytes = tile_bytes,
+                           .width = width,
+                           .panel_stride = panel_stride,
+                           .ahead = k + width < args.width
+                                        ? width * kByteTile
+                                        : kNarrowTiles * tile_bytes - k * kByteTile};
+      for (int64_t row = 0; row < rows; ++row) {
+        block.lines = row % spacing == 0 && row / spacing < 4 ? lines : 0;
+        WithConstant<kNarrowTiles>(Least(kNarrowTiles, args.tiles - tile), [&](auto tiles) {
+          AddNarrowRow<tiles>(block, args.panel + k * rows + row * kByteTile,
+                              args.dots + row * args.dots_stride + tile * kByteTile);
+        });
+        block.ahead += block.lines * width / kByteTile * 64;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lanewise::simd
