@@ -61,9 +61,9 @@ class Client : public Caller {
 
   // The calls below need a server with --admin. Each changes one replica, so they fail if the
   // target is a list or a "dns:" name.
-  //
-  // `file` is the content of a safetensors, npy or npz file, and `config` names no path.
 
+  // Adds or replaces a model, which stays until it is unloaded or the server restarts.
+  //
   // `file` is the content of a safetensors, npy or npz file, and `config` names no path.
   absl::StatusOr<v1::ModelInfo> UploadModel(const v1::ModelConfig& config,
                                             absl::string_view file) const;

@@ -110,7 +110,7 @@ class Parts::Reader : public std::enable_shared_from_this<Reader> {
     attempt_->stream =
         connection_->stub().PrepareCall(&attempt_->context, kStreamPath, &connection_->queue());
     attempt_->stream->StartCall(WhileCurrent([this](bool ok) {
-      // If the write fails, so does the read.
+      // If the write fails then the read fails too, and the error is handled there.
       if (ok) attempt_->stream->WriteLast(Serialize(request_), {}, WhileCurrent([](bool) {}));
       attempt_->readable = true;
       ReadIfAsked();

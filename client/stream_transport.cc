@@ -149,7 +149,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
     link_->writable = false;
     link_->last_written = id;
     const auto left = std::chrono::ceil<milliseconds>(call.deadline - Clock::now());
-    // If it fails, so does the read.
+    // If the write fails then the read fails too, and the error is handled there.
     link_->stream->Write(Envelop(id, left, call.request), Locked([link = link_](bool ok, Ended&) {
                            link->writable = ok && !link->finishing;
                          }));
@@ -251,7 +251,7 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   }
 
   const std::shared_ptr<Connection> connection_;
-  const bool holds_state_;      // As for a SequenceTransport.
+  const bool holds_state_;      // Whether this is a SequenceTransport.
   std::mutex mutex_;            // Guards all below, and the links.
   bool any_succeeded_ = false;  // Until then, the server has no state to lose.
   absl::Status state_lost_;

@@ -17,8 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Folders' links are followed, as ".." will follow them. The file's own is kept: in a Hugging Face
-// snapshot it leads to a blob with no extension and no neighbours.
+// Returns the file's path from `folder`. Links to folders are resolved, since ".." follows them. A
+// link to the file is kept, since in a Hugging Face cache it leads to a blob with no extension.
 fs::path RelativeTo(const fs::path& folder, const fs::path& file) {
   std::error_code ignored;
   const auto real = [&](const fs::path& path) {

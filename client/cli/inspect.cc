@@ -14,7 +14,7 @@
 namespace lanewise {
 namespace {
 
-// Prints them as text, or adds them to `report`.
+// Prints the tensors as text, or adds them to `report`.
 void ListTensors(const std::vector<const StoredTensor*>& tensors, bool json, Report& report) {
   constexpr int kWidestColumn = 80;
   int width = 0;

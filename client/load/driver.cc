@@ -29,7 +29,7 @@ Tally LoadDriver::Run(const std::function<bool(const Progress&)>& watch) {
   end_ = start_ + Duration(plan_.seconds);
   if (plan_.mode == LoadMode::kVoiceListeners) tally_.end = end_;
   double pacer_cpu = 0;
-  ++in_flight_;  // For the pacer.
+  ++in_flight_;  // The pacer counts as a call until it has ended.
   std::thread pacer([&] {
     prctl(PR_SET_TIMERSLACK, 1);  // By default every sleep may be 50 us too long.
     Pace();

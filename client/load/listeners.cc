@@ -80,11 +80,11 @@ absl::Status TimeListeners(const Script& script, LoadPlan& plan) {
   if (plan.mode == LoadMode::kVoiceListeners) {
     plan.sentence_seconds = script.usual_samples() / plan.sample_rate;
     if (!(plan.sentence_seconds > 0)) return Invalid("the voice's first output has no samples");
-    // A voice's parts grow, so its player needs nothing in hand.
+    // Each of a voice's parts is longer than the last, so its player needs no buffer.
     plan.buffer_ms = plan.buffer_ms.value_or(0);
   } else if (plan.mode == LoadMode::kCodecListeners) {
     plan.chunk_frames = script.CodesAt(0).shape.back();
-    // With nothing in hand, any chunk that took longer than the first would be an underrun.
+    // With no buffer, any chunk that took longer than the first would be an underrun.
     plan.buffer_ms = plan.buffer_ms.value_or(1e3 / plan.chunk_rate());
   }
   return absl::OkStatus();

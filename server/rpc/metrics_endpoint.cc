@@ -40,7 +40,7 @@ absl::StatusOr<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::Start(
   LANEWISE_RETURN_IF_ERROR(endpoint->listener_->Start([daemon](int /*listening*/, int connection) {
     SocketAddress scraper = {.size = sizeof(sockaddr_storage)};
     getpeername(connection, reinterpret_cast<sockaddr*>(&scraper.storage), &scraper.size);
-    // It closes the connection if it cannot take it.
+    // The result is ignored, since libmicrohttpd closes a connection that it cannot take.
     MHD_add_connection(daemon, connection, scraper.get(), scraper.size);
   }));
   return endpoint;

@@ -165,7 +165,7 @@ class Scheduler::Pass final : public Supervisor {
     }
     if (submission.turn != nullptr) submission.turn->Commit();
     if (submission.call.parts) {
-      // To the timings, all its parts together are one pass.
+      // The timings count all the parts of a call together as one pass.
       submission.passes = 1;
       submission.last_pass = reply.more ? Clock::duration() : submission.computed;
     }

@@ -27,7 +27,7 @@ fs::path FileWithin(const fs::path& path) {
   if (!fs::is_directory(path, ignored)) return path;
   for (const char* name : {"model.safetensors.index.json", "model.safetensors",
                            "transformers.safetensors.index.json"}) {
-    // A dangling link is still the file to complain of.
+    // A dangling link counts as present, so that the error names it.
     if (fs::exists(fs::symlink_status(path / name, ignored))) return path / name;
   }
   return path / "model.safetensors";
@@ -40,7 +40,7 @@ std::set<absl::string_view> LetterPairs(absl::string_view name) {
   return pairs;
 }
 
-// From 0, for names with no two letters in a row in common, to 1.
+// Scores how alike two names are, from 0 to 1, by the pairs of adjacent letters that they share.
 double Likeness(const std::set<absl::string_view>& wanted, absl::string_view name) {
   const std::set<absl::string_view> pairs = LetterPairs(name);
   const auto common = std::count_if(pairs.begin(), pairs.end(),

@@ -107,7 +107,7 @@ std::shared_ptr<const File> File::Deferred(int64_t size,
       size, [size, made = std::make_shared<Made>(), make = std::move(make)](
                 int64_t offset, int64_t count, void* out) {
         std::call_once(made->once, [&] {
-          // Its source is in memory too.
+          // The charge is doubled, since the bytes that it is made from are in memory too.
           const absl::Status room = ScopedMemoryMeter::Charge(2 * size);
           made->bytes = room.ok() ? make() : room;
         });

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// `stored` as little-endian, row-major bytes.
+// Converts an array's bytes from the file's own order to little-endian and row-major.
 std::string Normalise(const std::string& stored, const NpyHeader& header) {
   const int64_t size = DTypeSize(header.dtype);
   const Shape& shape = header.shape;

@@ -24,7 +24,7 @@ absl::Status CannotWrite(const fs::path& path, int error) {
 bool IsSpecial(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored)) return fs::exists(path, ignored);
-  // Such as /dev/stdout when that goes to a log, which must not be replaced.
+  // Standard output may be redirected to a regular file, such as a log. That must not be replaced.
   return fs::equivalent(path, "/dev/stdout", ignored) ||
          fs::equivalent(path, "/dev/stderr", ignored);
 }

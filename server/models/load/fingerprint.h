@@ -1,6 +1,6 @@
-// A fingerprint names a model's weights and options in 16 hex digits. and options in 16 hex digits.
-// It is the same on every machine, and does not depend on the model's name, its tensors' names or
-// its file's format. It guards against mistakes, not against an adversary.
+// A fingerprint names a model's weights and options in 16 hex digits. It is the same on every
+// machine, and does not depend on the model's name, its tensors' names or its file's format. It
+// guards against mistakes, not against an adversary.
 #pragma once
 
 #include <string>
