@@ -38,7 +38,7 @@ function(lanewise_isa_objects target isa)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_include_directories(${target} SYSTEM PRIVATE ${LANEWISE_XXHASH_DIR})
   target_compile_options(${target} PRIVATE ${arg_FLAGS} -fno-exceptions)
-  # g++ 12 gives these falsely, for its own vector types and intrinsics.
+  # g++ 12 gives these warnings falsely, for its own vector types and intrinsics.
   target_compile_options(${target} PRIVATE -Wno-ignored-attributes -Wno-uninitialized)
   target_compile_definitions(${target} PRIVATE LANEWISE_ISA=${isa}
                              LANEWISE_SIMD_HEADER="kernels/simd/${LANEWISE_${isa}_HEADER}")
@@ -62,7 +62,7 @@ function(lanewise_isa_objects target isa)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     # Scheduling before register allocation hoists a whole tile's loads, and then spills them.
     target_compile_options(${target} PRIVATE -fno-schedule-insns)
-    # No function of these objects is called across an ABI that older compilers share.
+    # g++'s notes on ABI changes do not apply, since no other compiler's code calls these objects.
     target_compile_options(${target} PRIVATE -Wno-psabi)
   endif()
 endfunction()

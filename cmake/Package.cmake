@@ -12,7 +12,7 @@ set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
 set(CPACK_PACKAGE_CONTACT "${LANEWISE_MAINTAINER}")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "SIMD kernels for text-to-speech, served over gRPC")
 string(CONCAT CPACK_PACKAGE_DESCRIPTION
-    "lanewise-server runs the layers of a checkpoint for remote callers.\n"
+    "lanewise-server runs voices, codecs and single layers for remote callers.\n"
     "lanewise writes its manifest, calls it and measures it.")
 set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_STRIP_FILES ON)

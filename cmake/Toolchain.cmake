@@ -19,7 +19,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-semantic-interposition)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # g++ 12 gives these falsely, inside its own intrinsics and std::string.
+  # g++ 12 gives these warnings falsely, inside its own intrinsics and std::string.
   add_compile_options(-Wno-maybe-uninitialized -Wno-restrict)
 endif()
 

@@ -1,14 +1,14 @@
 # shellcheck shell=bash
 # What ./dev installs. Sourced from the project's root.
 
-# Needed for each architecture that is built.
+# These libraries are needed for each architecture that is built.
 LIBRARY_PACKAGES=(libabsl-dev libcli11-dev libgmock-dev libgoogle-perftools-dev libgrpc++-dev
   libgtest-dev libmicrohttpd-dev libonnx-dev libprotobuf-dev libspdlog-dev libssl-dev libxxhash-dev
   libzip-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler-grpc zlib1g-dev)
 # shellcheck disable=SC2034  # ./dev reads it.
 BUILD_PACKAGES=("${LIBRARY_PACKAGES[@]}" ccache cmake g++ libsimde-dev ninja-build pkgconf
   protobuf-compiler)
-# For the optional back end, which only a native build gets.
+# These are for the optional OpenCL back end, which only a native build gets.
 # shellcheck disable=SC2034  # ./dev reads it.
 OPENCL_PACKAGES=(libclblast-dev ocl-icd-opencl-dev opencl-clhpp-headers)
 
@@ -16,7 +16,7 @@ is_debian_12() {
   grep -qx 'ID=debian' /etc/os-release && grep -qx 'VERSION_ID="12"' /etc/os-release
 } 2>/dev/null
 
-# Installs the missing ones on Debian 12. Elsewhere it names them, and the build goes on.
+# Installs any of the packages that are missing, on Debian 12. Elsewhere it only names them.
 need_packages() {
   local package missing=() sudo=()
   for package in "$@"; do
@@ -43,7 +43,7 @@ need_packages() {
     apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Unpacks a package into build/NAME, where installing it would start a server on an open port.
+# Unpacks a package into build/NAME. Installing it would start a server on an open port.
 need_unpacked() {
   if [[ -d build/$1/usr ]] || ! is_debian_12; then return; fi
   local lists=(-qq -o "Dir::State::Lists=$PWD/build/$1" -o Dir::Cache::pkgcache=
@@ -107,7 +107,7 @@ need_arm64_sysroot() {
   # Nothing is run from the packages, so this needs neither root nor binfmt.
   mmdebstrap --quiet --mode=chrootless --variant=extract --arch=arm64 --include="$packages" \
     bookworm "$sysroot" "${sources[@]}"
-  # An absolute link would lead out of the sysroot.
+  # Absolute links are redirected, since they would lead out of the sysroot.
   find "$sysroot" -type l -lname '/*' | while read -r link; do
     ln -sfnr "$sysroot$(readlink "$link")" "$link"
   done

@@ -44,10 +44,13 @@ def git(*arguments: str) -> list[str]:
 
 
 def changed_files() -> set[Path] | None:
-    """Since the main branch or, on it, in the day up to its last commit. None if unknown."""
+    """Returns the files changed since the main branch, or None if git cannot tell.
+
+    On the main branch itself, they are those changed in the day up to its last commit.
+    """
     bases = git("merge-base", "HEAD", "origin/main") or git("merge-base", "HEAD", "main")
     if bases and bases == git("rev-parse", "HEAD"):
-        # One push may bring many commits.
+        # The last commit alone would not do, since one push may bring many.
         day_before = int(git("log", "-1", "--format=%ct")[0]) - 24 * 3600
         bases = git("rev-list", "-1", f"--before={day_before}", "HEAD")
     if not bases:
@@ -79,7 +82,7 @@ def passes(command: list[str]) -> bool:
         return True
     compiler, *flags, source = command
     flags = [flag for flag in flags if not flag.endswith("schedule-insns")]  # GCC's own.
-    # SIMDe pastes its literals together, so the finding has no place to be suppressed at.
+    # SIMDe builds its literals in macros, so there is no line on which to suppress this check.
     checks = "-readability-uppercase-literal-suffix" if "-DLANEWISE_EMULATE_AVX512" in flags else ""
     if "aarch64" in compiler:
         flags.append("--target=aarch64-linux-gnu")
@@ -101,7 +104,8 @@ def main() -> int:
     # One emulated body covers the emulation header; the others would only repeat the real ones.
     work = commands(sys.argv[1], r"^(?!.*EMULATE_AVX512.*ops/(?!values))")
     work += commands(sys.argv[2], r"LANEWISE_ISA=neon|detect\.cc|common_runtime")
-    # These sets differ from the next only in a few lines of a header, which one body covers.
+    # Each of these instruction sets differs from the next only in a few lines of a header, so they
+    # are checked on the sparse op alone.
     work = [
         c for c in work if not re.search(r"ISA=(avx512|neon|neondot) .*ops/(?!sparse)", " ".join(c))
     ]

@@ -19,8 +19,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 PROGRAMS = ["lanewise-server", "lanewise"]
-# Goes on PATH under each program's name. The program itself stays in the package, since it finds
-# its libraries by their place relative to it.
+# This launcher goes on PATH under each program's name. The program itself stays in the package,
+# since it finds its libraries by a relative path.
 LAUNCHER = """#!python
 import importlib.util, os, signal, sys
 
@@ -48,7 +48,7 @@ def cannot_build(root: str, cause: str) -> SystemExit:
 
 
 def compile_programs(root: str, scratch: Path) -> Path:
-    """Gives the folder that they are installed under."""
+    """Compiles the two programs, and returns the folder that they are installed under."""
     if sys.platform != "linux":
         raise cannot_build(root, f"it runs on Linux, and this is {sys.platform}")
     if not shutil.which("cmake"):

@@ -23,7 +23,7 @@ pack_wheel() {
     "$arch-linux-gnu-strip" -o "$work/files/bin/$program" "$2/$program"
     packages_loaded_by "$2/$program" >>"$work/packages"
   done
-  # The wheel carries those libraries, and code from the headers of these.
+  # The wheel needs the licences of the libraries that it carries, and of these header-only ones.
   printf '%s\n' libcli11-dev libonnx-dev libxxhash-dev nlohmann-json3-dev >>"$work/packages"
   sort -u "$work/packages" | while read -r package; do
     cp "/usr/share/doc/$package/copyright" "$work/files/licenses/$package"
@@ -33,7 +33,7 @@ pack_wheel() {
   LANEWISE_WHEEL_FILES=$work/files LANEWISE_WHEEL_ARCH=$arch \
     "$tools/pip" wheel --quiet --no-deps --wheel-dir "$work" .
   if [[ -n ${3:-} ]]; then search=(--ldpaths "$3/usr/lib/$arch-linux-gnu:$3/lib/$arch-linux-gnu"); fi
-  # It copies the libraries in, and gives the wheel the oldest manylinux tag that is true of it.
+  # auditwheel copies the libraries in, and gives the wheel the oldest manylinux tag that fits.
   PATH=$tools:$PATH auditwheel repair "${search[@]}" --wheel-dir "$work/repaired" "$work"/*.whl
   mv "$work"/repaired/*.whl build/wheels/
   rm -rf "$work"

@@ -25,7 +25,7 @@ LABEL org.opencontainers.image.title="Lanewise" \
       org.opencontainers.image.version="$VERSION" \
       org.opencontainers.image.revision="$REVISION" \
       org.opencontainers.image.source="$SOURCE"
-# In the environment, so that a user's own arguments add to these.
+# The defaults are in the environment, so that a user's own arguments add to them.
 ENV PATH=/usr/bin LANEWISE_LISTEN=0.0.0.0:50051 LANEWISE_MODELS_MOUNT=/models
 USER 65532:65532
 WORKDIR /models

@@ -5,7 +5,7 @@ source docker/target.sh
 root=$1
 libraries=/usr/lib/$TRIPLET
 
-# Its licence, and the records by which vulnerability scanners know the package and its version.
+# Adds a package's licence, and the records by which vulnerability scanners know its version.
 credit() {
   local name=${1%:*}
   install -D -m 644 "/usr/share/doc/$name/copyright" "$root/usr/share/doc/$name/copyright"
@@ -34,12 +34,12 @@ loader=$("$TRIPLET-readelf" -l "$root/usr/bin/lanewise" | sed -n 's/.*interprete
 mkdir -p "$root${loader%/*}"
 ln -sr "$root$libraries/${loader##*/}" "$root$loader"
 
-# Code from headers is in the programs too.
+# Header-only libraries are compiled into the programs, so their packages are recorded too.
 for package in "${TARGET_PACKAGES[@]}"; do credit "$(for_target "$package")"; done
 cp -rL /usr/share/common-licenses "$root/usr/share/"
 install -D -m 644 LICENSE "$root/usr/share/doc/lanewise/copyright"
 
-# Mozilla's roots, without any that the base image's owner has added.
+# Adds Mozilla's root certificates, without any that the base image's owner has added.
 awk 1 /usr/share/ca-certificates/mozilla/*.crt >"$root/etc/ssl/certs/ca-certificates.crt"
 credit ca-certificates
 

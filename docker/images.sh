@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./dev images. Sourced from the project's root, after cmake/install.sh.
 
-# Sets ENGINE, a command, and BASE_IMAGE.
+# Sets ENGINE to the command that runs containers, and BASE_IMAGE to an image of Debian 12.
 need_engine() {
   read -ra ENGINE <<<"${LANEWISE_ENGINE:-}"
   if ((${#ENGINE[@]} == 0)) && docker buildx version &>/dev/null && docker info &>/dev/null; then
@@ -16,7 +16,7 @@ need_engine() {
   fi
 }
 
-# From this machine's apt sources, so that it works where no registry can be reached.
+# Makes a base image from this machine's apt sources, so that no registry has to be reached.
 need_own_base_image() {
   local sources
   BASE_IMAGE=localhost/lanewise-base:bookworm
@@ -30,7 +30,7 @@ need_own_base_image() {
   rm build/images/base.tar
 }
 
-# One NAME=VALUE on each line, for the labels.
+# Prints the build arguments for the image's labels, one NAME=VALUE on each line.
 label_arguments() {
   echo "VERSION=$(sed -n 's/^project(.* VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)"
   echo "REVISION=$(git describe --always --dirty --abbrev=40 --exclude '*' 2>/dev/null)"
@@ -39,7 +39,7 @@ label_arguments() {
 
 build_image() {
   local name=docker.io/library/lanewise tar=build/images/lanewise-$1.tar argument
-  # Docker's format, since the OCI one has no health check.
+  # The image is in Docker's format, since the OCI one has no health check.
   local build=(build --layers --format docker --build-arg "TARGETARCH=$1")
   if [[ ${ENGINE[0]} == docker ]]; then
     build=(buildx build --load --provenance=false --platform "linux/$1")
@@ -53,7 +53,7 @@ build_image() {
   echo "dev: wrote $tar" >&2
 }
 
-# By default both, and this machine's own last, which leaves it as lanewise:latest.
+# By default this builds both architectures. This machine's own is last, so it is lanewise:latest.
 build_images() {
   local arch all=(arm64 amd64)
   if [[ $(uname -m) =~ aarch64|arm64 ]]; then all=(amd64 arm64); fi

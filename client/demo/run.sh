@@ -10,7 +10,7 @@ sentence="This voice runs whole on your own processor, and gives the same bits o
 folder=$(mktemp -d)
 server=
 
-# Sets `address`.
+# Starts a server, and sets `address` to where it listens.
 start_server() {
   : >"$folder/log"
   "$bin/lanewise-server" "$@" --listen 127.0.0.1:0 2>>"$folder/log" &

@@ -17,7 +17,7 @@ services:
       # ../haproxy/policy.cfg asks for these two.
       LANEWISE_DRAIN_DELAY: "3"
       LANEWISE_MAX_CONNECTION_AGE: "0"
-    # Longer than the drain delay and the drain time together.
+    # This must be longer than the drain delay and the drain time together.
     stop_grace_period: 15s
     volumes:
       - ${MODELS:?set it to the absolute path of the folder that holds models.json}:/models:ro
@@ -32,7 +32,7 @@ services:
     <<: *confined
     image: haproxy:2.6
     command: [haproxy, -W, -db, -f, /etc/lanewise/policy.cfg, -f, /etc/lanewise/addresses.cfg]
-    # The image's own signal would wait for every stream to end.
+    # The image's own stop signal would wait for every stream to end.
     stop_signal: SIGTERM
     ports: ["127.0.0.1:50051:50051"]
     volumes:

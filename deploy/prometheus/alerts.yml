@@ -36,7 +36,7 @@ groups:
         annotations:
           summary: Over 1% of calls are refused at a limit. Their errors name it.
 
-      # Half of a frame of 80 ms.
+      # The threshold is half of a speech frame, which lasts 80 ms.
       - alert: LanewiseQueueSlow
         expr: >
           histogram_quantile(0.99, sum by (model, le) (rate(lanewise_queue_seconds_bucket[5m])))

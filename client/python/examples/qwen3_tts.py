@@ -20,7 +20,7 @@ import lanewise
 
 
 class RemotePredictor(nn.Module):  # type: ignore[misc, unused-ignore]
-    """What the talker needs of its code predictor. The layers and heads are on the server."""
+    """Stands in for the talker's code predictor, whose layers and heads are on the server."""
 
     def __init__(self, client: lanewise.Client, model: str, talker: Any, seed: int) -> None:
         super().__init__()
@@ -29,7 +29,8 @@ class RemotePredictor(nn.Module):  # type: ignore[misc, unused-ignore]
         # The talker sums the embeddings itself. A loop of your own can use the reply's sum,
         # and add the text's vector to it, as docs/predictor.md shows.
         self.tables = talker.code_predictor.get_input_embeddings()
-        # It hands over the first code's embedding, just after looking it up. We need the code.
+        # The talker passes us only the first code's embedding, but the server needs the code. This
+        # hook notes it as the talker looks it up.
         talker.get_input_embeddings().register_forward_pre_hook(self._note_first_code)
 
     def _note_first_code(self, _: nn.Module, inputs: tuple[torch.Tensor]) -> None:
@@ -71,7 +72,7 @@ def move_predictor(tts: Any, client: lanewise.Client, model: str, seed: int = 0)
 
 
 class RemoteCodec(nn.Module):  # type: ignore[misc, unused-ignore]
-    """What the speech tokenizer needs of its decoder. All of that is on the server."""
+    """Stands in for the speech tokenizer's decoder, which is on the server."""
 
     def __init__(self, client: lanewise.Client, model: str) -> None:
         super().__init__()
@@ -84,7 +85,7 @@ class RemoteCodec(nn.Module):  # type: ignore[misc, unused-ignore]
 
 
 def move_codec(tts: Any, client: lanewise.Client, model: str) -> None:
-    """The same for its codec's decoder. The encoder, which voice cloning needs, stays here."""
+    """Uploads the codec's decoder. The encoder, which voice cloning needs, stays here."""
     codec = tts.speech_tokenizer.model
     weights = {name: value.cpu() for name, value in codec.state_dict().items()}
     client.upload(model, weights, codec={"config": codec.config.to_dict()})

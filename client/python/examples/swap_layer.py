@@ -30,7 +30,7 @@ class ConvNext(nn.Module):  # type: ignore[misc, unused-ignore]
 
 
 class RemoteLayer(nn.Module):  # type: ignore[misc, unused-ignore]
-    """For inference only: no gradient flows through it."""
+    """A layer that runs on the server. No gradient flows through it."""
 
     def __init__(self, op: Callable[..., Any], model: str) -> None:
         super().__init__()

@@ -88,7 +88,7 @@ class Connection:
     def call(
         self, call: Call[R], on_start: Callable[[grpc.Future[bytes]], None] | None = None
     ) -> R:
-        """`on_start` is given the RPC, so that another thread can cancel it."""
+        """Makes a call and waits. `on_start` gets the RPC, so that another thread can cancel it."""
         settings = self.settings
         seconds = (
             settings.default_seconds if call.timeout is None else settings.seconds(call.timeout)

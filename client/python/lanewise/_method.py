@@ -62,7 +62,7 @@ class Call(Generic[R]):
 
 class Method(Generic[R]):
     def __init__(self, name: str, decode: Callable[[Any, bytes], R]) -> None:
-        """`name` is such as "Lanewise.Dense"."""
+        """`name` has the service and the RPC, such as "Lanewise.Dense"."""
         service, name = name.split(".")
         method = POOL.FindServiceByName(f"lanewise.v1.{service}").methods_by_name[name]
         self.path = f"/lanewise.v1.{service}/{name}"

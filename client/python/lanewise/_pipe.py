@@ -1,4 +1,4 @@
-"""One Stream RPC with many calls in flight, reopened when it breaks. Streams stand on it."""
+"""One Stream RPC with many calls in flight, reopened when it breaks. Streams are built on it."""
 
 import copy
 import itertools
@@ -42,7 +42,9 @@ class _Pending:
 
 
 class Pipe:
-    """Thread-safe. Whoever takes a call out of `_pending` delivers its outcome, without the lock.
+    """Sends calls on one RPC, and matches each reply to its call. Thread-safe.
+
+    Whoever takes a call out of `_pending` delivers its outcome, without holding the lock.
 
     One thread opens the RPC and reads it, for as long as it holds or any call waits. Deadlines are
     kept here as well as by the server, which may be stalled or out of reach.
@@ -73,7 +75,7 @@ class Pipe:
         return self._generation != _fork.generation
 
     def send(self, call: Call[Any], deliver: Callable[[Outcome], None]) -> None:
-        """`deliver` is called once, on any thread."""
+        """Queues a call. `deliver` is called once with its outcome, on any thread."""
         if self.is_inherited:
             raise ForkError("a stream cannot cross a fork; open another in this process")
         seconds = self._settings.seconds(call.timeout)
@@ -105,7 +107,7 @@ class Pipe:
             running.cancel()
 
     def abandon(self) -> None:
-        """For a finalizer, when no call is left: has the thread that sends requests call `end`.
+        """Asks the thread that sends requests to call `end`. A finalizer uses it on an idle pipe.
 
         The garbage collector may run this on a thread that holds any lock, so it takes none.
         """
@@ -118,7 +120,7 @@ class Pipe:
             reader.join()
 
     def _take(self, number: int) -> _Pending | None:
-        """Needs the lock."""
+        """Removes and returns a pending call, unless it has already ended. Needs the lock."""
         if self._sent.pop(number, None) is not None:
             self._room.notify_all()
         return self._pending.pop(number, None)
@@ -144,7 +146,7 @@ class Pipe:
             self._alarm.start()
 
     def _clear_alarm(self) -> None:
-        """Needs the lock."""
+        """Cancels the timer. Needs the lock."""
         if self._alarm:
             self._alarm.cancel()
         self._alarm, self._alarm_at = None, math.inf
@@ -217,7 +219,7 @@ class Pipe:
         return backoff(max(kept) - 1) if kept else 0
 
     def _may_send(self) -> bool:
-        """Needs the lock."""
+        """Whether few enough calls are unanswered to send another. Needs the lock."""
         sent = self._sent
         return len(sent) < 2 or (len(sent) < _MOST_SENT and sum(sent.values()) < _MOST_SENT_BYTES)
 
@@ -247,7 +249,7 @@ class Pipe:
 
 
 class SequencePipe(Pipe):
-    """For calls that build up state on the server, so that none may be skipped or sent twice.
+    """A pipe for calls that build up state on the server, and so may not be skipped or repeated.
 
     It has one RPC. When that breaks, or a call is late, every call fails from then on.
     """

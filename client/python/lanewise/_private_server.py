@@ -89,12 +89,12 @@ class PrivateServer:
         try:
             self._process = subprocess.Popen(
                 [program, *flags, *arguments],
-                # These variables are meant for other servers, and could open a port.
+                # LANEWISE_ variables are meant for other servers, and could open a port.
                 env={k: v for k, v in os.environ.items() if not k.startswith("LANEWISE_")},
                 stdin=lifeline,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                # Ctrl-C, in a notebook for one, is for the caller to handle.
+                # This keeps Ctrl-C from the server, which must outlast an interrupt in a notebook.
                 start_new_session=True,
             )
             started.append(self._process)

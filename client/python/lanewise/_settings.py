@@ -23,7 +23,7 @@ LOST = (*RETRIED, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
 FIRST_BACKOFF, BACKOFF_FACTOR, MAX_BACKOFF = 0.02, 3, 1
 # gRPC silently lowers a larger number to this.
 _MOST_ATTEMPTS = 5
-# A longer timeout counts as none. A stream's cannot say more than 2^32 ms.
+# A timeout of more seconds than this counts as none, since a stream's field holds only 2^32 ms.
 _LONGEST_TIMEOUT = 4e6
 
 _CHANNEL_OPTIONS: dict[str, int | str] = {
@@ -81,14 +81,14 @@ class Settings:
             self.metadata = (("authorization", f"Bearer {self.token.strip()}"),)
 
     def seconds(self, timeout: float | None) -> float | None:
-        """How long a call that asks for `timeout` may take. None is for ever."""
+        """Returns how long a call that asks for `timeout` may take, or None if it has no limit."""
         seconds = self.timeout if timeout is None else timeout
         if math.isnan(seconds):
             raise InvalidArgumentError("timeout: got nan, expected seconds")
         return max(seconds, 0) if seconds < _LONGEST_TIMEOUT else None
 
     def open_channel(self, api: Any) -> Any:
-        """`api` is the module grpc or grpc.aio."""
+        """Opens a channel through `api`, which is the module grpc or grpc.aio."""
         options = _CHANNEL_OPTIONS | {"grpc.service_config": json.dumps(self._service_config())}
         if self.target.avoids_proxy:
             options["grpc.enable_http_proxy"] = 0

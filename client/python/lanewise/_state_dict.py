@@ -40,7 +40,7 @@ def _weight_norm(v: Array, g: Array) -> Array:
     if len(shape) != v.ndim or any(n not in (1, m) for n, m in zip(shape, v.shape, strict=True)):
         raise ValueError(f"got shape {list(g.shape)}, which is no norm of {list(v.shape)}")
     axes = tuple(axis for axis, length in enumerate(shape) if length == 1)
-    # A slice of zeros gives NaN, as it does in PyTorch. The server then names it.
+    # A slice of zeros gives NaN, as it does in PyTorch. The server then refuses the weight.
     return np.asarray(v * (g / np.sqrt(np.square(v).sum(axes, keepdims=True))))
 
 
@@ -96,7 +96,8 @@ class StateDict(Mapping[str, ArrayLike]):
 
     def __init__(self, tensors: Mapping[str, ArrayLike]) -> None:
         self._drops_wrappers = can_unwrap(tensors)
-        # Each gives a tensor. A lazy mapping, such as an npz file, is read only where it is used.
+        # Tensors are held as functions that read them, so that a lazy mapping, such as an npz file,
+        # is read only where it is used.
         self._readers: dict[str, Callable[[], ArrayLike]] = {
             self.plain_name(name): functools.partial(tensors.__getitem__, name) for name in tensors
         }

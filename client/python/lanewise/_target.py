@@ -25,7 +25,7 @@ def parse_target(given: str | Sequence[str]) -> Target:
     text = given if isinstance(given, str) else ",".join(given)
     addresses = tuple(address.strip() for address in text.split(","))
     if len(addresses) > 1:
-        # A proxy would be asked to connect to the whole list, as one name.
+        # A list avoids any HTTP proxy, which would be asked to connect to all of it as one name.
         return Target(addresses, _list_uri(addresses), names_replicas=True, avoids_proxy=True)
     (address,) = addresses
     if re.fullmatch(r"unix:.+", address):
@@ -47,7 +47,7 @@ def _split(address: str) -> tuple[str, int]:
 
 
 def _is_local(host: str) -> bool:
-    """Whether the host means this machine, which to a proxy would mean the proxy's own."""
+    """Whether the host means this machine. An HTTP proxy would take such a name for itself."""
     with contextlib.suppress(OSError, ValueError):
         host = socket.inet_ntoa(socket.inet_aton(host))  # Short forms, such as 127.1 and 0.
     try:

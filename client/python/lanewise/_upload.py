@@ -101,7 +101,7 @@ def _parse_config(name: str, op: Mapping[str, Mapping[str, Any]]) -> Any:
 
 
 def _json_text(key: str, config: Any) -> Any:
-    """A checkpoint's config, from a dict, from JSON text or from the path of a file."""
+    """Returns a config as JSON text. It may be given as a dict, as text or as a file's path."""
     if isinstance(config, Mapping):
         if key == "predictor.generation_config" and _has_lost_its_predictor(config):
             raise InvalidArgumentError(
@@ -139,7 +139,7 @@ def _require_generation_config(text: str) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's and torch's numbers, as JSON can hold them."""
+    """Converts NumPy's and torch's numbers to Python's, which JSON can hold."""
     if not hasattr(value, "tolist"):
         raise TypeError(f"got the option {value!r:.80}, expected a string, a number or a list")
     return value.tolist()

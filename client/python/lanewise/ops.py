@@ -78,7 +78,7 @@ class RunResult(Result):
 
 @dataclass(slots=True, eq=False)
 class TensorResult:
-    """From an op without weights."""
+    """The result of an op without weights."""
 
     queue_us: int
     compute_us: int
@@ -332,9 +332,10 @@ class Ops(Caller[Mode]):
         *,
         timeout: float | None = None,
     ) -> Call[TensorResult]:
-        """In f32 or f64. `b` is a number, or has the dtype and the shape of `a`.
+        """Applies `op` to each element, in f32 or f64.
 
-        Either may also have the shape (), and then stands for every element.
+        `b` is a number, or has the dtype and the shape of `a`. Either may also have the shape (),
+        and then stands for every element.
         """
         is_number = isinstance(b, int | float | np.number)
         b, scalar = (None, b) if is_number else (keeping_f64("b", b), None)
@@ -351,7 +352,7 @@ class Ops(Caller[Mode]):
         threshold: float | None = None,
         timeout: float | None = None,
     ) -> Call[TensorResult]:
-        """In f32 or f64, over the last axis or, with `whole`, over all of `a`.
+        """Reduces in f32 or f64, over the last axis or, with `whole`, over all of `a`.
 
         For the two error ops `b` holds the labels, and an element is wrong if `a > threshold`
         differs from `b > threshold`. The threshold is 0.5 by default.

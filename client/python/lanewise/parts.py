@@ -137,7 +137,7 @@ class Parts(_BaseParts[T]):
 
 
 def _end_on_loop(rpc: Any, loop: asyncio.AbstractEventLoop) -> None:
-    """The garbage collector may call this on any thread."""
+    """Cancels the RPC on its own loop, since the garbage collector may call this on any thread."""
     with contextlib.suppress(RuntimeError):  # The loop has closed.
         loop.call_soon_threadsafe(rpc.cancel)
 

@@ -32,7 +32,7 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
-    """The part of ONNX Runtime's that text front ends read."""
+    """The part of ONNX Runtime's ModelMetadata that text front ends read."""
 
     custom_metadata_map: dict[str, str]
 
@@ -86,7 +86,7 @@ class _BaseSession:
         return self._model.name, inputs, {} if seed is None else {"seed": seed}
 
     def _input(self, name: str, value: ArrayLike) -> ArrayLike:
-        """A list of numbers takes the input's own type, where that loses no more than rounding."""
+        """Converts a list of numbers to the input's type, if that loses no more than rounding."""
         if (info := self._model.inputs.get(name)) is None:
             return value
         array = to_numpy(name, value)

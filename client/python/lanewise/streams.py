@@ -38,7 +38,10 @@ class _BaseStream(Ops[Mode]):
             self._unanswered.discard(future)
 
     def _send(self, future: Any, call: Call[Any], via: Any) -> Any:
-        """`via(function, *arguments)` runs the function where the future may be settled."""
+        """Sends a call whose outcome will settle `future`.
+
+        `via(function, *arguments)` runs the function on a thread that may settle the future.
+        """
         self._unanswered.add(future)
         try:
             self._pipe.send(call, functools.partial(via, self._settle, future, call))

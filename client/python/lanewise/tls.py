@@ -24,7 +24,7 @@ class Tls:
 
 
 def read_pems(tls: Tls) -> tuple[bytes | None, ...]:
-    """In the order that grpc.ssl_channel_credentials takes them."""
+    """Returns the three PEMs, in the order that grpc.ssl_channel_credentials takes them."""
     if (tls.cert is None) != (tls.key is None):
         raise InvalidArgumentError("tls: got only one of cert and key, expected both or neither")
     return (

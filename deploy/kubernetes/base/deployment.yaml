@@ -13,9 +13,9 @@ spec:
         prometheus.io/port: "9464"
     spec:
       automountServiceAccountToken: false
-      # They would be variables that start with LANEWISE_, as the server's own do.
+      # Service links would be variables that start with LANEWISE_, like the server's own flags.
       enableServiceLinks: false
-      # Longer than the drain delay and the drain time together.
+      # This must be longer than the drain delay and the drain time together.
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true

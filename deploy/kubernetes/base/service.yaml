@@ -1,4 +1,4 @@
-# Headless: a cluster IP balances connections, and would tie each caller to one replica.
+# The service is headless, since a cluster IP would tie each caller's connection to one replica.
 apiVersion: v1
 kind: Service
 metadata:

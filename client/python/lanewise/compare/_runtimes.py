@@ -21,14 +21,14 @@ _LONGEST_CALL_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Runtimes:
-    server: str  # The program.
+    server: str  # The path of lanewise-server.
     threads: int
 
     def theirs(self, path: Path) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
-        # Its threads would otherwise spin on the cores while Lanewise is being timed.
+        # ONNX Runtime's threads would otherwise spin on the cores while Lanewise is being timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         with blaming_onnx_runtime():
             return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
@@ -47,12 +47,12 @@ class Runtimes:
 def blaming_onnx_runtime() -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # Its errors have no base class of their own.
+    except Exception as error:  # ONNX Runtime's errors have no base class of their own.
         raise LanewiseError(f"ONNX Runtime: {error}") from None
 
 
 def decibels(expected: Array, found: Array) -> float:
-    """The ratio of signal to error. Shapes, integers, NaNs and infinities must be the same."""
+    """Returns the ratio of signal to error. Shapes, integers, NaNs and infinities must match."""
     if found.shape != expected.shape:
         return -math.inf
     if expected.dtype.kind in "iub":

@@ -84,7 +84,7 @@ class Search:
         return seen
 
     def _run(self, names: list[str]) -> dict[str, tuple[Array, Array]]:
-        """For each value: ONNX Runtime's, and Lanewise's."""
+        """Runs both runtimes, and returns each value as ONNX Runtime's and Lanewise's."""
         del self._model.graph.output[:]
         self._model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
         with tempfile.TemporaryDirectory() as folder:

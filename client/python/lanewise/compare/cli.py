@@ -70,7 +70,7 @@ def _seconds(session: Any, feed: dict[str, Array]) -> float:
 
 
 def _compare(args: argparse.Namespace) -> bool:
-    # These need the extra, which --help does not.
+    # These are imported late, so that --help works without the extra `compare`.
     from ._runtimes import Runtimes, agreement, blaming_onnx_runtime, decibels
     from ._search import Search
 
@@ -116,7 +116,7 @@ def _compare(args: argparse.Namespace) -> bool:
 
 def main() -> int:
     args = _parse()
-    # So that the server is stopped.
+    # SIGTERM raises KeyboardInterrupt, so that the server is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return 0 if _compare(args) else 1

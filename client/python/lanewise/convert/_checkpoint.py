@@ -49,7 +49,7 @@ class Checkpoint:
         self.records[name] = {"left_out": reason}
 
     def simplified(self) -> "Checkpoint":
-        """The same, with no wrappers in names, and with reparametrised weights folded."""
+        """Returns a copy with no wrappers in its names, and with reparametrised weights folded."""
         state = StateDict(self.tensors)
         remarks = {state.plain_name(name): each for name, each in self.remarks.items()}
         result = Checkpoint(notes=list(self.notes))

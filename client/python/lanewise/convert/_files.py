@@ -23,7 +23,10 @@ _READABLE = re.compile(r"BOOL|BF16|F(16|32|64)|[IU](8|16|32|64)")
 def convert(
     source: str | os.PathLike[str], output: str | os.PathLike[str], *, key: str | None = None
 ) -> Checkpoint:
-    """Gives what it wrote. `key` picks one entry of a PyTorch checkpoint, such as "generator"."""
+    """Converts a file to safetensors, and returns what it wrote.
+
+    `key` picks one entry of a PyTorch checkpoint, such as "generator".
+    """
     source, output = Path(source), Path(output)
     if output.suffix != ".safetensors":
         raise ConvertError(f"{output}: expected a name that ends in .safetensors")

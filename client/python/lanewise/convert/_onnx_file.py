@@ -26,7 +26,7 @@ class OnnxFile:
         return found | {each.values.name: self._sparse(each) for each in graph.sparse_initializer}
 
     def constants(self, graph: Any) -> Iterator[tuple[str, Array]]:
-        """The values of Constant nodes, but for the forms that hold only integers or text."""
+        """Yields the values of Constant nodes, except those given as plain integers or text."""
         for node in (node for node in graph.node if node.op_type == "Constant"):
             for attribute in node.attribute:
                 if attribute.name == "value":

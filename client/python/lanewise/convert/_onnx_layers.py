@@ -163,7 +163,7 @@ class Uses:
         return layer
 
     def _bias_called(self, name: str, outputs: int, later_axes: int) -> str:
-        """The stored tensor behind `name`, if it has one number, or one for each output."""
+        """Returns the stored tensor's name if `name` has the shape of a bias, or else ""."""
         name = self._before_cast.get(name, name)
         if (bias := self._stored.get(name)) is None or bias.dtype.kind in "iub":
             return ""

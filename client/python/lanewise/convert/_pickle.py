@@ -37,7 +37,7 @@ class _AsList:
 @dataclass
 class Survey:
     protocol: int
-    # By the class's own name, without its module, which old protocols spell in Python 2's way.
+    # The key is a class's name without its module, since old protocols use Python 2's modules.
     containers: dict[str, type] = field(default_factory=dict)
 
     def stand_in(self, full_name: str) -> type:
@@ -62,7 +62,7 @@ class _DryRun(pickle.Unpickler):
         return Watcher
 
     def persistent_load(self, _: object) -> None:
-        """A tensor's bytes are not needed."""
+        """Skips a tensor's bytes, which the survey does not need."""
 
 
 def survey(path: Path) -> Survey:

@@ -64,7 +64,7 @@ def _load(torch: Any, path: Path, notes: list[str]) -> Any:
 
 
 def _choose(torch: Any, root: Any, key: str | None, notes: list[str]) -> Any:
-    """The part to convert: a training checkpoint has its model under one key."""
+    """Returns the part to convert, since a training checkpoint has its model under one key."""
     entries = root if isinstance(root, Mapping) else {}
     holders = [name for name, each in entries.items() if any(_tensors(torch, each, 0))]
     if key is not None:

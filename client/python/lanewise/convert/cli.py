@@ -17,7 +17,7 @@ def main() -> int:
     parser.add_argument("output", metavar="OUT.safetensors", help="replaced whole or not at all")
     parser.add_argument("--key", help="the one entry of a PyTorch checkpoint to take")
     args = parser.parse_args()
-    # So that the draft of the output is removed.
+    # SIGTERM raises KeyboardInterrupt, so that a half-written output is removed on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         checkpoint = convert(args.source, args.output, key=args.key)

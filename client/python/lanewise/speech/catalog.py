@@ -15,7 +15,7 @@ _OPENAI_VOICES = "alloy ash ballad cedar coral echo fable marin nova onyx sage s
 
 
 class BusyError(Exception):
-    """As many requests are being spoken as may be."""
+    """The server is already speaking as many requests as it is allowed to."""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Backend:
 
 
 def _front_end(source: Source, language: str | None) -> Voice:
-    # Each kind's libraries are slow to import, so only the one in use is.
+    # Piper's and Kokoro's libraries are slow to import, so only those in use are imported.
     if source.styles:
         from .kokoro_voice import KokoroVoice
 

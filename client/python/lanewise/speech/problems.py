@@ -7,7 +7,7 @@ _MOST_LISTED = 40
 
 
 class SpeechError(Exception):
-    """Its message is one line, and starts with the name of the field that is wrong."""
+    """A mistake in a request. The message is one line, and starts with the wrong field's name."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field}: {problem}")
@@ -15,7 +15,7 @@ class SpeechError(Exception):
 
 
 def unexpected(field: str, value: object, expected: str) -> SpeechError:
-    """The value is quoted and shortened, so that a caller's text cannot shape a log or a reply."""
+    """Makes the error for a wrong value, quoted and shortened so that it cannot forge a log."""
     return SpeechError(field, f"got {value!r:.80}, expected {expected}")
 
 

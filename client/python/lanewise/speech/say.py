@@ -86,7 +86,7 @@ def _open_output(name: str) -> Iterator[BinaryIO]:
 
 
 def _with_progress(text: str) -> Iterator[str]:
-    """The bar shows only on a terminal, and only once the work has taken a second."""
+    """Yields the sentences. On a terminal, it shows a progress bar after the first second."""
     with tqdm(total=len(text), unit="char", unit_scale=True, delay=1, disable=None) as bar:
         for sentence in split(text):
             yield sentence

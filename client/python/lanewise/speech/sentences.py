@@ -66,7 +66,7 @@ class Splitter:
 
 
 def _without_asterisks(text: str) -> str:
-    """The detector would take them for Markdown and drop them, so it sees another symbol."""
+    """Hides asterisks from the sentence detector, which would drop them as Markdown."""
     return text.replace("*", "#")
 
 

@@ -24,7 +24,7 @@ _DRAIN_SECONDS = 5
 
 
 def _without_the_request(record: logging.LogRecord) -> bool:
-    """aiohttp logs a malformed request with a traceback that quotes it, key and text included."""
+    """Rewrites aiohttp's log of a malformed request, which would quote its key and its text."""
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, HttpProcessingError | web.RequestPayloadError):
         record.msg, record.args = "refused a request that is not valid HTTP", ()

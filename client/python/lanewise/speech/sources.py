@@ -22,8 +22,8 @@ class Source:
 
 
 def _fetch(repository: str, file: str) -> Path:
-    """A file that is in the cache is used as it is, so that speaking needs no network."""
-    # It is slow to import, and a voice on disk does not need it.
+    """Downloads a file from the hub. A cached one is used unchecked, and so needs no network."""
+    # The hub's client is slow to import, and a voice on disk does not need it.
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(repository, file), str):
@@ -66,7 +66,7 @@ def _on_disk(model: Path, styles: Sequence[str], is_remote: bool) -> Source:
 
 
 def find(voice: str, styles: Sequence[str], is_remote: bool) -> Source:
-    """For a remote server, the model itself is neither needed nor downloaded."""
+    """Finds a voice's files. For a remote server, the model itself is not downloaded."""
     if voice.endswith(".onnx"):
         return _on_disk(Path(voice), styles, is_remote)
     if voice == "kokoro":

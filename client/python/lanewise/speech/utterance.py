@@ -55,7 +55,7 @@ class Utterance:
     """One text in one voice. Its sentences may come in several batches."""
 
     def __init__(self, loaded: LoadedVoice, manner: Manner, *, is_live: bool = True) -> None:
-        """If nobody is listening yet, sentences are made whole and side by side, which is faster.
+        """Without `is_live`, sentences are made whole and several at once, which is faster.
 
         The samples are the same either way.
         """
@@ -64,7 +64,7 @@ class Utterance:
         self.has_spoken = False
 
     async def speak(self, sentences: Iterable[str]) -> AsyncGenerator[Samples, None]:
-        """Closing the generator, or cancelling its reader, stops the server's work."""
+        """Yields the samples. Closing this, or cancelling its reader, stops the server's work."""
         feeds = self._feeds(sentences)
         runs: collections.deque[_Run] = collections.deque()
         # Four at once let a core that ends a short sentence start another, without waiting for a

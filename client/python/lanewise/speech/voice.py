@@ -47,7 +47,7 @@ class Voice(abc.ABC):
     speakers: Mapping[str, int]  # Every speaker's number, by its name or else by that number.
     default_speaker: int = 0
     input_names: frozenset[str]
-    most_phonemes: int  # In one run of the model.
+    most_phonemes: int  # The most that one run of the model is given.
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -59,10 +59,10 @@ class Voice(abc.ABC):
 
     @abc.abstractmethod
     def _feed(self, phonemes: list[str], manner: Manner) -> Feed:
-        """The model's inputs for one of those sentences."""
+        """Returns the model's inputs for one sentence's phonemes."""
 
     def feeds(self, text: str, manner: Manner) -> list[Feed]:
-        """The model's inputs for each run that a short text takes. Not thread-safe."""
+        """Returns the model's inputs for each run that a short text needs. Not thread-safe."""
         text = text.strip()
         runs = self._phonemes(text, manner.speaker)
         if len(text) > 1 and any(len(run) > self.most_phonemes for run in runs):

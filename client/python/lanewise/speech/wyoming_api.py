@@ -97,7 +97,7 @@ class Connection:
     ) -> None:
         self._catalog, self._writer = catalog, writer
         self._reader: Any = _MeteredReader(reader)
-        # Each comes with the count of bytes that had been read by its end.
+        # Each event is queued with the number of bytes that had been read when it ended.
         self._events: asyncio.Queue[tuple[Event, int]] = asyncio.Queue()
         self._stream: _TextStream | None = None
 
@@ -144,7 +144,8 @@ class Connection:
             except UnicodeEncodeError:
                 raise unexpected("text", data["text"], "valid Unicode") from None
         elif kind == "synthesize" and stream is None:
-            # Inside a stream it repeats the chunks, for servers that cannot stream.
+            # Inside a stream this event is ignored. It only repeats the chunks' text, for servers
+            # that cannot stream.
             text = _text_of(data)
             check_length("text", len(text), self._catalog.max_characters)
             utterance = await self._start(data)
