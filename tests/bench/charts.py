@@ -1,4 +1,4 @@
-"""Makes the manual's page of figures from a bench.json, with a chart of each suite."""
+"""Makes a page of figures from a bench.json, with a chart of each suite, and the README's chart."""
 
 import argparse
 import io
@@ -15,9 +15,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator, PercentFormatter
 from scour import scour
 
+import headline_chart
 from tables import Row, page, threads_name
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+README_CHART = ROOT / "docs" / "speed.svg"
 FIELDS = {"suite", "case", "threads", "ours_us", "peer", "peer_us", "limit_us"}
 MOST_NAMED_CASES = 48  # Beyond that, cases are ranked without their names, but for the worst.
 WORST_NAMED = 5
@@ -143,19 +146,27 @@ def read_rows(results: Path) -> list[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench charts", description=__doc__)
-    parser.add_argument("results", nargs="?", type=Path, default=ROOT / "build" / "bench.json")
-    parser.add_argument("--into", type=Path, default=ROOT / "docs", metavar="FOLDER")
+    parser.add_argument("results", nargs="?", type=Path, default=BUILD / "bench.json")
+    parser.add_argument("--readme", action="store_true", help="redraw docs/speed.svg instead")
     args = parser.parse_args()
     try:
         rows = read_rows(args.results)
     except (OSError, TypeError, ValueError) as error:
         parser.error(f"{args.results}: {error}")
     matplotlib.rcParams.update(STYLE)
-    (args.into / "charts").mkdir(parents=True, exist_ok=True)
-    (args.into / "figures.md").write_text(page(rows))
-    print(f"Wrote {args.into / 'figures.md'}")
+    if args.readme:
+        try:
+            figure = headline_chart.draw(rows)
+        except LookupError as error:
+            parser.error(f"{args.results}: {error}")
+        README_CHART.write_text(compact_svg(figure))
+        print(f"Wrote {README_CHART}")
+        return
+    (BUILD / "charts").mkdir(parents=True, exist_ok=True)
+    (BUILD / "figures.md").write_text(page(rows))
+    print(f"Wrote {BUILD / 'figures.md'}")
     for suite in sorted({row["suite"] for row in rows}):
-        chart = args.into / "charts" / f"{suite}.svg"
+        chart = BUILD / "charts" / f"{suite}.svg"
         chart.write_text(compact_svg(draw(suite, [row for row in rows if row["suite"] == suite])))
         print(f"Wrote {chart}")
 

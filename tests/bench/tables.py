@@ -117,8 +117,9 @@ def page(rows: list[Row]) -> str:
     lines = [
         "# Figures",
         "",
-        "Every benchmark case, as `./dev bench charts` writes it. [Performance](performance.md)",
-        "has the method and the conclusions. Times are in µs. Ratio is the fastest peer's time",
+        "Every benchmark case, as `./dev bench charts` writes it.",
+        "[Performance](../docs/performance.md) has the method and the conclusions.",
+        "Times are in µs. Ratio is the fastest peer's time",
         "over ours, in bold where we lose. Roofline is the limit's time over ours.",
         "",
     ]
