@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from oracle import VERSIONS, Question
+from listeners import unfinished_calls
+from oracle import LONG, VERSIONS, Question
 from routes import OPEN_INFERENCE, ROUTES, TYPED, Pending, Streamed, message_class
 from rpcs import Connection, failure
 
@@ -22,11 +23,16 @@ def mistake(question, random):
     """The same call with one thing wrong."""
     call, status = question.call.but(fingerprint=""), "INVALID_ARGUMENT"
     name, x = next(iter(call.inputs.items()))
-    kind = random.choice(["dtype", "missing", "shape", "model"])
+    kind = random.choice(["dtype", "missing", "shape", "model", "range"])
     if kind == "model" and name == "x":
         call, status = call.but(model="absent"), "NOT_FOUND"
     elif kind == "shape" and name == "x":
         call = call.but(inputs=call.inputs | {name: np.zeros([2] * x.ndim, x.dtype)})
+    elif kind == "range" and call.op in LONG:
+        # A phoneme's id or a code that the model lacks, as the last of many good ones.
+        beyond = x.copy()
+        beyond.flat[-1] = 1000
+        call = call.but(inputs=call.inputs | {name: beyond})
     elif kind == "missing":
         call = call.but(inputs={key: each for key, each in call.inputs.items() if key != name})
     else:
@@ -110,12 +116,13 @@ def malformed_requests(soak, random):
 
 
 def killed_client(soak, random):
-    """It dies with calls in flight, replies unread and an upload half sent."""
+    """It dies with calls in flight, parts unread, sequences open and an upload half sent."""
     calls = [question.call for question in some_questions(soak.oracle, random, 60)]
     half = message_class("UploadModelRequest")(
         model={"name": "never", "dense": {}}, size=2**21, chunk=bytes(2**20)
     )
     unary = [(TYPED.path(call), TYPED.request(call).SerializeToString()) for call in calls]
+    calls = unfinished_calls(soak.oracle, random) + calls
     streams = [("/lanewise.v1.Admin/UploadModel", [half.SerializeToString()])] + [
         (route.stream, [route.stream_request(call, 0).SerializeToString() for call in calls])
         for route in ROUTES

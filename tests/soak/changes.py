@@ -3,7 +3,7 @@
 import signal
 
 from harness import wait_for, write_manifest
-from oracle import VERSIONS, uploaded
+from oracle import LONG, VERSIONS, uploaded
 from routes import ask
 from rpcs import failure
 
@@ -49,20 +49,37 @@ def failed_reloads(soak, random):
     admin(soak, "Reload", {}, "INVALID_ARGUMENT")
 
 
-def upload_messages(soak, random):
-    """A model's name, its version, and the messages that upload it."""
-    name, version = random.choice(list(soak.oracle.models)), random.choice(VERSIONS)
+def upload_messages(soak, random, op=None, share=1):
+    """A model's name, its version, and the messages that upload that share of its file."""
+    names = [name for name, each in soak.oracle.models.items() if op in (None, each[0].op)]
+    name, version = random.choice(names), random.choice(VERSIONS)
     sample = soak.oracle.models[name][version]
     data = (soak.folder / f"{version}/{name}.{sample.file_type}").read_bytes()
+    data = data[: int(share * len(data))]
     first = {"model": {"name": uploaded(name), sample.op: sample.options}, "size": len(data)}
     chunks = [{"chunk": data[at : at + CHUNK]} for at in range(0, len(data), CHUNK)]
     return uploaded(name), version, [first, *chunks]
 
 
-def uploads(soak, random):
-    name, version, messages = upload_messages(soak, random)
+def uploads(soak, random, op=None):
+    name, version, messages = upload_messages(soak, random, op)
     with soak.oracle.changing({name: version}):
         admin(soak, "UploadModel", iter(messages))
+
+
+def uploads_of_voices(soak, random):
+    uploads(soak, random, "graph")
+
+
+def uploads_of_codecs(soak, random):
+    uploads(soak, random, "codec")
+
+
+def uploads_of_cut_files(soak, random):
+    """All that was announced arrives, but it is only the start of a voice or a codec."""
+    op, share = random.choice(list(LONG)), random.uniform(0.1, 0.9)
+    _, _, messages = upload_messages(soak, random, op, share)
+    admin(soak, "UploadModel", iter(messages), "INVALID_ARGUMENT")
 
 
 def failed_uploads(soak, random):
@@ -76,7 +93,10 @@ def unloads(soak, random):
         admin(soak, "UnloadModel", {"name": name}, "NOT_FOUND" if version is None else "OK")
 
 
-CHANGES = [reloads, reloads_by_signal, failed_reloads, failed_uploads, unloads, *[uploads] * 3]
+CHANGES = [
+    *[reloads, reloads_by_signal, failed_reloads, unloads],
+    *[uploads, uploads, uploads_of_voices, uploads_of_codecs, failed_uploads, uploads_of_cut_files],
+]
 
 
 def change_models(soak, random):

@@ -6,15 +6,27 @@ import dataclasses
 import threading
 from typing import NamedTuple
 
+import numpy as np
+
+from codecs_made import CODEBOOK_SIZE, CODEBOOKS
 from every_op import every_op
+from graphs import sentence
 from harness import serve
-from routes import Answer, Call
+from routes import Answer, Call, ask
 from rpcs import Connection
 from samples import all_ops, save_samples
 
 VERSIONS = (0, 1)
 # Small calls are batched. Large ones are split between threads, and can be cancelled midway.
 SIZES = {"small": 1, "large": 24}
+# By op, the inputs and parameters of a call whose audio is long enough to come in several parts.
+LONG = {
+    "graph": (sentence(80, noise=0.3, length_scale=70), {"seed": 3}),
+    "codec": (
+        {"codes": np.random.default_rng(0).integers(CODEBOOK_SIZE, size=(1, CODEBOOKS, 270))},
+        {},
+    ),
+}
 
 
 class Question(NamedTuple):
@@ -32,10 +44,33 @@ def samples_of(version):
 
 
 def learn(manifest, samples):
-    """Calls and their answers, from a server that does nothing else, checked against NumPy."""
+    """Calls and their answers, from a server that does nothing else.
+
+    All but the long ones are checked against NumPy.
+    """
     with serve(manifest, "--threads=1") as server, Connection(server.address) as connection:
         assert {sample.op for sample in samples} == all_ops(connection)
-        return [pair for each in samples for pair in each.answers(connection.channel).values()]
+        pairs = [pair for each in samples for pair in each.answers(connection.channel).values()]
+        long = [Call(each.op, each.name, *LONG[each.op]) for each in samples if each.op in LONG]
+        return pairs + [(call, ask(connection.channel, call)) for call in long]
+
+
+class Lessons:
+    """Each model's versions, saved under `folder`, and each version's calls with their answers."""
+
+    def __init__(self, folder):
+        self.folder, self.models, self.learnt = folder, collections.defaultdict(dict), []
+        for version in VERSIONS:
+            samples, files = samples_of(version), folder / str(version)
+            files.mkdir()
+            self.learnt.append(learn(save_samples(files, samples), samples))
+            for sample in samples:
+                if not sample.built_in:
+                    self.models[sample.name][version] = sample
+
+
+def is_long(question):
+    return question.call.inputs is LONG[question.call.op][0]
 
 
 def uploaded(name):
@@ -48,18 +83,9 @@ class Oracle:
     One thread at a time may change the models. Any may judge.
     """
 
-    def __init__(self, folder):
-        self.models, learnt = collections.defaultdict(dict), []
-        for version in VERSIONS:
-            samples, files = samples_of(version), folder / str(version)
-            files.mkdir()
-            learnt.append(learn(save_samples(files, samples), samples))
-            for sample in samples:
-                if not sample.built_in:
-                    self.models[sample.name][version] = sample
-        self.questions = [
-            question for pairs in zip(*learnt, strict=True) for question in self._about(pairs)
-        ]
+    def __init__(self, lessons):
+        self.models, cases = lessons.models, zip(*lessons.learnt, strict=True)
+        self.questions = [question for pairs in cases for question in self._about(pairs)]
         self.by_op, self.by_model = collections.defaultdict(list), collections.defaultdict(list)
         for question in self.questions:
             self.by_op[question.call.op].append(question)
@@ -99,11 +125,14 @@ class Oracle:
         """Whether the call succeeds with the models as they are now."""
         return isinstance(question.outcomes[self.states[-1].get(question.call.model, 0)], Answer)
 
+    def allowed(self, question, since):
+        """The right outcomes. `since` is what `settled` was before the call began."""
+        versions = {state.get(question.call.model, 0) for state in self.states[since:]}
+        return [question.outcomes[version] for version in versions]
+
     def judge(self, question, outcome, since, route, also=()):
-        """`since` is what `settled` was before the call began. `also` has further statuses."""
-        call = question.call
-        versions = {state.get(call.model, 0) for state in self.states[since:]}
-        allowed = [question.outcomes[version] for version in versions]
+        """`also` has further statuses that are right."""
+        call, allowed = question.call, self.allowed(question, since)
         assert outcome in allowed or outcome in also, (
             f"{call.model} {call.parameters} by {route}: got {brief(outcome)}, "
             f"expected {' or '.join(map(brief, [*allowed, *also]))}"

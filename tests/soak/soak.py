@@ -15,10 +15,11 @@ from pathlib import Path
 from random import Random
 
 import callers
+import listeners
 import usage
 from changes import change_models, write_versions
 from harness import METRICS, serve, wait_for
-from oracle import Oracle
+from oracle import Lessons, Oracle
 from routes import ROUTES
 from rpcs import Connection
 
@@ -29,11 +30,27 @@ ACTIVITIES = [
     (callers.impatient_calls, 0.02),
     (callers.streamed_calls, 0.02),
     (callers.streamed_calls, 0.02),
+    (listeners.read_parts, 0.02),
+    (listeners.feed_sequences, 0.02),
+    (listeners.feed_sequences, 0.02),
     (callers.malformed_requests, 0.1),
     (callers.killed_client, 2),
     (change_models, 1),
 ]
 ROUTE_NAMES = [route.name + kind for route in ROUTES for kind in ["", " stream"]]
+# The ways of taking audio in pieces, each with an op that has it.
+IN_PIECES = [
+    (op, f"{route.name} {way}")
+    for op, way in [("graph", "parts"), ("codec", "parts"), ("codec", "sequence")]
+    for route in listeners.ROUTES
+]
+# These come by chance, so a run goes on until each has.
+RARE_EVENTS = [
+    "hang-ups between parts",
+    "hang-ups with sequences open",
+    "bad chunks",
+    "sequences that outlived their weights",
+]
 # Old connections are asked to leave, so the age is low enough for that to happen often.
 FLAGS = ["--admin", "--threads=2", "--max-connection-age=20", METRICS]
 
@@ -62,7 +79,9 @@ class Soak:
 
     def untried(self):
         pairs = [(op, route) for op in self.oracle.by_op for route in ROUTE_NAMES]
-        return [pair for pair in pairs if not self.oracle.counts["right", *pair]]
+        wanted = [("right", *pair) for pair in pairs + IN_PIECES]
+        wanted += [("event", name) for name in RARE_EVENTS]
+        return [key[1:] for key in wanted if not self.oracle.counts[key]]
 
     def watch(self, seconds):
         """Takes a reading each second, and holds the threads back while they are over budget."""
@@ -75,7 +94,7 @@ class Soak:
                 self.readings.append(usage.reading(self.server))
             if self.seconds > seconds and not self.untried():
                 return
-            assert self.seconds < seconds + 300, f"no right answer to {self.untried()}"
+            assert self.seconds < seconds + 300, f"never saw {self.untried()}"
 
     def run(self, seconds, seed):
         threads = [
@@ -104,7 +123,8 @@ class Soak:
         if len(self.readings) >= usage.FEWEST:
             self.failures += usage.leaks(self.readings)
         self.connection.channel.close()
-        idle = ["calls_in_flight", "calls_waiting", "streams", "connections", "call_memory_bytes"]
+        idle = ["calls_in_flight", "calls_waiting", "streams", "sequences", "connections"]
+        idle.append("call_memory_bytes")
         with contextlib.suppress(AssertionError):
             wait_for(lambda: not any(self.held(idle).values()))
         self.failures += [
@@ -128,6 +148,8 @@ class Soak:
         for op in self.oracle.by_op:
             cells = [f"{counts['right', op, route]:{len(route) + 5},}" for route in ROUTE_NAMES]
             lines.append(f"  {op:12}" + "".join(cells))
+        pieces = [f"{counts['right', op, way]:,} {op} by {way}" for op, way in IN_PIECES]
+        lines.append(f"In pieces: {', '.join(pieces)}.")
         for kind, title in {"status": "Statuses that were due", "event": "Meanwhile"}.items():
             found = [f"{n:,} {key[1]}" for key, n in counts.most_common() if key[0] == kind]
             lines.append(f"{title}: {', '.join(found)}.")
@@ -135,8 +157,8 @@ class Soak:
 
 
 @contextlib.contextmanager
-def soaking(folder, cores):
-    oracle = Oracle(folder)
+def soaking(lessons, cores):
+    folder, oracle = lessons.folder, Oracle(lessons)
     manifest = write_versions(folder, oracle, dict.fromkeys(oracle.models, 0))
     with serve(manifest, *FLAGS) as server, Connection(server.address) as connection:
         yield Soak(folder, oracle, server, connection, cores)
@@ -148,7 +170,10 @@ def main():
     parser.add_argument("--cores", type=float, default=0.8, help="to use in all; by default, 0.8")
     parser.add_argument("--seed", type=int, default=0, help="for the callers' choices")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, soaking(Path(folder), args.cores) as soak:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        soaking(Lessons(Path(folder)), args.cores) as soak,
+    ):
         server = f"process {soak.server.process.pid} at {soak.server.address}"
         print(f"Soaking {server} for {args.minutes:g} minutes", flush=True)
         soak.run(60 * args.minutes, args.seed)

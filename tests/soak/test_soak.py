@@ -1,17 +1,26 @@
 """A short soak, and that it notices what it is meant to."""
 
 import signal
+from random import Random
 
 import numpy as np
 import pytest
 
+import listeners
 import usage
+from oracle import LONG, Lessons
+from routes import Answer
 from soak import soaking
 
 
+@pytest.fixture(scope="module")
+def lessons(tmp_path_factory):
+    return Lessons(tmp_path_factory.mktemp("models"))
+
+
 @pytest.fixture
-def soak(tmp_path):
-    with soaking(tmp_path, cores=2) as prepared:
+def soak(lessons):
+    with soaking(lessons, cores=2) as prepared:
         yield prepared
 
 
@@ -30,6 +39,33 @@ def test_a_wrong_bit_fails_it(soak):
         question.outcomes[0] = answer.of(answer.fingerprint, {"y": y})
     soak.run(seconds=2, seed=0)
     assert "AssertionError: lanewise.matmul" in soak.failures[0]
+
+
+@pytest.mark.parametrize(
+    ("activity", "sample", "way"),
+    [
+        (listeners.read_parts, -1, "parts"),
+        (listeners.read_parts, 0, "a caller who hung up"),
+        (listeners.feed_sequences, -1, "sequence"),
+        (listeners.feed_sequences, 0, "a caller who hung up"),
+    ],
+)
+def test_a_wrong_bit_in_a_piece_is_noticed(soak, activity, sample, way):
+    for question in [question for op in LONG for question in soak.oracle.by_op[op]]:
+        if isinstance(answer := question.outcomes[0], Answer):
+            name, audio = listeners.audio_of(answer)
+            audio = audio.copy()
+            audio.view(np.uint32)[..., sample] ^= 1
+            question.outcomes[0] = answer.of(answer.fingerprint, {name: audio})
+
+    def is_noticed(seed):
+        try:
+            activity(soak, Random(seed))
+        except AssertionError as error:
+            return f"{way}: got outputs" in str(error)
+        return False
+
+    assert any(map(is_noticed, range(200)))
 
 
 def test_a_dead_server_fails_it(soak):
