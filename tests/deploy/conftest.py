@@ -1,7 +1,12 @@
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from harness import gaussian, write_manifest
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "client" / "python"))
 
 
 @pytest.fixture(scope="session")
