@@ -1,12 +1,18 @@
-"""Every op, from this machine to the running image and to both images under qemu."""
+"""Every op and a voice, from this machine to the running image and to both images under qemu."""
 
+import types
+
+import numpy as np
 import pytest
 
 from every_op import every_op
+from graphs import evaluate, sentence, small_voice
 from harness import output, serve
 from images import container
+from open_stream import OpenStream, assert_same_bits, joined
 from rpcs import Connection
 from samples import all_ops, save_samples
+from voice_files import SAMPLE_RATE, write_voice
 
 SAMPLES = every_op(size=9)
 # An architecture, qemu's names for it and for a CPU, and that CPU's best instruction set.
@@ -43,13 +49,52 @@ def expected(manifest):
         return answers(running.address)
 
 
-@pytest.mark.parametrize(("arch", "machine", "cpu", "isa"), CPUS)
-def test_the_images_own_files_agree(unpacked, manifest, expected, arch, machine, cpu, isa):
+@pytest.fixture(params=CPUS, ids=lambda cpu: f"{cpu[0]}-{cpu[2]}")
+def emulated(request, unpacked):
+    """The commands that run an image's two programs on a CPU, and the set that it should use."""
+    arch, machine, cpu, isa = request.param
     root = unpacked[arch].root
     emulator = [f"qemu-{machine}", "-cpu", cpu, "-L", root]
-    with serve(manifest, command=[*emulator, root / "usr/bin/lanewise-server"]) as server:
-        assert f"(isa {isa}," in server.log
+    server, cli = ([*emulator, root / "usr/bin" / name] for name in ["lanewise-server", "lanewise"])
+    return types.SimpleNamespace(server=server, cli=cli, isa=isa)
+
+
+def test_the_images_own_files_agree(emulated, manifest, expected):
+    with serve(manifest, command=emulated.server) as server:
+        assert f"(isa {emulated.isa}," in server.log
         assert answers(server.address) == expected
-        assert "heads" in output(
-            *emulator, root / "usr/bin/lanewise", "models", "--target", server.address
-        )
+        assert "heads" in output(*emulated.cli, "models", "--target", server.address)
+
+
+@pytest.fixture(scope="module")
+def voice(tmp_path_factory):
+    """An ONNX file with its config beside it, and no manifest."""
+    path = write_voice(tmp_path_factory.mktemp("voice") / "voice.onnx")
+    output("chmod", "-R", "a+rX", path.parent)
+    return path
+
+
+def speech(server):
+    """A noisy sentence's fingerprint and audio, which must be the same whole and in parts."""
+    with Connection(server.address) as connection:
+        assert connection.models()["voice"].properties["sample_rate"] == str(SAMPLE_RATE)
+    quiet, noisy = sentence(9), sentence(24, noise=0.3, length_scale=70)
+    with OpenStream(server) as stream:
+        reference = evaluate(small_voice(), quiet)["output"]
+        np.testing.assert_allclose(stream.call("voice", quiet), reference, 0, 2e-5)
+        whole, parts = stream.call("voice", noisy, seed=7), stream.parts("voice", noisy, seed=7)
+    assert len(parts) > 1
+    assert_same_bits(joined(parts), whole)
+    return parts[0].fingerprint, whole.tobytes()
+
+
+@pytest.fixture(scope="module")
+def expected_speech(voice):
+    with container(f"--volume={voice.parent}:/models:ro", arguments=[voice.name]) as running:
+        return speech(running)
+
+
+def test_both_images_speak_with_the_same_bits(emulated, voice, expected_speech):
+    with serve(None, voice, command=emulated.server) as server:
+        assert f"(isa {emulated.isa}," in server.log
+        assert speech(server) == expected_speech
