@@ -57,7 +57,8 @@ def library(isa: str) -> Any:
         subprocess.run(install, env=os.environ | flags, check=True)
     sys.path.insert(0, str(folder))
     llama = importlib.import_module("llama_cpp")
-    importlib.import_module("llama_cpp._logger").set_verbose(False)
+    llama.silent = llama.llama_log_callback(lambda *_: None)  # The module keeps it alive.
+    llama.llama_log_set(llama.silent, None)
     llama.llama_backend_init()
     return llama
 

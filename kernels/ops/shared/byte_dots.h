@@ -17,7 +17,7 @@ inline constexpr int kSumRegisters = kRegisters / 2;
 // few queries still give independent sums and several memory streams. A power of two.
 template <typename Dot>
 constexpr int RowVectorsFor(int units) {
-  int vectors = kLanes == 16 ? 8 : kSumRegisters / 2;
+  int vectors = 8;
   while (vectors > kVectorsPerBroadcast && vectors * units * Dot::kQueries > kSumRegisters)
     vectors /= 2;
   return vectors;
@@ -30,15 +30,21 @@ struct RowShare {
   int64_t first_unit;
 };
 
-// `vector` counts vectors of kLanes rows from the first tile.
+// With so few units, memory sets the pace.
+inline constexpr int kMostStreamingUnits = 4;
+
+// `vector` counts vectors of kLanes rows from the first tile. If the kVectors vectors fill several
+// tiles, each of those lies `apart` tiles past the one before.
 template <int kLines, typename Dot, int kVectors, int kUnits>
-LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const RowShare& rows_now) {
+LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, int64_t apart,
+                                const RowShare& rows_now) {
   constexpr int64_t kLineBytes = 64;
   constexpr int64_t kGroupBytes = kLines * kLineBytes;
   constexpr int64_t kUnitBytes = kByteTile * Dot::kQueries;
   constexpr int kTiles = (kVectors + kParts - 1) / kParts;
   constexpr int kTogether = Least(kVectors, kVectorsPerBroadcast);
   const int64_t tile_bytes = args.width / kByteTile * kGroupBytes;
+  const int64_t apart_bytes = apart * tile_bytes;
   const int64_t panel_stride = (args.digit_rows + Dot::kQueries - 1) / Dot::kQueries * kUnitBytes;
   const int8_t* panel = args.panel + rows_now.first_unit * kUnitBytes;
   const uint8_t* codes = args.codes + vector / kParts * tile_bytes + vector % kParts * kVectorBytes;
@@ -48,7 +54,7 @@ LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const R
   // the next ones. Memory is fastest with several streams, but among four sweeps the whole request
   // for a group is one line.
   constexpr int kSweepsPerShare = kTiles * kParts / kVectors;
-  constexpr bool kNear = kUnits <= 4 && kSweepsPerShare == 1;
+  constexpr bool kNear = kUnits <= kMostStreamingUnits && kSweepsPerShare == 1;
   const int64_t sweeps = rows_now.count * kSweepsPerShare;
   const int64_t sweep = vector % kSweepsPerShare * rows_now.count + rows_now.index;
   constexpr int kStreams = kSweepsPerShare >= 4 ? 1 : Least(kTiles, 2) * kLines;
@@ -61,7 +67,7 @@ LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const R
   for (int64_t offset = 0; offset < tile_bytes; offset += kGroupBytes) {
     if constexpr (kNear) {
       Unroll<kLines * kTiles>([&](auto i) {
-        PrefetchToL2(codes + offset + i / kLines * tile_bytes, (12 + i % kLines) * kLineBytes);
+        PrefetchToL2(codes + offset + i / kLines * apart_bytes, (18 + i % kLines) * kLineBytes);
       });
     } else {
       Unroll<kStreams>([&](auto i) { PrefetchToL2(codes, ahead + i * stream_bytes); });
@@ -71,7 +77,8 @@ LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const R
       Bytes rows[kTogether][4];
       Unroll<kTogether>([&](auto i) {
         constexpr int v = set * kTogether + i;
-        const uint8_t* group = codes + offset + v / kParts * tile_bytes + v % kParts * kVectorBytes;
+        const uint8_t* group =
+            codes + offset + v / kParts * apart_bytes + v % kParts * kVectorBytes;
         const auto line = [&](int index) { return LoadBytes(group + index * kLineBytes); };
         if constexpr (kLines == 3) {
           Unpack6(line(0), line(1), line(2), rows[i]);
@@ -94,7 +101,8 @@ LANEWISE_HOT_LOOP void ByteTile(const ByteDotArgs& args, int64_t vector, const R
   int32_t* dots = args.dots + rows_now.first_unit * Dot::kQueries * stride + vector * kLanes;
   Unroll<kUnits>([&](auto u) {
     Unroll<kVectors>([&](auto v) {
-      Dot::Write(sums[v][u], dots + u * Dot::kQueries * stride + v * kLanes, stride);
+      const int64_t row = v / kParts * apart * kByteTile + v % kParts * kLanes;
+      Dot::Write(sums[v][u], dots + u * Dot::kQueries * stride + row, stride);
     });
   });
 }
@@ -116,10 +124,18 @@ void ByteDotsWith(const ByteDotArgs& args) {
       WithConstant<kMaxUnits>(units * (index + 1) / shares - rows_now.first_unit, [&](auto count) {
         constexpr int kVectors = RowVectorsFor<Dot>(decltype(count)::value);
         int64_t vector = begin;
-        for (; vector + kVectors <= end; vector += kVectors) {
-          ByteTile<kLines, Dot, kVectors, count>(args, vector, rows_now);
+        if constexpr (count <= kMostStreamingUnits && kVectors > kParts) {
+          // The tiles are cut into equal runs, which are read side by side. Each run is then one
+          // long stream, whose requests lead from one tile into the next.
+          const int64_t run = (end - begin) / kVectors;
+          for (int64_t tile = 0; tile < run; ++tile)
+            ByteTile<kLines, Dot, kVectors, count>(args, begin + tile * kParts, run, rows_now);
+          vector += run * kVectors;
+        } else {
+          for (; vector + kVectors <= end; vector += kVectors)
+            ByteTile<kLines, Dot, kVectors, count>(args, vector, 1, rows_now);
         }
-        for (; vector < end; ++vector) ByteTile<kLines, Dot, 1, count>(args, vector, rows_now);
+        for (; vector < end; ++vector) ByteTile<kLines, Dot, 1, count>(args, vector, 1, rows_now);
       });
     }
   }

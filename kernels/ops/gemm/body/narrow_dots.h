@@ -20,6 +20,7 @@ inline constexpr int64_t kNarrowWidth = (16 << 10) / (kNarrowTiles * kByteTile);
 struct NarrowBlock {
   const uint8_t* weights;
   int64_t tile_bytes;
+  int64_t apart;  // From each of the block's tiles to the next, in tiles.
   int64_t width;
   int64_t panel_stride;
   // For every 16 columns, `lines` lines of each tile are requested, from `ahead` bytes past its
@@ -33,9 +34,12 @@ template <int kTiles>
 LANEWISE_HOT_LOOP void AddNarrowRow(const NarrowBlock& given, const int8_t* digits, int32_t* dots) {
   const NarrowBlock block = given;
   I32 sums[kTiles * kParts];
-  Unroll<kTiles * kParts>([&](auto v) { sums[v] = Load(dots + v * kLanes); });
+  const auto place = [&](int v) {
+    return dots + v / kParts * block.apart * kByteTile + v % kParts * kLanes;
+  };
+  Unroll<kTiles * kParts>([&](auto v) { sums[v] = Load(place(v)); });
   const uint8_t* tiles[kTiles];
-  Unroll<kTiles>([&](auto t) { tiles[t] = block.weights + t * block.tile_bytes; });
+  Unroll<kTiles>([&](auto t) { tiles[t] = block.weights + t * block.apart * block.tile_bytes; });
   int64_t ahead = block.ahead;
   for (int64_t k = 0; k < block.width; k += kByteTile, digits += block.panel_stride) {
     for (int64_t line = 0; line < block.lines; ++line, ahead += 64)
@@ -49,42 +53,53 @@ LANEWISE_HOT_LOOP void AddNarrowRow(const NarrowBlock& given, const int8_t* digi
     Unroll<kTiles>([&](auto t) { tiles[t] = Opaque(tiles[t] + kByteTile * kByteTile); });
     ahead -= kByteTile * kByteTile;
   }
-  Unroll<kTiles * kParts>([&](auto v) { Store(sums[v], dots + v * kLanes); });
+  Unroll<kTiles * kParts>([&](auto v) { Store(sums[v], place(v)); });
 }
 
-inline void NarrowDots(const ByteDotArgs& args) {
+// Multiplies `count` tiles, `apart` from each other, by every row. After their last block, the one
+// to request lies `skip` tiles further on than it would in an unbroken stream.
+inline void AddNarrowTiles(const ByteDotArgs& args, int64_t tile, int count, int64_t apart,
+                           int64_t skip) {
   const int64_t rows = args.digit_rows;
-  const int64_t panel_stride = rows * kByteTile;
   const int64_t tile_bytes = args.width * kByteTile;
-  for (int64_t row = 0; row < rows; ++row) {
-    const I32 start =
-        Splat(NegativeSizes(args.panel + row * kByteTile, args.width / kByteTile, panel_stride));
-    for (int64_t i = 0; i < args.tiles * kByteTile; i += kLanes)
-      Store(start, args.dots + row * args.dots_stride + i);
-  }
   // Four rows are enough to request a whole block. If there are more, they spread out.
   const int64_t lines = (4 + rows - 1) / rows;
   const int64_t spacing = Most(rows / 4, 1);
-  for (int64_t tile = 0; tile < args.tiles; tile += kNarrowTiles) {
-    for (int64_t k = 0; k < args.width; k += kNarrowWidth) {
-      const int64_t width = Least(kNarrowWidth, args.width - k);
-      NarrowBlock block = {.weights = args.codes + tile * tile_bytes + k * kByteTile,
-                           .tile_bytes = tile_bytes,
-                           .width = width,
-                           .panel_stride = panel_stride,
-                           .ahead = k + width < args.width
-                                        ? width * kByteTile
-                                        : kNarrowTiles * tile_bytes - k * kByteTile};
-      for (int64_t row = 0; row < rows; ++row) {
-        block.lines = row % spacing == 0 && row / spacing < 4 ? lines : 0;
-        WithConstant<kNarrowTiles>(Least(kNarrowTiles, args.tiles - tile), [&](auto tiles) {
-          AddNarrowRow<tiles>(block, args.panel + k * rows + row * kByteTile,
-                              args.dots + row * args.dots_stride + tile * kByteTile);
-        });
+  for (int64_t k = 0; k < args.width; k += kNarrowWidth) {
+    const int64_t width = Least(kNarrowWidth, args.width - k);
+    NarrowBlock block = {.weights = args.codes + tile * tile_bytes + k * kByteTile,
+                         .tile_bytes = tile_bytes,
+                         .apart = apart,
+                         .width = width,
+                         .panel_stride = rows * kByteTile,
+                         .ahead = width * kByteTile};
+    if (k + width == args.width) block.ahead += skip * tile_bytes;
+    WithConstant<kNarrowTiles>(count, [&](auto tiles) {
+      for (int64_t row = 0, until_request = 0, requests = 0; row < rows; ++row, --until_request) {
+        block.lines = 0;
+        if (until_request == 0 && requests++ < 4) block.lines = lines, until_request = spacing;
+        AddNarrowRow<tiles>(block, args.panel + k * rows + row * kByteTile,
+                            args.dots + row * args.dots_stride + tile * kByteTile);
         block.ahead += block.lines * width / kByteTile * 64;
       }
-    }
+    });
   }
+}
+
+inline void NarrowDots(const ByteDotArgs& args) {
+  for (int64_t row = 0; row < args.digit_rows; ++row) {
+    const I32 start = Splat(NegativeSizes(args.panel + row * kByteTile, args.width / kByteTile,
+                                          args.digit_rows * kByteTile));
+    for (int64_t i = 0; i < args.tiles * kByteTile; i += kLanes)
+      Store(start, args.dots + row * args.dots_stride + i);
+  }
+  // Memory is fastest with several long streams, so the tiles are cut into equal runs that are read
+  // side by side. At their ends they request the runs of a next call like this one.
+  const int64_t run = args.tiles / kNarrowTiles;
+  for (int64_t tile = 0; tile < run; ++tile)
+    AddNarrowTiles(args, tile, kNarrowTiles, run, tile + 1 == run ? args.tiles - run : 0);
+  if (const int left = args.tiles % kNarrowTiles; left > 0)
+    AddNarrowTiles(args, args.tiles - left, left, 1, left - 1);
 }
 
 }  // namespace

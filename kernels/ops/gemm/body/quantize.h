@@ -47,32 +47,39 @@ inline int64_t TakeOutliers(float* x, int64_t width, Outlier* outliers) {
   return count;
 }
 
+// Several strips go together, since each sum waits for the outlier before.
+template <int kStrips>
+LANEWISE_INLINE void AddOutliersToStrips(const OutlierArgs& args, int64_t first_strip) {
+  constexpr uint32_t kOffsets = 0x01010101U * kWeightOffset;
+  constexpr int kVectors = kStrips * kParts;
+  const float* const steps = args.steps + first_strip * kStrip;
+  float* const out = args.sums + first_strip * kStrip;
+  F32 sums[kVectors];
+  Unroll<kVectors>([&](auto v) { sums[v] = Load(out + v * kLanes); });
+  for (const Outlier* outlier = args.outliers; outlier != args.outliers + args.count; ++outlier) {
+    const auto column = static_cast<uint32_t>(outlier->column);
+    // The column's byte goes to the top of each lane, and comes down again with its sign.
+    const Vec<uint32_t> shift = Repeat(24 - column % 4 * 8);
+    const F32 value = Splat(outlier->value);
+    Unroll<kVectors>([&](auto v) {
+      const auto* const quads = reinterpret_cast<const uint32_t*>(
+          args.weights + (first_strip + v / kParts) * args.strip_bytes);
+      const Vec<uint32_t> top =
+          (LoadLanes(quads + column / 4 * kStrip + v % kParts * kLanes) ^ kOffsets) << shift;
+      const F32 weight = ToF32(__builtin_bit_cast(I32, Vec<int32_t>(top) >> 24));
+      sums[v] = MulAdd(Mul(weight, Load(steps + v * kLanes)), value, sums[v]);
+    });
+  }
+  Unroll<kVectors>([&](auto v) { Store(sums[v], out + v * kLanes); });
+}
+
 LANEWISE_HOT_LOOP inline void AddOutliers(const OutlierArgs& given) {
   const OutlierArgs args = given;
-  constexpr uint32_t kOffsets = 0x01010101U * kWeightOffset;
-  for (int64_t strip = 0; strip < args.strips; ++strip) {
-    const auto* const quads =
-        reinterpret_cast<const uint32_t*>(args.weights + strip * args.strip_bytes);
-    F32 steps[kParts];
-    F32 sums[kParts];
-    Unroll<kParts>([&](auto part) {
-      steps[part] = Load(args.steps + strip * kStrip + part * kLanes);
-      sums[part] = Load(args.sums + strip * kStrip + part * kLanes);
-    });
-    for (const Outlier* outlier = args.outliers; outlier != args.outliers + args.count; ++outlier) {
-      const auto column = static_cast<uint32_t>(outlier->column);
-      Unroll<kParts>([&](auto part) {
-        // The column's byte goes to the top of each lane, and comes down again with its sign.
-        const Vec<uint32_t> top =
-            (LoadLanes(quads + column / 4 * kStrip + part * kLanes) ^ kOffsets)
-            << (24 - column % 4 * 8);
-        const F32 weight = ToF32(__builtin_bit_cast(I32, Vec<int32_t>(top) >> 24));
-        sums[part] = MulAdd(Mul(weight, steps[part]), Splat(outlier->value), sums[part]);
-      });
-    }
-    Unroll<kParts>(
-        [&](auto part) { Store(sums[part], args.sums + strip * kStrip + part * kLanes); });
-  }
+  constexpr int kTogether = Most(4 / kParts, 1);
+  int64_t strip = 0;
+  for (; strip + kTogether <= args.strips; strip += kTogether)
+    AddOutliersToStrips<kTogether>(args, strip);
+  for (; strip < args.strips; ++strip) AddOutliersToStrips<1>(args, strip);
 }
 
 inline RowScale QuantizeRow(const float* x, int64_t width, int8_t* digits) {
