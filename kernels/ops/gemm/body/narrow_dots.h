@@ -74,6 +74,8 @@ inline void AddNarrowTiles(const ByteDotArgs& args, int64_t tile, int count, int
                          .panel_stride = rows * kByteTile,
                          .ahead = width * kByteTile};
     if (k + width == args.width) block.ahead += skip * tile_bytes;
+    // A single row has no use for the whole block at once, and is faster with near requests.
+    if (rows == 1) block.ahead = 18 * 64;
     WithConstant<kNarrowTiles>(count, [&](auto tiles) {
       for (int64_t row = 0, until_request = 0, requests = 0; row < rows; ++row, --until_request) {
         block.lines = 0;
