@@ -149,7 +149,7 @@ class RowBlock {
     const int64_t share = CeilDiv(4 * bytes_for_k, tiles_);
     const int lines = share > 2 * kCacheLine ? 4 : share > kCacheLine ? 2 : 1;
     if (tiles_ == 1 && (strips > 2 || depth > 4 * kMostDepth))
-      return {.lines = lines, .apart = kCacheLine, .ahead = 1024, .advance = share};
+      return {.lines = lines, .apart = kCacheLine, .ahead = 384, .advance = share};
     return {.lines = lines,
             .apart = depth * bytes_for_k / lines,
             .ahead = strips * packed_.strip_bytes,
