@@ -55,6 +55,7 @@ add_library(lanewise_kernels_common OBJECT
   ops/dense/device_product.cc
   ops/depthwise/convolution.cc
   ops/depthwise/depthwise.cc
+  ops/depthwise/direct.cc
   ops/depthwise/filter.cc
   ops/depthwise/pixels.cc
   ops/depthwise/planes.cc

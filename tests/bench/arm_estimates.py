@@ -79,10 +79,12 @@ KERNELS = [
     Kernel("Matmul, 4 to 16 rows", "matmul", "AddRowsOfB<8>"),
     Kernel("Matmul, 4 rows, b transposed", "matmul", "AddPatch<4>"),
     Kernel("Sparse, 16 rows", "sparse", "MultiplyBandOf<4>"),
-    Kernel("Depthwise, 7 taps, channels last", "depthwise", "ConvolveTile<7, 1, 8>", depth=1),
-    Kernel("Depthwise, 3 x 3, channels last", "depthwise", "ConvolveTwoRows<7>"),
-    Kernel("Depthwise, 1-D, channels first", "depthwise", "ConvolveStripes<Across<1>, 8>"),
-    Kernel("Depthwise, 3 x 3, channels first", "depthwise", "ConvolveStripes<Down<1>, 8>"),
+    Kernel("Depthwise, 7 taps, channels last", "depthwise", "ConvolveSweep<7>"),
+    Kernel("Depthwise, 3 x 3, channels last", "depthwise", "ConvolvePixelBand<1, 7>"),
+    Kernel(
+        "Depthwise, 1-D, channels first", "depthwise", "ConvolveRowsWith<HeldTaps<7, 0, true> >"
+    ),
+    Kernel("Depthwise, 3 x 3, channels first", "depthwise", "ConvolveBands<1, 7>"),
     Kernel("Dense, f32, one row", "gemm", "MultiplyTile<float, 1, 6>"),
     Kernel("Dense, bf16, one row", "gemm", "MultiplyTile<BF16, 1, 6>"),
     Kernel("Matmul, one row", "matmul", "AddRowsOfBToOne<8>"),

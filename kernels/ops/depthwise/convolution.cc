@@ -11,11 +11,20 @@
 namespace lanewise {
 namespace {
 
-// Very short rows would leave most lanes empty, and are better transposed, unless channels are few.
-bool UsesPlanes(const Convolution& call) {
+struct ConvolutionMethod {
+  void (*add_cost)(const Convolution& call, Cost& cost);
+  absl::Status (*convolve)(const Convolution& call, const float* weights, ThreadPool& pool);
+};
+
+ConvolutionMethod MethodFor(const Convolution& call) {
   const Filter& filter = call.filter;
-  return !filter.channels_last && filter.width.stride <= 2 &&
-         call.out_columns.size() >= std::min<int64_t>(filter.channels, 6);
+  // Very short rows leave most lanes empty, so they are transposed unless the channels are few.
+  const bool positions_across_lanes =
+      !filter.channels_last && filter.width.stride <= 2 &&
+      call.out_columns.size() >= std::min<int64_t>(filter.channels, 6);
+  if (!positions_across_lanes) return {AddPixelCost, ConvolvePixels};
+  if (CanConvolveDirectly(call)) return {AddDirectCost, ConvolveDirectly};
+  return {AddPlaneCost, ConvolvePlanes};
 }
 
 int64_t WidenedWeightBytes(const Filter& filter) {
@@ -26,7 +35,8 @@ int64_t WidenedWeightBytes(const Filter& filter) {
 
 absl::Status Convolution::ForTiles(int64_t tiles, int64_t staged, ThreadPool& pool,
                                    absl::FunctionRef<absl::Status(int64_t, int64_t)> body) const {
-  constexpr int64_t kFloatsPerRange = int64_t{1} << 15;  // Read and written, with few taps.
+  // Another thread is worth it for this many floats, read and written by a filter with few taps.
+  constexpr int64_t kFloatsPerRange = int64_t{1} << 15;
   constexpr int64_t kMultiplyAddsPerFloat = 16;
   const int64_t floats =
       CeilDiv(in_floats() + out_floats() * CeilDiv(filter.taps_per_output(), 9), tiles);
@@ -35,14 +45,10 @@ absl::Status Convolution::ForTiles(int64_t tiles, int64_t staged, ThreadPool& po
       supervisor, body);
 }
 
-Lookahead Convolution::LookaheadFrom(int64_t x_first, int64_t y_first) const {
-  // Where x is much the larger, the hardware does better unaided.
-  constexpr int64_t kCachedFloats = int64_t{1} << 19;
-  if (in_floats() + out_floats() < kCachedFloats || in_floats() > 2 * out_floats()) return {};
-  return {static_cast<const char*>(Skip(x, std::min(x_first, in_floats())).data),
-          static_cast<const char*>(Skip(y, std::min(y_first, out_floats())).data),
-          static_cast<int>((in_floats() * DTypeSize(x.dtype) + out_floats() / 2) / out_floats()),
-          static_cast<int>(DTypeSize(y.dtype))};
+void Convolution::FinishStretch(const float* sums, int64_t count, const ValuesOut& to) const {
+  if (filter.activation == Activation::kNone && to.data == sums) return;
+  values.finish(
+      {.sums = sums, .rows = 1, .columns = count, .activation = filter.activation, .out = to});
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): written through `out`.
@@ -58,7 +64,7 @@ void Convolution::Gather(int64_t item, const Range& pixels, int64_t first, int64
 }
 
 void AddConvolutionCost(const Convolution& call, Cost& cost) {
-  UsesPlanes(call) ? AddPlaneCost(call, cost) : AddPixelCost(call, cost);
+  MethodFor(call).add_cost(call, cost);
   cost.scratch_bytes += WidenedWeightBytes(call.filter);
 }
 
@@ -72,8 +78,7 @@ absl::Status Convolve(const Convolution& call, ThreadPool& pool) {
     call.values.copy({filter.dtype, filter.weights.as<char>(), 0}, 1,
                      filter.taps() * filter.weights_stride, {DType::kF32, weights, 0});
   }
-  return UsesPlanes(call) ? ConvolvePlanes(call, weights, pool)
-                          : ConvolvePixels(call, weights, pool);
+  return MethodFor(call).convolve(call, weights, pool);
 }
 
 }  // namespace lanewise

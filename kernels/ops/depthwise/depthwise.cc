@@ -14,7 +14,7 @@ LANEWISE_DEFINE_DISPATCH(DepthwiseKernels)
 
 namespace {
 
-// Fills in what x decides.
+// Checks x against the filter, and copies its sizes and its data pointer into `call`.
 absl::Status ReadInput(const TensorView& x, Convolution& call) {
   LANEWISE_RETURN_IF_ERROR(CheckFloats(x));
   const Filter& filter = call.filter;
@@ -43,7 +43,8 @@ absl::Status ReadInput(const TensorView& x, Convolution& call) {
   return absl::OkStatus();
 }
 
-// The latest inputs: what remains of the old history, then the end of x.
+// Writes the latest `steps` inputs to `history`: what remains of the old history, then the end of
+// x.
 void KeepHistory(const Convolution& call, int64_t steps, float* history) {
   const int64_t fresh = std::min(steps, call.width);
   const int64_t old_floats = (steps - fresh) * call.channels;
@@ -77,7 +78,7 @@ Convolution ConvolutionOf(Isa isa, const Filter& filter, const DepthwiseSteps& s
 
 int64_t MultiplyAdds(const Filter& filter, int64_t outputs) {
   return SaturatingProduct(
-      {outputs, filter.taps_per_output(), CeilDiv(kChannelBlock, filter.channels)});
+      {outputs, filter.taps_per_output(), CeilDiv(kLineChannels, filter.channels)});
 }
 
 }  // namespace

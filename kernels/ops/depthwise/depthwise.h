@@ -29,15 +29,15 @@ struct DepthwiseInput {
 };
 
 struct DepthwiseOutput {
-  Tensor y;      // In the layout of x. A chunk may give no steps yet.
+  Tensor y;      // It has the layout of x. A chunk may give no steps yet.
   Tensor state;  // uint8, for the next chunk. Empty if there is none.
 };
 
 // A part of a 1-D signal, as f32 with its channels last.
 struct DepthwiseSteps {
   int64_t batch;
-  int64_t channels;  // Of x.
-  int64_t count;     // Of the steps of x.
+  int64_t channels;  // The channels of x.
+  int64_t count;     // The steps in x.
   StreamPosition position;
   Range outputs;  // Counted from the start of the signal.
   const float* x = nullptr;
@@ -55,9 +55,9 @@ class Depthwise {
   absl::StatusOr<DepthwiseOutput> Apply(const DepthwiseInput& input, ThreadPool& pool,
                                         const Limits& limits = {}) const;
 
-  // Into the caller's memory, for a caller that has checked its arguments and their cost.
+  // Convolves into the caller's memory. The caller must have checked the steps and their cost.
   absl::Status ApplyTo(const DepthwiseSteps& steps, ThreadPool& pool, Supervisor* supervisor) const;
-  // For steps whose x and y are of a sane size.
+  // The sizes of x and y must be small enough not to overflow.
   Cost CostOf(const DepthwiseSteps& steps) const;
 
   uint64_t fingerprint() const { return fingerprint_; }

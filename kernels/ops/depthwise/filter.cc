@@ -114,9 +114,9 @@ void PlanRuns(Filter& filter) {
   if (SharesLoads(width.taps, width.stride) && (width.stride == 1 || width.dilation == 1)) {
     filter.run_length = static_cast<int>(width.taps);
     filter.slide = static_cast<int>(width.stride);
-    filter.period = filter.step = width.dilation;
+    filter.period = filter.spacing = width.dilation;
   } else {
-    filter.step = width.stride;
+    filter.spacing = width.stride;
   }
   std::vector<TapRun>& runs = filter.runs.emplace_back();
   for (int32_t tap = 0; tap < filter.taps(); tap += filter.run_length) {
@@ -127,8 +127,8 @@ void PlanRuns(Filter& filter) {
 
 absl::Status StoreWeights(const DepthwiseWeights& weights, Filter& filter) {
   filter.dtype = weights.weight.dtype;
-  // An odd number of cache lines, so that the taps fall in different sets.
-  filter.weights_stride = (CeilDiv(filter.channels, kChannelBlock) | 1) * kChannelBlock;
+  // A tap's weights take an odd number of cache lines, so that the taps fall in different sets.
+  filter.weights_stride = (CeilDiv(filter.channels, kLineChannels) | 1) * kLineChannels;
   const int64_t size = DTypeSize(filter.dtype);
   const int64_t count = filter.taps() * filter.weights_stride;
   LANEWISE_ASSIGN_OR_RETURN(filter.weights, AlignedBuffer::Allocate(count * size));

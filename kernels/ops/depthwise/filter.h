@@ -26,20 +26,20 @@ struct DepthwiseWeights {
 
 struct DepthwiseOptions {
   Isa isa = BestIsa();
-  // One for each axis, or one for both. By default 1.
+  // These two have one entry for each axis, or one for both. By default they are 1.
   std::vector<int64_t> stride = {};
   std::vector<int64_t> dilation = {};
   std::vector<int64_t> pads = {};  // All starts, then all ends. By default 0.
   bool channels_last = false;
   Activation activation = Activation::kNone;
-  // m. If neither this nor the weight's shape gives it, it is 1.
+  // This is m. If neither this nor the weight's shape gives it, it is 1.
   std::optional<int64_t> multiplier = std::nullopt;
   bool transposed = false;  // 1-D only. Its pads remove outputs.
   int64_t output_padding = 0;
 };
 
 struct Filter {
-  static constexpr int64_t kMaxOption = int64_t{1} << 20;  // Taps, reach, stride or padding.
+  static constexpr int64_t kMaxOption = int64_t{1} << 20;  // For taps, reach, stride and pads.
   static constexpr int64_t kMaxChannels = int64_t{1} << 20;
 
   static absl::StatusOr<Filter> From(const DepthwiseWeights& weights,
@@ -47,7 +47,16 @@ struct Filter {
 
   int64_t input_channels() const { return channels / multiplier.value_or(1); }
   int64_t taps() const { return height.taps * width.taps; }
-  // On average.
+  // Whether it is 3 x 3 with no dilation, a stride of 1 or of 2 on both axes, and at most one row
+  // or column of padding on each side.
+  bool IsPlainThreeByThree() const {
+    const auto plain = [&](const Axis& axis) {
+      return axis.taps == 3 && axis.dilation == 1 && axis.stride == width.stride &&
+             axis.pad_start <= 1 && axis.pad_end <= 1;
+    };
+    return width.stride <= 2 && plain(height) && plain(width);
+  }
+  // For a transposed filter this is an average.
   int64_t taps_per_output() const { return CeilDiv(taps(), width.transposed ? width.stride : 1); }
   // The shape of an input or output, in this filter's layout. `rows` is ignored in 1-D.
   Shape ShapeOf(int64_t batch, int64_t features, int64_t rows, int64_t columns) const;
@@ -64,12 +73,12 @@ struct Filter {
   }
 
   int dims = 1;
-  Axis height;  // Trivial in 1-D.
+  Axis height;  // In 1-D it has one tap and no padding.
   Axis width;
   bool channels_last = false;
   Activation activation = Activation::kNone;
-  int64_t channels = 0;               // Of the output.
-  std::optional<int64_t> multiplier;  // Nothing if neither the options nor the shape gave it.
+  int64_t channels = 0;               // The output's channels.
+  std::optional<int64_t> multiplier;  // Empty if neither the options nor the shape gave it.
 
   DType dtype = DType::kF32;
   AlignedBuffer weights;  // [taps][weights_stride]
@@ -78,10 +87,11 @@ struct Filter {
 
   // Outputs `period` apart along the width share their runs, and take one call of the kernel.
   int64_t period = 1;
-  int64_t step = 1;
+  // These three are as in PixelArgs.
+  int64_t spacing = 1;
   int slide = 1;
   int run_length = 1;
-  // One list; or, if transposed, one for each value of (output + pad_start) % stride.
+  // There is one list, or if transposed, one for each value of (output + pad_start) % stride.
   std::vector<std::vector<TapRun>> runs;
 };
 

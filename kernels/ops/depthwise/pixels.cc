@@ -1,3 +1,5 @@
+// Convolves with the kernels that have channels across the lanes.
+//
 // A tile is a run of outputs (steps in 1-D, whole rows in 2-D) for a block of channels. f32 tensors
 // with their channels last are read and written in place. Any other passes through small f32
 // channels-last buffers.
@@ -6,7 +8,6 @@
 #include "kernels/base/status_macros.h"
 #include "kernels/ops/depthwise/convolution.h"
 #include "kernels/ops/values/values.h"
-
 #include "kernels/runtime/scratch.h"
 
 namespace lanewise {
@@ -15,31 +16,28 @@ namespace {
 struct PixelTiling {
   explicit PixelTiling(const Convolution& call) {
     const Filter& filter = call.filter;
-    const bool flat = filter.dims == 1;
-    const bool in_place = filter.channels_last && filter.channels >= kChannelBlock;
+    const bool is_1d = filter.dims == 1;
+    const bool in_place = filter.channels_last && filter.channels >= kLineChannels;
     direct_in = in_place && call.x.dtype == DType::kF32 && call.channels == filter.channels;
     direct_out = in_place && call.y.dtype == DType::kF32;
-    const auto plain = [](const Axis& axis) {
-      return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
-    };
-    pairs_rows = plain(filter.height) && plain(filter.width) &&
-                 call.out_columns.size() >= kLeastPairedOutputs;
+    three_by_three = filter.IsPlainThreeByThree() && call.out_columns.size() >= kUsualSide;
 
     // A slice is long beside the filter's reach, since neighbouring slices stage that much twice.
-    // In place only the table is filled twice, and having enough slices for the threads comes
-    // first.
-    const Axis& axis = flat ? filter.width : filter.height;
-    const int64_t length = flat ? call.out_columns.size() : call.out_height;
-    const int64_t line = flat ? 1 : call.out_columns.size();
+    // When x is read in place only the table is filled twice, so it matters more that every thread
+    // has a slice.
+    const Axis& axis = is_1d ? filter.width : filter.height;
+    const int64_t length = is_1d ? call.out_columns.size() : call.out_height;
+    const int64_t line = is_1d ? 1 : call.out_columns.size();
     const int64_t shrink = axis.transposed ? 1 : axis.stride;
-    // Staging is faster on long runs of memory, where a short slice keeps such a tile cached.
-    const bool wide = flat && axis.reach() <= 16 && !(direct_in && direct_out);
+    // Staging is faster on long runs of memory, so a filter with a short reach gets wide blocks of
+    // channels. Its slices can be short enough that such a tile still stays in the cache.
+    const bool wide = is_1d && axis.reach() <= 16 && !(direct_in && direct_out);
     const int64_t widest = !filter.channels_last ? 1 : wide ? 32 : 4;
-    const int64_t least_block = std::clamp(filter.channels, kChannelBlock, widest * kChannelBlock);
+    const int64_t least_block = std::clamp(filter.channels, kLineChannels, widest * kLineChannels);
     slice = std::max({kTileFloats / least_block / line / shrink,
                       std::min(4 * axis.reach() / shrink, direct_in ? length / 8 : length),
                       int64_t{1}});
-    slice = RoundUp(slice, flat ? 16 * filter.period : pairs_rows ? 2 : 1);
+    slice = RoundUp(slice, is_1d ? kSweepOutputs * filter.period : three_by_three ? kUsualSide : 1);
     // The last slice takes the remainder, and so does the last block.
     slices = std::max<int64_t>(length / slice, 1);
     const int64_t longest = length - (slices - 1) * slice;
@@ -47,23 +45,27 @@ struct PixelTiling {
     out_pixels = most * line;
     block = direct_in && direct_out
                 ? filter.channels
-                : std::max(kTileFloats / out_pixels, least_block) / kChannelBlock * kChannelBlock;
+                : std::max(kTileFloats / out_pixels, least_block) / kLineChannels * kLineChannels;
     blocks = std::max<int64_t>(filter.channels / block, 1);
-    pitch = RoundUp(filter.channels - (blocks - 1) * block, kChannelBlock);
+    // An odd number of cache lines keeps neighbouring pixels in different sets of the cache.
+    pitch = RoundUp(filter.channels - (blocks - 1) * block, kLineChannels) | kLineChannels;
 
     // A transposed window can be one longer at another phase.
     const int64_t window = axis.Window({0, most}).size() + 1;
-    table = SaturatingProduct({window, flat ? 1 : filter.width.Window(call.out_columns).size()});
-    in_pixels = flat ? std::min(window, call.width + axis.History())
-                     : std::min(window, call.height) * call.width;
+    table =
+        three_by_three
+            ? 0
+            : SaturatingProduct({window, is_1d ? 1 : filter.width.Window(call.out_columns).size()});
+    in_pixels = is_1d ? std::min(window, call.width + axis.History())
+                      : std::min(window, call.height) * call.width;
   }
 
-  bool direct_in;
-  bool direct_out;
-  bool pairs_rows;
-  int64_t slice;
+  bool direct_in;       // Whether x is read in place.
+  bool direct_out;      // Whether y is written in place.
+  bool three_by_three;  // Whether the 3 x 3 kernel is used.
+  int64_t slice;        // The steps or rows in a tile.
   int64_t slices;
-  int64_t block;
+  int64_t block;  // The channels in a tile.
   int64_t blocks;
   int64_t pitch;  // Floats between pixels in a buffer.
   // The most that one tile needs.
@@ -110,7 +112,6 @@ class Tile {
   }
 
   void Run(const float* weights) const {
-    FillTable();
     const int64_t plane = call_.out_height * call_.out_columns.size();
     const int64_t first = rows_.begin * columns_.size() + columns_.begin - call_.out_columns.begin;
     const ValuesOut y =
@@ -119,7 +120,11 @@ class Tile {
                                                  : channels_.begin * plane + first));
     const ValuesOut sums =
         tiling_.direct_out ? y : ValuesOut{DType::kF32, buffers_.out, tiling_.pitch};
-    Multiply(weights, static_cast<float*>(sums.data), sums.stride);
+    if (tiling_.three_by_three) {
+      MultiplyThreeByThree(weights, static_cast<float*>(sums.data), sums.stride);
+    } else {
+      Multiply(weights, static_cast<float*>(sums.data), sums.stride);
+    }
 
     const int64_t pixels = rows_.size() * columns_.size();
     if (filter_.activation != Activation::kNone || (filter_.channels_last && !tiling_.direct_out)) {
@@ -141,12 +146,13 @@ class Tile {
     int64_t stride;
   };
 
-  // `gather(first_channel, count, to)` copies input channels. Each then goes to its m outputs.
+  // Fills a buffer with `pixels` pixels. gather(first_channel, count, to) copies their input
+  // channels, and each of those is then repeated for its m output channels.
   template <typename Gather>
   Pixels Stage(int64_t pixels, float* to, const Gather& gather) const {
     const int64_t m = filter_.channels / call_.channels;
     const int64_t first = channels_.begin / m;
-    if (channels_.size() < kChannelBlock) std::fill_n(to, pixels * tiling_.pitch, 0.0F);
+    if (channels_.size() < kLineChannels) std::fill_n(to, pixels * tiling_.pitch, 0.0F);
     gather(first, (channels_.end - 1) / m - first + 1, to);
     for (int64_t i = 0; m > 1 && i < pixels; ++i) {
       float* const pixel = to + i * tiling_.pitch;
@@ -169,12 +175,12 @@ class Tile {
     });
   }
 
-  // `steps` are negative: they count back from the start of x.
+  // Gives some steps of the stream's history. They are negative, counting back from the start of x.
   Pixels History(const Range& steps, int64_t staged_pixels) const {
     const int64_t history = filter_.width.History();
     const float* from =
         call_.position.history + ((item_ + 1) * history + steps.begin) * call_.channels;
-    if (call_.channels == filter_.channels && call_.channels >= kChannelBlock) {
+    if (call_.channels == filter_.channels && call_.channels >= kLineChannels) {
       return {from + channels_.begin, call_.channels};
     }
     return Stage(steps.size(), buffers_.in + staged_pixels * tiling_.pitch,
@@ -184,9 +190,8 @@ class Tile {
                  });
   }
 
-  void FillTable() const {
-    const Range window = {window_columns_.begin - call_.position.consumed,
-                          window_columns_.end - call_.position.consumed};
+  // Points the table at the tile's inputs. `window` is its columns, counted from the start of x.
+  void FillTable(const Range& window) const {
     const auto point = [&](int64_t row, const Range& columns, const Pixels& pixels) {
       const float** entry = buffers_.table + (row - window_rows_.begin) * window.size() +
                             (columns.begin - window.begin);
@@ -211,55 +216,89 @@ class Tile {
   // A store that straddles two cache lines is slow. With enough channels, one extra vector aligns
   // all the others.
   int64_t Skew(const float* out) const {
-    if (channels_.size() < 8 * kChannelBlock || filter_.channels % kChannelBlock != 0) return 0;
-    return static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / sizeof(float) % kChannelBlock);
+    if (channels_.size() < 8 * kLineChannels || filter_.channels % kLineChannels != 0) return 0;
+    return static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / sizeof(float) % kLineChannels);
   }
 
-  // In place, the kernel walks x and y in order, several pixels at a time. If each of those has a
-  // page to itself, the hardware follows them all unaided.
-  Lookahead LookaheadFor(const float* out) const {
-    constexpr int64_t kPageFloats = 1024;
-    if (!tiling_.direct_in || !tiling_.direct_out || filter_.channels >= kPageFloats) return {};
-    const int64_t lead = std::max(8 * filter_.period, 2 * kPageFloats / filter_.channels);
-    // Two rows at a time request the next two rows of x, and leave y to the hardware.
-    const bool pairs = tiling_.pairs_rows;
-    const int64_t row = filter_.height.Window({rows_.begin, rows_.begin + (pairs ? 3 : 1)}).end - 1;
-    const int64_t column = pairs
-                               ? 0
-                               : filter_.width.Window({columns_.begin, columns_.begin + lead}).end -
-                                     call_.position.consumed;
-    const int64_t pixel = std::max<int64_t>((item_ * call_.height + row) * call_.width + column, 0);
-    Lookahead ahead =
-        call_.LookaheadFrom(pixel * call_.channels, out - static_cast<const float*>(call_.y.data) +
-                                                        lead * filter_.channels);
-    if (pairs) ahead.y_bytes = 0;
-    return ahead;
+  // How far ahead a tile prefetches y, since the hardware does that well only for loads. A large
+  // pixel looks a little way along its own channels, and a small one looks past its neighbours.
+  int64_t PrefetchBytes(int64_t out_stride) const {
+    if (!tiling_.direct_out) return 0;
+    const int64_t pixel_bytes = out_stride * sizeof(float);
+    return pixel_bytes >= 1024 ? 128
+                               : (tiling_.three_by_three ? 4 : 8) * filter_.period * pixel_bytes;
+  }
+
+  // How far ahead the pixel kernel's sweeps prefetch, for outputs that are `phase` modulo the
+  // period. The phases of a dilated filter each take their part of the next tile.
+  int64_t SweepPrefetchBytes(int64_t phase) const {
+    constexpr int64_t kCachedFloats = int64_t{1}
+                                      << 16;  // An x and a y of this size fit the L2 cache.
+    if (!tiling_.direct_in || !tiling_.direct_out || call_.out_floats() < kCachedFloats) return 0;
+    const int64_t pixels = filter_.period == 1
+                               ? kSweepOutputs
+                               : columns_.size() + phase * (columns_.size() / filter_.period - 1);
+    return pixels * filter_.channels * sizeof(float);
+  }
+
+  void MultiplyThreeByThree(const float* weights, float* out, int64_t out_stride) const {
+    const Range rows = window_rows_.Within(0, call_.height);
+    const Pixels x = Input({rows.begin * call_.width, rows.end * call_.width});
+    call_.kernels.convolve_three_by_three_pixels(
+        {.x = x.first,
+         .x_stride = x.stride,
+         .height = rows.size(),
+         .width = call_.width,
+         .pad_top = rows.begin - window_rows_.begin,
+         .pad_left = filter_.width.pad_start,
+         .zeros = buffers_.zeros,
+         .stride = filter_.width.stride,
+         .weights = weights + channels_.begin,
+         .weights_stride = filter_.weights_stride,
+         .bias = &filter_.bias[channels_.begin],
+         .channels = std::max(channels_.size(), kLineChannels),
+         .skew = Skew(out),
+         .prefetch_bytes = PrefetchBytes(out_stride),
+         .rows = rows_.size(),
+         .columns = columns_.size(),
+         .out = out,
+         .out_stride = out_stride});
   }
 
   void Multiply(const float* weights, float* out, int64_t out_stride) const {
-    Lookahead ahead = LookaheadFor(out);
-    ConvolveArgs args = {.pitch = window_columns_.size(),
-                         .step = filter_.step,
-                         .slide = filter_.slide,
-                         .run_length = filter_.run_length,
-                         .weights = weights + channels_.begin,
-                         .weights_stride = filter_.weights_stride,
-                         .bias = &filter_.bias[channels_.begin],
-                         .channels = std::max(channels_.size(), kChannelBlock),
-                         .skew = Skew(out),
-                         .ahead = &ahead,
-                         .out_stride = filter_.period * out_stride};
-    for (int64_t i = 0; i < std::min(filter_.period, columns_.size()); ++i) {
-      const auto [runs, input] = filter_.ReadsOf(columns_.begin + i);
+    const int64_t consumed = call_.position.consumed;
+    FillTable({window_columns_.begin - consumed, window_columns_.end - consumed});
+    const int64_t period = filter_.period;
+    PixelArgs args = {.pitch = window_columns_.size(),
+                      .spacing = filter_.spacing,
+                      .slide = filter_.slide,
+                      .run_length = filter_.run_length,
+                      .weights = weights + channels_.begin,
+                      .weights_stride = filter_.weights_stride,
+                      .bias = &filter_.bias[channels_.begin],
+                      .channels = std::max(channels_.size(), kLineChannels),
+                      .skew = Skew(out),
+                      .prefetch_bytes = PrefetchBytes(out_stride),
+                      .out_stride = period * out_stride,
+                      .x_stride = period * (tiling_.direct_in ? call_.channels : tiling_.pitch)};
+    for (int64_t phase = 0; phase < std::min(period, columns_.size()); ++phase) {
+      const auto [runs, input] = filter_.ReadsOf(columns_.begin + phase);
       args.runs = runs.data();
       args.run_count = std::ssize(runs);
-      args.outputs = CeilDiv(columns_.size() - i, filter_.period);
-      for (int64_t row = 0; row < rows_.size(); row += args.next_row != 0 ? 2 : 1) {
-        args.next_row =
-            tiling_.pairs_rows && row + 1 < rows_.size() ? columns_.size() * out_stride : 0;
+      args.outputs = CeilDiv(columns_.size() - phase, period);
+      if (filter_.dims == 1 && filter_.run_length > 1 && filter_.slide == 1) {
+        // How many of these outputs have their first tap before that column of x.
+        const auto before = [&, first = input - consumed](int64_t column) {
+          return std::min(CeilDiv(std::max<int64_t>(column - first, 0), period), args.outputs);
+        };
+        args.inside_begin = before(0);
+        args.inside_end = before(call_.width - filter_.width.reach());
+        args.sweep_prefetch_bytes = SweepPrefetchBytes(phase);
+      }
+      for (int64_t row = 0; row < rows_.size(); ++row) {
         args.pixels = buffers_.table + row * filter_.height.stride * args.pitch +
                       (input - window_columns_.begin);
-        args.out = out + (row * columns_.size() + i) * out_stride;
+        args.out = out + (row * columns_.size() + phase) * out_stride;
         call_.kernels.convolve_pixels(args);
       }
     }

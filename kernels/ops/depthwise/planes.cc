@@ -1,5 +1,6 @@
-// Channels first, without transposing. A tile is several whole channels, or a slice of one (steps
-// in 1-D, whole rows in 2-D), so it is one stretch of x and one of y.
+// Convolves a channels-first tensor through padded copies, for filters that direct.cc does not
+// take. A tile is several whole channels, or a slice of one (steps in 1-D, whole rows in 2-D), so
+// it is one stretch of x and one of y.
 //
 // Each channel is copied into zeros, as [column parity][row][pitch], with its first real column
 // aligned. Only a stride of 2 has two parities: it turns every tap into a plain vector load.
@@ -18,24 +19,24 @@ constexpr int64_t kAlignment = kCacheLine / sizeof(float);  // No vector is wide
 struct PlaneTiling {
   explicit PlaneTiling(const Convolution& call) {
     const Filter& filter = call.filter;
-    const bool flat = filter.dims == 1;
-    const Axis& axis = flat ? filter.width : filter.height;
+    const bool is_1d = filter.dims == 1;
+    const Axis& axis = is_1d ? filter.width : filter.height;
     parities = filter.width.transposed ? 1 : filter.width.stride;
-    const int64_t length = flat ? call.out_columns.size() : call.out_height;
-    const int64_t line = flat ? 1 : call.out_columns.size() * parities;
+    const int64_t length = is_1d ? call.out_columns.size() : call.out_height;
+    const int64_t line = is_1d ? 1 : call.out_columns.size() * parities;
     const int64_t shrink = axis.transposed ? 1 : axis.stride;
     // A slice is long beside the filter's reach, since neighbouring slices copy that much twice.
     const int64_t wanted =
         std::max({kTileFloats / line / shrink, 4 * axis.reach() / shrink, int64_t{1}});
-    slice = std::min(RoundUp(CeilDiv(length, CeilDiv(length, wanted)), flat ? 8 * kAlignment : 8),
+    slice = std::min(RoundUp(CeilDiv(length, CeilDiv(length, wanted)), is_1d ? 8 * kAlignment : 8),
                      length);
     slices = CeilDiv(length, slice);
 
     // A transposed window can be one longer at another phase.
     const int64_t columns =
-        filter.width.Window({0, flat ? slice : call.out_columns.size()}).size() + 1;
+        filter.width.Window({0, is_1d ? slice : call.out_columns.size()}).size() + 1;
     pitch = RoundUp(CeilDiv(columns - 1, parities), kAlignment) + kAlignment;
-    parity_floats = std::min(SaturatingProduct({flat ? 1 : axis.Window({0, slice}).size(), pitch}),
+    parity_floats = std::min(SaturatingProduct({is_1d ? 1 : axis.Window({0, slice}).size(), pitch}),
                              int64_t{1} << 50);
     // The copy of a narrow, strided plane is mostly alignment, which is never touched.
     block = slices > 1 ? 1
@@ -44,7 +45,7 @@ struct PlaneTiling {
                                              1, filter.channels);
     blocks = CeilDiv(filter.channels, block);
     out_floats =
-        call.y.dtype == DType::kF32 ? 0 : block * slice * (flat ? 1 : call.out_columns.size());
+        call.y.dtype == DType::kF32 ? 0 : block * slice * (is_1d ? 1 : call.out_columns.size());
     taps = filter.taps();
   }
 
@@ -74,7 +75,7 @@ struct PlaneBuffers {
   PlaneTap* taps;
 };
 
-// What every channel shares in one slice.
+// One slice of the sliced axis, with what all the channels share in it.
 class Slice {
  public:
   Slice(const Convolution& call, const PlaneTiling& tiling, const PlaneBuffers& buffers,
@@ -132,8 +133,7 @@ class Slice {
     call_.kernels.convolve_planes(
         {.in = buffers_.in,
          .channel_pitch = tiling_.channel_floats(),
-         .row_step = filter_.height.stride * tiling_.pitch,
-         .slide = Slide(),
+         .row_pitch = filter_.height.stride * tiling_.pitch,
          .phases = Phases(),
          .taps = {buffers_.taps, buffers_.taps + first_phase_taps_, buffers_.taps + tiling_.taps},
          .weights = weights + channels.begin,
@@ -141,13 +141,8 @@ class Slice {
          .channels = channels.size(),
          .rows = rows_.size(),
          .columns = columns_.size(),
-         .out = sums,
-         .ahead = call_.LookaheadFrom(
-             x_first + channels.size() / m * x_rows_.size() * x_columns_.size(), y_first + count)});
-    if (filter_.activation != Activation::kNone || y.dtype != DType::kF32) {
-      call_.values.finish(
-          {.sums = sums, .rows = 1, .columns = count, .activation = filter_.activation, .out = y});
-    }
+         .out = sums});
+    call_.FinishStretch(sums, count, y);
   }
 
  private:
@@ -155,14 +150,7 @@ class Slice {
     return filter_.width.transposed ? static_cast<int>(filter_.width.stride) : 1;
   }
 
-  int Slide() const {
-    const Axis& height = filter_.height;
-    const bool shares =
-        height.taps == 3 && filter_.width.taps == 3 && height.dilation == 1 && height.stride <= 2;
-    return shares ? static_cast<int>(height.stride) : 0;
-  }
-
-  // Of a row of the window and a column of x, in a channel's copy.
+  // Where a row of the window and a column of x are in a channel's copy.
   int64_t Place(int64_t row, int64_t column) const {
     const int64_t at = origin_ + column;
     return row * tiling_.pitch +
@@ -219,7 +207,7 @@ class Slice {
   const Filter& filter_;
   const PlaneTiling& tiling_;
   const PlaneBuffers& buffers_;
-  Range rows_;  // Of y.
+  Range rows_;  // These two are in y.
   Range columns_;
   Range window_;  // The columns that they read, counted from the start of x.
   Range x_rows_;

@@ -34,13 +34,13 @@ struct StreamShape {
 
 struct StreamPosition {
   int64_t consumed = 0;
-  const float* history = nullptr;  // Null at the start of a stream.
+  const float* history = nullptr;  // It is null at the start of a stream.
 };
 
 // Refuses damaged bytes, and those of another model, batch or version. The result borrows `state`.
 absl::StatusOr<StreamPosition> ReadState(absl::string_view state, const StreamShape& shape);
 
-// The same in two parts, for a chain, whose count of floats depends on its position.
+// ReadState in two parts. A chain needs that, because its state's size depends on its position.
 absl::StatusOr<StreamPosition> OpenState(absl::string_view state, const StreamShape& shape);
 absl::Status CheckStateSize(absl::string_view state, int64_t floats);
 int64_t StateBytesFor(int64_t floats);

@@ -31,7 +31,7 @@ std::vector<float> FittedScales(const Entries& entries, bool per_tensor) {
     entries.Read(i, row);
     for (const Entry& entry : row) scales[i] = std::max(scales[i], std::abs(entry.value) / 127);
   }
-  // A row with nothing in it to speak of takes the largest, which keeps its products in range.
+  // A row that is all but zero takes the largest scale, which keeps its products in range.
   const float largest = *std::max_element(scales.begin(), scales.end());
   for (float& scale : scales) {
     if (per_tensor || scale <= largest * 0x1p-40F) scale = largest;
@@ -73,7 +73,7 @@ absl::Status AddRow(const std::vector<Entry>& entries, float step, BlockRows& ou
 
 absl::StatusOr<BlockRows> BlockRows::From(const SparseWeights& weights) {
   LANEWISE_ASSIGN_OR_RETURN(const Entries entries, Entries::Of(weights));
-  // These cover the vectors, with their growth.
+  // The memory that the vectors of BlockRows take, with room for their growth.
   constexpr int64_t kBytesPerRow = 48;
   constexpr int64_t kBytesPerBlock = 2 * sizeof(WeightBlock);
   LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(entries.rows() * kBytesPerRow));

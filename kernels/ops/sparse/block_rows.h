@@ -1,4 +1,4 @@
-// A sparse layer's weights, from any form that they come in, as checked rows of int8 blocks.
+// Checks a sparse layer's weights, in any form that they come in, and makes rows of int8 blocks.
 #pragma once
 
 #include <array>
@@ -28,13 +28,13 @@ struct SparseWeights {
   std::optional<CompressedIndex> index = std::nullopt;
   // What one unit of an int8 weight stands for: one float, or [M].
   std::optional<TensorView> scale = std::nullopt;
-  // Float weights get the scale max |w| / 127 of each row or, with this, of the whole.
+  // Float weights get the scale max |w| / 127 of each row or, if this is set, of the whole matrix.
   bool per_tensor = false;
-  std::optional<TensorView> bias = std::nullopt;  // Floats [M], in real units.
+  std::optional<TensorView> bias = std::nullopt;  // Floats [M], which are not quantised.
 };
 
 struct WeightBlock {
-  int32_t column;  // In blocks.
+  int32_t column;  // Counted in blocks.
   std::array<int8_t, kBlockColumns> weights;
 };
 
@@ -51,9 +51,9 @@ struct BlockRows {
   int64_t rows = 0;
   int64_t columns = 0;
   std::vector<int64_t> starts;      // [rows + 1]
-  std::vector<WeightBlock> blocks;  // Those that are not all zeros, by row and then column.
-  std::vector<int32_t> sums;        // Of each row.
-  std::vector<float> scales;        // For each row. Empty if int8 weights came without any.
+  std::vector<WeightBlock> blocks;  // The blocks that are not all zeros, by row and then column.
+  std::vector<int32_t> sums;        // The sum of each row's weights.
+  std::vector<float> scales;        // One for each row, or none if int8 weights came without.
 };
 
 }  // namespace lanewise

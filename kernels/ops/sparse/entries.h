@@ -14,7 +14,7 @@ struct Entry {
   float value;
 };
 
-// Borrows the weights.
+// It borrows the weights, which must outlive it.
 class Entries {
  public:
   // Checks every shape, index and value.
@@ -23,7 +23,7 @@ class Entries {
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
 
-  // In column order, with no column twice.
+  // Gives the row's entries in column order, with no column twice.
   void Read(int64_t row, std::vector<Entry>& entries) const;
 
  private:

@@ -13,13 +13,15 @@
 namespace lanewise {
 
 inline constexpr int64_t kBlockColumns = 4;
-inline constexpr int64_t kTileBlocks = 256;  // So a byte says which, and a tile of x fits in L1.
+// With this many, a block's number fits in a byte, and a tile of x fits in the L1 cache.
+inline constexpr int64_t kTileBlocks = 256;
 inline constexpr int64_t kMostBandRows = 256;
 inline constexpr int kGroupRows = 16;
-inline constexpr int kMostPanelRows = 32;  // Of x.
+// A panel is a few rows of x, transposed so that each row has a lane.
+inline constexpr int kMostPanelRows = 32;
 
 struct BlockStep {
-  int8_t weights[kGroupRows][kBlockColumns];  // Zeros for a row that has run out.
+  int8_t weights[kGroupRows][kBlockColumns];  // A row with no blocks left has zeros.
   uint8_t blocks[kGroupRows];                 // Counted from the start of the tile.
 };
 
@@ -27,24 +29,24 @@ struct BlockStep {
 // groups.
 struct BlockGroup {
   int32_t tile;
-  uint16_t steps[kGroupRows / 4];  // For every four rows. The first is the longest.
+  uint16_t steps[kGroupRows / 4];  // How many steps each four rows need, the most first.
   uint8_t rows[kGroupRows];        // Counted from the start of the band.
 };
 
 struct BandArgs {
   const BlockGroup* groups;
   int64_t group_count;
-  const BlockStep* steps;  // Those of every group, in order.
-  const uint8_t* x;        // Less x_offset.
-  int64_t blocks;          // In a row of x.
-  int vectors;             // For a panel: how many hold its rows.
+  const BlockStep* steps;  // Every group's steps, in order.
+  const uint8_t* x;        // A panel or a row, with x_offset subtracted.
+  int64_t blocks;          // The blocks in a row of x.
+  int vectors;             // The vectors that hold a panel's rows.
   int32_t* sums;
 };
 
 // Some rows of x, which is [N, K], or [K, N] if transposed.
 struct PanelArgs {
-  const uint8_t* x;    // The first of them.
-  const uint8_t* end;  // Of the whole tensor, all of which may be read.
+  const uint8_t* x;    // The first of those rows.
+  const uint8_t* end;  // The end of the whole tensor, all of which may be read.
   bool transposed;
   int64_t stride;
   int rows;
@@ -76,11 +78,11 @@ struct RowTerms {
 struct WriteArgs {
   const OutputRule& rule;
   const RowTerms& terms;
-  int64_t outputs;      // Rows of the weight.
-  int64_t rows;         // Of x.
-  const int32_t* sums;  // Readable in whole vectors along both axes.
+  int64_t outputs;      // These are rows of the weight.
+  int64_t rows;         // These are rows of x.
+  const int32_t* sums;  // They may be read in whole vectors along both axes.
   int64_t sums_stride;
-  bool sums_by_output;  // They are [outputs][rows], not [rows][outputs].
+  bool sums_by_output;  // Whether they are [outputs][rows], not [rows][outputs].
   void* y;
   int64_t y_stride;
   bool y_by_output;
@@ -90,21 +92,23 @@ struct SparseKernels {
   int lanes;
   int panel_rows;
   int most_gathered_rows;  // Up to this many rows of x, gather_band is the faster.
-  // 128 where bytes multiply only as signed.
+  // This is subtracted from x. It is 128 on a set that multiplies only signed bytes, and else 0.
   int x_offset;
-  // Two adjacent products are added in 16 bits. The packer splits any block that could overflow.
+  // Whether two adjacent products are added in 16 bits. If so, the packer splits any block that
+  // could overflow.
   bool narrow_pairs;
-  // For the dense kernel: whether it can negate no weight of -128, and the density at which it
-  // wins.
+  // Whether the dense kernel gets a weight of -128 wrong, because it cannot negate it.
   bool dense_lacks_lowest;
+  // The density from which the dense kernel is the faster.
   float dense_from;
 
-  // round_half_to_even(x / scale) + zero_point, clamped. x is finite.
+  // Writes round_half_to_even(x / scale) + zero_point, clamped. x must be finite.
   void (*quantize)(const ValuesIn& x, int64_t count, float scale, int32_t zero_point, uint8_t* out);
   void (*pack_panel)(const PanelArgs& args);
-  // Rows of x across the lanes, from a panel into sums[output][vectors * lanes].
+  // Multiplies a panel into sums[output][vectors * lanes], with rows of x across the lanes.
   void (*multiply_band)(const BandArgs& args);
-  // Outputs across the lanes, from one row of x, padded to whole tiles, into sums[output].
+  // Multiplies one row of x into sums[output], with outputs across the lanes. The row must be
+  // padded to whole tiles.
   void (*gather_band)(const BandArgs& args);
   // `count` is a multiple of 16.
   void (*prepare_terms)(const OutputRule& rule, const int32_t* row_sums, const float* scales,

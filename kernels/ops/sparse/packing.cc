@@ -16,7 +16,7 @@ namespace {
 
 constexpr int64_t kWorkPerRow = 8;  // Writing an output takes about as long as this many blocks.
 
-// With x of at most 255, whether two products could leave int16.
+// Whether the products of two weights with x, which is at most 255, could add up beyond int16.
 bool Overflows(int a, int b) {
   return std::max(a, 0) + std::max(b, 0) > 128 || std::min(a, 0) + std::min(b, 0) < -128;
 }
@@ -78,7 +78,7 @@ absl::Status PackBlocks(const BlockRows& rows, bool narrow_pairs, PackedSparse& 
   std::vector<BlockStep> steps;
   for (int64_t first = 0, end = 0; first < rows.rows; first = end) {
     end = BandEnd(rows, first);
-    // Each row's next block, by tile, so that empty tiles cost nothing.
+    // Each row waits here under the tile of its next block, so that empty tiles are never visited.
     std::multimap<int32_t, std::pair<int64_t, const WeightBlock*>> waiting;
     const auto wait = [&](int64_t row, const WeightBlock* block) {
       if (block != rows.Row(row).end())
@@ -122,7 +122,7 @@ absl::Status PackStrips(const BlockRows& rows, int offset, PackedSparse& packed)
       for (const int8_t weight : block.weights) *to++ = weight + offset;
     }
     if ((row + 1) % (kMostBandRows / 2) == 0 || row + 1 == rows.rows) {
-      // A block takes half as long here.
+      // The dense kernel takes half as long for a block as the sparse one.
       packed.bands.push_back(
           {.row = row + 1, .work = (row + 1) * (packed.depth() / kBlockColumns / 2 + kWorkPerRow)});
     }

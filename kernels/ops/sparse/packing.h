@@ -15,16 +15,16 @@ namespace lanewise {
 
 enum class SparseKernel : uint8_t { kSparse, kDense };
 
-// Where a band starts. The last one is only the end of the one before.
+// Where a band starts. The list ends with an extra entry, which says where the last band ends.
 struct Band {
   int64_t row;
   int64_t group;
   int64_t step;
-  int64_t work;  // Blocks to multiply, and the like for rows to write, in all earlier bands.
+  int64_t work;  // The cost of all earlier bands, in blocks. Writing their outputs counts too.
 };
 
 struct PackedSparse {
-  // `wanted` is followed wherever that kernel is exact for these weights.
+  // Uses the `wanted` kernel, unless that one would not be exact for these weights.
   static absl::StatusOr<PackedSparse> From(const SparseWeights& weights, Isa isa,
                                            std::optional<SparseKernel> wanted);
 
@@ -44,7 +44,7 @@ struct PackedSparse {
   std::vector<float> scales;  // Empty if there are none.
   std::vector<float> bias;
   bool has_bias;
-  // For checking a call's scales.
+  // A call's scales are checked against these.
   float least_scale;
   float most_scale;
   double most_bias_per_scale;

@@ -15,7 +15,8 @@ namespace lanewise {
 namespace {
 
 constexpr int64_t kBatchBytes = int64_t{256} << 10;
-constexpr int64_t kWorkPerRange = 12000;  // Blocks times vectors: worth another thread.
+// The work that is worth another thread, as blocks of weights times vectors of rows.
+constexpr int64_t kWorkPerRange = 12000;
 
 enum class Method : uint8_t { kPanels, kGather, kDense };
 
@@ -101,7 +102,7 @@ class Batch {
   int RowsFrom(int64_t first) const { return std::min(plan_.panel_rows, rows_ - first); }
   uint8_t* Panel(int64_t first) const { return memory_.panels + first * plan_.row_bytes; }
 
-  // Less x_offset_, and padded with zeros.
+  // Copies a row of x with x_offset_ subtracted, and pads it with zeros.
   void CopyRow(int64_t row, uint8_t* __restrict to) const {
     const int64_t inputs = packed_.inputs;
     const uint8_t offset = x_offset_;
@@ -139,7 +140,7 @@ class Batch {
                                      reinterpret_cast<int8_t*>(Panel(first)));
   }
 
-  // Fills in the sums, with x less x_offset_, and returns their stride.
+  // Multiplies a band by the panel that starts at row `first`, and returns the stride of the sums.
   int64_t Multiply(const Band& band, const Band& next, int64_t first, int32_t* sums) const {
     const int rows = RowsFrom(first);
     if (plan_.method != Method::kDense) {
@@ -173,12 +174,13 @@ class Batch {
     return stride;
   }
 
-  // Of output `output` for row `row`, in y and in the addends.
+  // The index of one output of one row, in y and in the addends.
   int64_t PlaceOf(int64_t row, int64_t output) const {
     return product_.transposed ? output * product_.rows + row : row * packed_.outputs + output;
   }
 
-  // The kernels' sums differ from the raw ones by an offset, so they may wrap here and wrap back.
+  // Adds the caller's addends to the sums. These still lack x_offset_'s share, so they may wrap
+  // around here, and wrap back when it is added.
   // NOLINTNEXTLINE(readability-non-const-parameter): written through `sum`.
   absl::Status Accumulate(const WriteArgs& tile, int64_t row, int64_t output, int32_t* sums) const {
     for (int64_t i = 0; i < tile.rows; ++i) {

@@ -16,7 +16,7 @@ absl::Status CheckScale(const char* name, std::optional<double> scale);
 struct Quantization {
   // Refuses a value out of range, by name.
   absl::Status Check() const;
-  // These values, with `defaults` for those that are absent.
+  // Returns these values, with `defaults` for those that are absent.
   Quantization Or(const Quantization& defaults) const;
   DType DefaultOutput() const { return y_scale ? DType::kU8 : x_scale ? DType::kF32 : DType::kI32; }
 
@@ -26,7 +26,8 @@ struct Quantization {
   std::optional<int64_t> y_zero_point = std::nullopt;
 };
 
-// `quantization` has passed Check. Refuses a missing scale, and scales whose products leave f32.
+// `quantization` must have passed Check. Refuses a missing scale, and scales whose products leave
+// f32.
 absl::StatusOr<OutputRule> ChooseRule(const Quantization& quantization, std::optional<DType> wanted,
                                       bool relu, const PackedSparse& packed);
 

@@ -22,7 +22,7 @@ struct SparseOptions {
   Isa isa = BestIsa();
   bool transposed = false;  // As in FBGEMM, x is [K, N] and y is [M, N].
   bool relu = false;
-  Quantization quantization = {};  // For calls that give none of their own.
+  Quantization quantization = {};  // The default, for calls that give none of their own.
   // By default, whichever is faster at the weights' density.
   std::optional<SparseKernel> kernel = std::nullopt;
 };
@@ -45,8 +45,8 @@ class Sparse {
   absl::StatusOr<Tensor> Apply(const SparseInput& input, ThreadPool& pool,
                                const Limits& limits = {}) const;
 
-  // Rows of f32 into the caller's memory as f32, by the options' own scales, for a caller that has
-  // checked their cost. Not for a transposed x.
+  // Multiplies rows of f32 into the caller's f32 memory, using the options' scales. The caller must
+  // have checked their cost, and x must not be transposed.
   absl::Status ApplyTo(const float* x, int64_t rows, float* y, ThreadPool& pool) const;
   Cost CostOf(int64_t rows) const;
 

@@ -1,5 +1,6 @@
 // Depthwise results against the definitions, and streams against whole signals.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/ops/depthwise/depthwise.h"
 #include "tests/support/guarded_array.h"
@@ -296,6 +297,70 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionForThreeByThree) {
     layer.size[0] = random_.Int(3, 20);
     layer.size[1] = random_.Int(7, 40);
     Check(layer);
+  }
+}
+
+// With little padding and no dilation, each layout has a kernel that reads x in place.
+TEST_P(DepthwiseTest, MatchesTheDefinitionForPlainThreeByThree) {
+  for (int trial = 0; trial < 120; ++trial) {
+    SCOPED_TRACE(trial);
+    Layer layer = Draw(2, false);
+    layer.taps[0] = layer.taps[1] = 3;
+    layer.dilation[0] = layer.dilation[1] = 1;
+    layer.stride[0] = layer.stride[1] = trial % 2 + 1;
+    for (int64_t& pad : layer.pads) pad = random_.Int(0, 1);
+    layer.channels = random_.Int(1, 20);
+    if (trial % 4 < 3) layer.m = 1;
+    layer.size[0] = random_.Int(3, 24);
+    layer.size[1] = random_.Int(3, 40);
+    if (trial % 20 < 2) {  // A channel takes several slices.
+      layer.channels = 2;
+      layer.size[0] += 90;
+      layer.size[1] += 90;
+    } else if (trial % 20 < 4) {  // Rows are 4 KiB apart, which shortens the bands.
+      layer.options.channels_last = true;
+      layer.m = 1;
+      layer.channels = layer.size[1] = 32;
+    }
+    Check(layer);
+  }
+}
+
+// These rows are long enough for the row kernel with channels first, and for sweeps with them last.
+TEST_P(DepthwiseTest, MatchesTheDefinitionInLongRows) {
+  for (int trial = 0; trial < 96; ++trial) {
+    SCOPED_TRACE(trial);
+    const bool transposed = trial % 3 == 2;
+    Layer layer = Draw(1, transposed);
+    layer.m = 1;
+    layer.options.output_padding = 0;
+    layer.taps[1] = trial % 8 + 1;
+    layer.stride[1] = transposed ? 2 : 1;
+    layer.size[1] = random_.Int(40, trial % 5 == 0 ? 400 : 130);
+    Check(layer);
+    CheckStream(layer, 150);
+  }
+}
+
+// Kernels that read x in place also load the ends of the neighbouring channels.
+TEST_P(DepthwiseTest, KeepsANanInItsOwnChannel) {
+  for (int trial = 0; trial < 24; ++trial) {
+    SCOPED_TRACE(trial);
+    Layer layer = {.dims = trial % 2 + 1, .channels = 9};
+    for (int a = 2 - layer.dims; a < 2; ++a) {
+      layer.taps[a] = 3;
+      layer.stride[a] = trial % 4 == 3 ? 2 : 1;
+      layer.pads[a] = layer.pads[a + 2] = 1;
+      layer.size[a] = random_.Int(11, 50);
+    }
+    const int64_t pixels = layer.size[0] * layer.size[1];
+    std::vector<float> x = random_.Gaussians(layer.channels * pixels);
+    for (int64_t c = 1; c < layer.channels; c += 2) std::fill_n(&x[c * pixels], pixels, NAN);
+    const Shape shape = layer.ShapeOf(layer.channels, layer.size[0], layer.size[1]);
+    const std::vector<float> y =
+        ValuesOf(Pack(layer, GetParam()).Apply({TensorView::Of<float>(x, shape)}, pool_).value().y);
+    for (int64_t i = 0; i < std::ssize(y); ++i)
+      ASSERT_EQ(std::isnan(y[i]), i / (layer.Out(0) * layer.Out(1)) % 2 == 1) << "output " << i;
   }
 }
 

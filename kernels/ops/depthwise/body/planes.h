@@ -1,8 +1,9 @@
-// The plane kernel: positions across the lanes.
+// The plane kernel, which has positions across the lanes and reads a padded copy of x.
 #pragma once
 
-#include "kernels/ops/depthwise/body/lookahead.h"
+#include "kernels/ops/depthwise/kernel_table.h"
 #include "kernels/ops/shared/float_types.h"
+#include "kernels/simd/simd.h"
 
 namespace lanewise::simd {
 namespace {
@@ -47,7 +48,7 @@ inline void Stage(const StageArgs& args) {
 
 inline constexpr int kStripeSums = kRegisters > 16 ? 8 : 6;
 
-// A stripe is the vectors of outputs that are computed together. These are one channel's.
+// A stripe is the vectors of outputs that are computed together. They are all in one channel.
 struct Stripe {
   const float* in;
   const float* weights;
@@ -56,7 +57,7 @@ struct Stripe {
   int64_t columns;  // From the first vector to the end of its row.
 };
 
-// Side by side in a row.
+// A stripe whose vectors lie side by side in a row.
 template <int kPhases>
 struct Across {
   static constexpr int kMost = kStripeSums / kPhases;
@@ -88,9 +89,7 @@ struct Across {
   }
 };
 
-// One under another. With a kSlide, the filter is 3 x 3 on adjacent rows, outputs are kSlide rows
-// apart, and each input is loaded once for all the outputs that use it.
-template <int kSlide>
+// A stripe whose vectors lie one under another.
 struct Down {
   static constexpr int kMost = kStripeSums;
   static constexpr int kVectorsEach = 1;
@@ -98,46 +97,24 @@ struct Down {
 
   template <int kCount>
   static LANEWISE_INLINE void Run(const PlaneArgs& args, const Stripe& stripe) {
-    const PlaneTap* const taps = args.taps[0];
     F32 sums[kCount];
     Unroll<kCount>([&](auto i) { sums[i] = stripe.bias; });
-    if constexpr (kSlide == 0) {
-      for (const PlaneTap* tap = taps; tap != args.taps[1]; ++tap) {
-        const F32 w = Splat(stripe.weights[tap->weight]);
-        const float* const x = Opaque(stripe.in + tap->offset);
-        Unroll<kCount>([&](auto i) { sums[i] = MulAdd(Load(x + i * args.row_step), w, sums[i]); });
-      }
-    } else {
-      F32 w[9];
-      Unroll<9>([&](auto tap) { w[tap] = Splat(stripe.weights[taps[tap].weight]); });
-      const int64_t offsets[3] = {taps[0].offset, taps[1].offset, taps[2].offset};
-      const int64_t pitch = args.row_step / kSlide;
-      const float* row = stripe.in;
-      Unroll<(kCount - 1) * kSlide + 3>([&](auto j) {
-        Unroll<3>([&](auto column) {
-          const F32 x = LoadedOnce(Load(row + offsets[column]));
-          Unroll<kCount>([&](auto i) {
-            constexpr int k = decltype(j)::value - decltype(i)::value * kSlide;
-            if constexpr (k >= 0 && k < 3) sums[i] = MulAdd(x, w[3 * k + column], sums[i]);
-          });
-        });
-        row = Opaque(row + pitch);
-      });
+    for (const PlaneTap* tap = args.taps[0]; tap != args.taps[1]; ++tap) {
+      const F32 w = Splat(stripe.weights[tap->weight]);
+      const float* const x = Opaque(stripe.in + tap->offset);
+      Unroll<kCount>([&](auto i) { sums[i] = MulAdd(Load(x + i * args.row_pitch), w, sums[i]); });
     }
     const int64_t lanes = Least(stripe.columns, kLanes);
     Unroll<kCount>([&](auto i) { StoreSome(sums[i], stripe.out + i * args.columns, lanes); });
   }
 };
 
-// Stripes [first, end) of kCount vectors, for every channel.
+// Computes the vectors from `first` to `end` of every channel, in stripes of kCount.
 template <typename Kind, int kCount>
-LANEWISE_HOT_LOOP void ConvolveStripes(const PlaneArgs args, int64_t first, int64_t end,
-                                       Lookahead& cursor) {
+LANEWISE_HOT_LOOP void ConvolveStripes(const PlaneArgs args, int64_t first, int64_t end) {
   constexpr int64_t kWidth = int64_t{Kind::kVectorsEach} * kLanes;
-  Lookahead ahead = cursor;
   for (int64_t channel = 0; channel < args.channels; ++channel) {
     const auto run = [&](int64_t in, int64_t out, int64_t column) {
-      Request<kCount * Kind::kVectorsEach>(ahead);
       Kind::template Run<kCount>(
           args,
           {args.in + channel * args.channel_pitch + in, args.weights + channel,
@@ -147,14 +124,13 @@ LANEWISE_HOT_LOOP void ConvolveStripes(const PlaneArgs args, int64_t first, int6
     for (int64_t at = first; at < end; at += kCount) {
       if constexpr (Kind::kDown) {
         for (int64_t column = 0; column < args.columns; column += kLanes) {
-          run(at * args.row_step + column, at * args.columns, column);
+          run(at * args.row_pitch + column, at * args.columns, column);
         }
       } else {
         run(at * kLanes, 0, at * kWidth);
       }
     }
   }
-  cursor = ahead;
 }
 
 // Stripes are of nearly equal length, so that all hide the latency of a multiply-add.
@@ -165,10 +141,8 @@ void ConvolvePlanesAs(const PlaneArgs& args) {
   const int64_t stripes = (length + Kind::kMost - 1) / Kind::kMost;
   const int64_t each = length / stripes;
   const int64_t longer = length % stripes * (each + 1);
-  Lookahead ahead = args.ahead;
   const auto run = [&](int64_t count, int64_t first, int64_t end) {
-    WithConstant<Kind::kMost>(count,
-                              [&](auto n) { ConvolveStripes<Kind, n>(args, first, end, ahead); });
+    WithConstant<Kind::kMost>(count, [&](auto n) { ConvolveStripes<Kind, n>(args, first, end); });
   };
   if (longer > 0) run(each + 1, 0, longer);
   run(each, longer, length);
@@ -177,8 +151,7 @@ void ConvolvePlanesAs(const PlaneArgs& args) {
 inline void ConvolvePlanes(const PlaneArgs& args) {
   if (args.phases == 2) return ConvolvePlanesAs<Across<2>>(args);
   if (args.rows == 1) return ConvolvePlanesAs<Across<1>>(args);
-  WithConstant<3>(args.slide + 1,
-                  [&](auto n) { ConvolvePlanesAs<Down<decltype(n)::value - 1>>(args); });
+  ConvolvePlanesAs<Down>(args);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// From the caller's x to the panels that the products read.
+// Quantises the caller's x, and packs it into the panels that the kernels read.
 #pragma once
 
 #include "kernels/ops/shared/float_types.h"
@@ -7,7 +7,8 @@
 namespace lanewise::simd {
 namespace {
 
-// Clamping comes first, because a float beyond int32 converts differently on each architecture.
+// Rounds floats to uint8. It clamps them first, because a float beyond int32 converts differently
+// on each architecture.
 struct ToUint8 {
   LANEWISE_INLINE ToUint8(int32_t zero_point, int32_t least)
       : low(Splat(static_cast<float>(least - zero_point))),

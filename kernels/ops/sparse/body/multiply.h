@@ -1,4 +1,4 @@
-// The two products over a band of blocks.
+// The two kernels that multiply a band of weights: by a panel of rows of x, and by a single row.
 #pragma once
 
 #include "kernels/ops/sparse/kernel_table.h"
@@ -7,9 +7,10 @@
 namespace lanewise::simd {
 namespace {
 
-// As many as leave registers for four rows of weights, and keep a tile of x in the L1 cache.
+// The vectors that hold a panel's rows. With this many, the sums of four rows of weights fit in
+// registers, and a tile of the panel fits in the L1 cache.
 inline constexpr int kPanelVectors = Least(kMostPanelRows / kLanes, kRegisters > 16 ? 4 : 3);
-inline constexpr int64_t kStepsAhead = 2048;  // Bytes.
+inline constexpr int64_t kStepsAhead = 2048;  // How far ahead steps are prefetched, in bytes.
 
 template <int kVectors>
 LANEWISE_HOT_LOOP void MultiplyBandOf(const BandArgs& args) {
@@ -19,7 +20,7 @@ LANEWISE_HOT_LOOP void MultiplyBandOf(const BandArgs& args) {
   const BlockGroup* const end = args.groups + args.group_count;
   for (const BlockGroup* group = args.groups; group != end; steps += group->steps[0], ++group) {
     const uint8_t* const x = args.x + group->tile * kTileBlocks * kBlockBytes;
-    // Each pass over the group requests its share of what follows.
+    // A group takes several passes, and each one prefetches its share of the steps that follow.
     int64_t ahead = group->steps[0] * sizeof(BlockStep) + kStepsAhead / 4;
 #pragma GCC unroll 1
     for (int first = 0; first < kGroupRows; first += kRows) {
@@ -30,12 +31,12 @@ LANEWISE_HOT_LOOP void MultiplyBandOf(const BandArgs& args) {
       for (const BlockStep* step = steps; step != last; ++step) {
         PrefetchToL2(steps, ahead);
         ahead += sizeof(BlockStep) * kRows / kGroupRows;
-        uint64_t blocks = 0;  // One load for them all.
-        __builtin_memcpy(&blocks, step->blocks + first, kRows);
         Unroll<kRows / 4>([&](auto four) {
+          uint32_t blocks = 0;  // One load fetches the block numbers of four rows.
+          __builtin_memcpy(&blocks, step->blocks + first + 4 * four, sizeof(blocks));
           const Quads weights = LoadQuads(step->weights[first + 4 * four]);
           Unroll<4>([&](auto i) {
-            const uint8_t* const block = x + (blocks >> (8 * (4 * four + i)) & 255) * kBlockBytes;
+            const uint8_t* const block = x + (blocks >> (8 * i) & 255) * kBlockBytes;
             const auto run = LoadByteRun<kVectors>(block);
             Unroll<kVectors>([&](auto v) {
               I32& sum = sums[4 * four + i][v];

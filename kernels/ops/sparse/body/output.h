@@ -1,4 +1,4 @@
-// From sums to y, by an OutputRule, transposing on the way where their layouts differ.
+// Turns sums into y as an OutputRule says, and transposes them if the two layouts differ.
 #pragma once
 
 #include "kernels/ops/sparse/body/input.h"
@@ -19,7 +19,8 @@ inline void PrepareTerms(const OutputRule& rule, const int32_t* row_sums, const 
   }
 }
 
-// RowTerms in vectors: one output's in every lane, or adjacent outputs'.
+// RowTerms in vectors. `Of` puts one output's terms in every lane, and `From` gives each lane the
+// terms of the next output.
 struct Terms {
   static LANEWISE_INLINE Terms Of(const RowTerms& terms, int64_t output) {
     return {Splat(terms.correction[output]), Splat(terms.addend[output]),
@@ -79,11 +80,13 @@ LANEWISE_HOT_LOOP void WriteAs(const WriteArgs& given) {
   }
 }
 
-// From sums by output to uint8 by row. Narrowing first leaves a quarter as much to transpose.
+// Writes uint8 [rows][outputs] from sums that are [outputs][rows]. It narrows them first, which
+// leaves a quarter as much to transpose.
 LANEWISE_HOT_LOOP inline void WriteBytesByRow(const WriteArgs& given) {
   const WriteArgs args = given;
   const ToUint8 to_uint8(args.rule.y_zero_point, args.rule.relu ? args.rule.y_zero_point : 0);
-  // Steps borrow from the byte above if they are negative, and the zero points pay it back.
+  // Four outputs are added into the bytes of one lane. A negative value borrows from the byte above
+  // it, but the total is right, because each value plus its zero point is from 0 to 255.
   const I32 zero_points = Splat(static_cast<int32_t>(args.rule.y_zero_point * 0x01010101U));
   for (int64_t first = 0; first < args.outputs; first += kVectorBytes) {
     const int64_t count = Least(args.outputs - first, kVectorBytes);
