@@ -43,14 +43,18 @@ LANEWISE_INLINE void WalkDown(const F32 (&weights)[9], const Bias& bias, const R
   });
 }
 
-// Splits `rows` between bands of kUsualSide rows and bands of one, and calls
+// The scalar set, whose vectors are structs, gains nothing from tall bands and compiles them
+// slowly.
+inline constexpr int kBandRows = __is_class(F32) ? 2 : kUsualSide;
+
+// Splits `rows` between bands of kBandRows rows and bands of one, and calls
 // bands(Constant<the rows in each>, first row, end row) for each kind. A few rows left over are
 // done one at a time. More than that are worth a last band that overlaps the one before.
 template <typename Bands>
 LANEWISE_INLINE void InBands(int64_t rows, const Bands& bands) {
-  const int64_t left_over = rows % kUsualSide;
-  const int64_t split = rows > kUsualSide && left_over > kUsualSide / 2 ? rows : rows - left_over;
-  if (split > 0) bands(Constant<kUsualSide>{}, 0, split);
+  const int64_t left_over = rows % kBandRows;
+  const int64_t split = rows > kBandRows && left_over > kBandRows / 2 ? rows : rows - left_over;
+  if (split > 0) bands(Constant<kBandRows>{}, 0, split);
   if (split < rows) bands(Constant<1>{}, split, rows);
 }
 
