@@ -32,7 +32,7 @@ class ListedTaps {
  public:
   static constexpr int kPhases = kPhasesOfFilter;
   // The vectors of outputs to compute at a time, which share the work of looking a tap up.
-  static constexpr int kVectors = kRegisters / 2;
+  static constexpr int kVectors = 8;
 
   LANEWISE_INLINE explicit ListedTaps(const RowArgs& args) : args_(args) {}
   LANEWISE_INLINE void SetChannel(int64_t channel) { weights_ = args_.weights + channel; }
