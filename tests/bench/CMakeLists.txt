@@ -1,6 +1,5 @@
-# What the Python benchmark loads: the kernels, the C++ client and the roofline probes.
-add_library(lanewise_bench MODULE
-  shim.cc shim_load.cc)
+# What the Python benchmark loads: the C++ client and the roofline probes.
+add_library(lanewise_bench MODULE shim.cc shim_load.cc)
 set_target_properties(lanewise_bench PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_link_libraries(lanewise_bench PRIVATE lanewise_client lanewise_roofline absl::synchronization)
 lanewise_compile_together(lanewise_bench)

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <cstdlib>
 #include <iostream>
-#include <optional>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -33,11 +32,6 @@ struct Array {
   }
   void Fill(const Tensor& tensor) const { tensor.bytes.copy(data, size); }
 };
-
-// A null array is an absent one.
-inline std::optional<TensorView> ViewIf(const Array* array) {
-  return array != nullptr ? std::optional(array->view()) : std::nullopt;
-}
 
 template <typename T>
 T OrDie(absl::StatusOr<T> result) {

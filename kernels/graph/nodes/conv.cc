@@ -183,7 +183,7 @@ class DepthwiseLayer final : public Node {
   }
 
  private:
-  static DepthwiseSteps ArgsOf(const NodeCall& call) {
+  static DepthwiseSpan ArgsOf(const NodeCall& call) {
     const Rows& x = call.inputs[0];
     return {.batch = call.batch,
             .channels = x.width,

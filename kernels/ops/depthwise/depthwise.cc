@@ -61,7 +61,7 @@ void KeepHistory(const Convolution& call, int64_t steps, float* history) {
   }
 }
 
-Convolution ConvolutionOf(Isa isa, const Filter& filter, const DepthwiseSteps& steps) {
+Convolution ConvolutionOf(Isa isa, const Filter& filter, const DepthwiseSpan& steps) {
   return {.kernels = DepthwiseKernelsFor(isa),
           .values = ValueKernelsFor(isa),
           .filter = filter,
@@ -148,7 +148,7 @@ absl::StatusOr<DepthwiseOutput> Depthwise::Apply(const DepthwiseInput& input, Th
   return output;
 }
 
-absl::Status Depthwise::ApplyTo(const DepthwiseSteps& steps, ThreadPool& pool,
+absl::Status Depthwise::ApplyTo(const DepthwiseSpan& steps, ThreadPool& pool,
                                 Supervisor* supervisor) const {
   Convolution call = ConvolutionOf(isa_, filter_, steps);
   call.supervisor = supervisor;
@@ -157,7 +157,7 @@ absl::Status Depthwise::ApplyTo(const DepthwiseSteps& steps, ThreadPool& pool,
   return absl::OkStatus();
 }
 
-Cost Depthwise::CostOf(const DepthwiseSteps& steps) const {
+Cost Depthwise::CostOf(const DepthwiseSpan& steps) const {
   const Convolution call = ConvolutionOf(isa_, filter_, steps);
   Cost cost = {.output_bytes = SaturatingProduct({call.out_floats(), sizeof(float)}),
                .multiply_adds = MultiplyAdds(filter_, call.out_floats())};

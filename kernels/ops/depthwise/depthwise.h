@@ -34,7 +34,7 @@ struct DepthwiseOutput {
 };
 
 // A part of a 1-D signal, as f32 with its channels last.
-struct DepthwiseSteps {
+struct DepthwiseSpan {
   int64_t batch;
   int64_t channels;  // The channels of x.
   int64_t count;     // The steps in x.
@@ -56,9 +56,9 @@ class Depthwise {
                                         const Limits& limits = {}) const;
 
   // Convolves into the caller's memory. The caller must have checked the steps and their cost.
-  absl::Status ApplyTo(const DepthwiseSteps& steps, ThreadPool& pool, Supervisor* supervisor) const;
+  absl::Status ApplyTo(const DepthwiseSpan& steps, ThreadPool& pool, Supervisor* supervisor) const;
   // The sizes of x and y must be small enough not to overflow.
-  Cost CostOf(const DepthwiseSteps& steps) const;
+  Cost CostOf(const DepthwiseSpan& steps) const;
 
   uint64_t fingerprint() const { return fingerprint_; }
   const Filter& filter() const { return filter_; }

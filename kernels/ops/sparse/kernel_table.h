@@ -20,7 +20,7 @@ inline constexpr int kGroupRows = 16;
 // A panel is a few rows of x, transposed so that each row has a lane.
 inline constexpr int kMostPanelRows = 32;
 
-struct BlockStep {
+struct BlockRound {
   int8_t weights[kGroupRows][kBlockColumns];  // A row with no blocks left has zeros.
   uint8_t blocks[kGroupRows];                 // Counted from the start of the tile.
 };
@@ -36,10 +36,10 @@ struct BlockGroup {
 struct BandArgs {
   const BlockGroup* groups;
   int64_t group_count;
-  const BlockStep* steps;  // Every group's steps, in order.
-  const uint8_t* x;        // A panel or a row, with x_offset subtracted.
-  int64_t blocks;          // The blocks in a row of x.
-  int vectors;             // The vectors that hold a panel's rows.
+  const BlockRound* steps;  // Every group's steps, in order.
+  const uint8_t* x;         // A panel or a row, with x_offset subtracted.
+  int64_t blocks;           // The blocks in a row of x.
+  int vectors;              // The vectors that hold a panel's rows.
   int32_t* sums;
 };
 

@@ -40,7 +40,7 @@ void AddBlock(const WeightBlock& block, bool narrow_pairs, std::vector<WeightBlo
 }
 
 void AddGroups(int32_t tile, const TileRows& rows, std::vector<BlockGroup>& groups,
-               std::vector<BlockStep>& steps) {
+               std::vector<BlockRound>& steps) {
   std::vector<uint8_t> order(rows.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
@@ -75,7 +75,7 @@ int64_t BandEnd(const BlockRows& rows, int64_t first) {
 }
 
 absl::Status PackBlocks(const BlockRows& rows, bool narrow_pairs, PackedSparse& packed) {
-  std::vector<BlockStep> steps;
+  std::vector<BlockRound> steps;
   for (int64_t first = 0, end = 0; first < rows.rows; first = end) {
     end = BandEnd(rows, first);
     // Each row waits here under the tile of its next block, so that empty tiles are never visited.
@@ -97,15 +97,15 @@ absl::Status PackBlocks(const BlockRows& rows, bool narrow_pairs, PackedSparse& 
       const int64_t before = std::ssize(steps);
       AddGroups(tile, in_tile, packed.groups, steps);
       LANEWISE_RETURN_IF_ERROR(
-          ScopedMemoryMeter::Charge((std::ssize(steps) - before) * 2 * sizeof(BlockStep)));
+          ScopedMemoryMeter::Charge((std::ssize(steps) - before) * 2 * sizeof(BlockRound)));
       if (waiting.empty()) break;
     }
     packed.bands.push_back({end, std::ssize(packed.groups), std::ssize(steps),
                             std::ssize(steps) * kGroupRows + end * kWorkPerRow});
   }
   LANEWISE_ASSIGN_OR_RETURN(packed.values,
-                            AlignedBuffer::Allocate(std::ssize(steps) * sizeof(BlockStep)));
-  std::copy(steps.begin(), steps.end(), packed.values.as<BlockStep>());
+                            AlignedBuffer::Allocate(std::ssize(steps) * sizeof(BlockRound)));
+  std::copy(steps.begin(), steps.end(), packed.values.as<BlockRound>());
   return absl::OkStatus();
 }
 

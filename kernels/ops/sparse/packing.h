@@ -37,7 +37,7 @@ struct PackedSparse {
   SparseKernel kernel;
   std::vector<Band> bands;
   std::vector<BlockGroup> groups;
-  AlignedBuffer values;  // BlockSteps, or the int8 strips of kernels/ops/gemm/kernel_table.h.
+  AlignedBuffer values;  // BlockRounds, or the int8 strips of kernels/ops/gemm/kernel_table.h.
 
   // These are padded to whole groups.
   std::vector<int32_t> row_sums;

@@ -16,21 +16,21 @@ template <int kVectors>
 LANEWISE_HOT_LOOP void MultiplyBandOf(const BandArgs& args) {
   constexpr int kRows = 8 * kVectors <= kRegisters / 2 ? 8 : 4;
   constexpr int64_t kBlockBytes = int64_t{kVectors} * kVectorBytes;
-  const BlockStep* steps = args.steps;
+  const BlockRound* steps = args.steps;
   const BlockGroup* const end = args.groups + args.group_count;
   for (const BlockGroup* group = args.groups; group != end; steps += group->steps[0], ++group) {
     const uint8_t* const x = args.x + group->tile * kTileBlocks * kBlockBytes;
     // A group takes several passes, and each one prefetches its share of the steps that follow.
-    int64_t ahead = group->steps[0] * sizeof(BlockStep) + kStepsAhead / 4;
+    int64_t ahead = group->steps[0] * sizeof(BlockRound) + kStepsAhead / 4;
 #pragma GCC unroll 1
     for (int first = 0; first < kGroupRows; first += kRows) {
       if (group->tile > 0 && group->steps[first / 4] == 0) break;
       I32 sums[kRows][kVectors];
       Unroll<kRows>([&](auto r) { Unroll<kVectors>([&](auto v) { sums[r][v] = ZeroI32(); }); });
-      const BlockStep* const last = steps + group->steps[first / 4];
-      for (const BlockStep* step = steps; step != last; ++step) {
+      const BlockRound* const last = steps + group->steps[first / 4];
+      for (const BlockRound* step = steps; step != last; ++step) {
         PrefetchToL2(steps, ahead);
-        ahead += sizeof(BlockStep) * kRows / kGroupRows;
+        ahead += sizeof(BlockRound) * kRows / kGroupRows;
         Unroll<kRows / 4>([&](auto four) {
           uint32_t blocks = 0;  // One load fetches the block numbers of four rows.
           __builtin_memcpy(&blocks, step->blocks + first + 4 * four, sizeof(blocks));
@@ -63,14 +63,14 @@ inline void MultiplyBand(const BandArgs& args) {
 
 template <int kBlocks>
 LANEWISE_HOT_LOOP void GatherBandOf(const BandArgs& args) {
-  const BlockStep* step = args.steps;
+  const BlockRound* step = args.steps;
   int32_t* const out = args.sums;
   const BlockGroup* const end = args.groups + args.group_count;
   for (const BlockGroup* group = args.groups; group != end; ++group) {
     const QuadTable<kBlocks> x(args.x + group->tile * kTileBlocks * kBlockColumns);
     I32 sums[kParts];
     Unroll<kParts>([&](auto part) { sums[part] = ZeroI32(); });
-    for (const BlockStep* const last = step + group->steps[0]; step != last; ++step) {
+    for (const BlockRound* const last = step + group->steps[0]; step != last; ++step) {
       PrefetchToL1(step, kStepsAhead);
       PrefetchToL1(step, kStepsAhead + 40);
       Unroll<kParts>([&](auto part) {

@@ -11,7 +11,7 @@ extern constexpr SparseKernels kSparseKernels = {
     .most_gathered_rows = simd::kLanes == 16 ? 2 : 1,
     .x_offset = simd::kByteOffset,
     .narrow_pairs = simd::kNarrowPairs,
-    .dense_lacks_lowest = !simd::kWideDots,
+    .dense_lacks_lowest = !simd::kWideDots && !simd::kNarrowPairs,
     .dense_from = simd::kWideDots ? 0.6F : 0.8F,
     .quantize = simd::Quantize,
     .pack_panel = simd::PackPanel,
