@@ -2,8 +2,8 @@
 //
 // A block is four adjacent weights of one row. Rows are cut into bands and columns into tiles.
 // Within a band and a tile the rows are sorted by how many blocks they have, and taken 16 at a time
-// as a group. A step holds one block for each row of a group, so a kernel has independent sums, one
-// loop for many rows and next to no padding.
+// as a group. A round holds one block for each row of a group, so a kernel has independent sums,
+// one loop for many rows and next to no padding.
 #pragma once
 
 #include <cstdint>
@@ -29,17 +29,17 @@ struct BlockRound {
 // groups.
 struct BlockGroup {
   int32_t tile;
-  uint16_t steps[kGroupRows / 4];  // How many steps each four rows need, the most first.
-  uint8_t rows[kGroupRows];        // Counted from the start of the band.
+  uint16_t rounds[kGroupRows / 4];  // How many rounds each four rows need, the most first.
+  uint8_t rows[kGroupRows];         // Counted from the start of the band.
 };
 
 struct BandArgs {
   const BlockGroup* groups;
   int64_t group_count;
-  const BlockRound* steps;  // Every group's steps, in order.
-  const uint8_t* x;         // A panel or a row, with x_offset subtracted.
-  int64_t blocks;           // The blocks in a row of x.
-  int vectors;              // The vectors that hold a panel's rows.
+  const BlockRound* rounds;  // Every group's rounds, in order.
+  const uint8_t* x;          // A panel or a row, with x_offset subtracted.
+  int64_t blocks;            // The blocks in a row of x.
+  int vectors;               // The vectors that hold a panel's rows.
   int32_t* sums;
 };
 
@@ -55,7 +55,7 @@ struct PanelArgs {
 };
 
 // How sums become y. With s = x_scale * weight_scale, r = sum + row_sum * sum_factor and f32
-// arithmetic, rounded at each step:
+// arithmetic, rounded after each operation:
 //   int32: r
 //   f32:   r * s + bias
 //   uint8: round_half_to_even((r + bias / s) * (s / y_scale)) + y_zero_point, clamped
@@ -97,7 +97,8 @@ struct SparseKernels {
   // Whether two adjacent products are added in 16 bits. If so, the packer splits any block that
   // could overflow.
   bool narrow_pairs;
-  // Whether the dense kernel gets a weight of -128 wrong, because it cannot negate it.
+  // Whether the dense kernel gets a weight of -128 wrong, because two of its products may overflow
+  // 16 bits.
   bool dense_lacks_lowest;
   // The density from which the dense kernel is the faster.
   float dense_from;

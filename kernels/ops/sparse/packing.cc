@@ -40,7 +40,7 @@ void AddBlock(const WeightBlock& block, bool narrow_pairs, std::vector<WeightBlo
 }
 
 void AddGroups(int32_t tile, const TileRows& rows, std::vector<BlockGroup>& groups,
-               std::vector<BlockRound>& steps) {
+               std::vector<BlockRound>& rounds) {
   std::vector<uint8_t> order(rows.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
@@ -48,15 +48,15 @@ void AddGroups(int32_t tile, const TileRows& rows, std::vector<BlockGroup>& grou
   for (size_t first = 0; first < order.size() && (tile == 0 || !rows[order[first]].empty());
        first += kGroupRows) {
     BlockGroup& group = groups.emplace_back(BlockGroup{.tile = tile});
-    const size_t start = steps.size();
-    steps.resize(start + rows[order[first]].size());
+    const size_t start = rounds.size();
+    rounds.resize(start + rows[order[first]].size());
     for (int lane = 0; lane < kGroupRows; ++lane) {
       group.rows[lane] = order[first + lane];
       const std::vector<WeightBlock>& row = rows[group.rows[lane]];
-      if (lane % 4 == 0) group.steps[lane / 4] = row.size();
+      if (lane % 4 == 0) group.rounds[lane / 4] = row.size();
       for (size_t i = 0; i < row.size(); ++i) {
-        std::memcpy(steps[start + i].weights[lane], row[i].weights.data(), kBlockColumns);
-        steps[start + i].blocks[lane] = row[i].column % kTileBlocks;
+        std::memcpy(rounds[start + i].weights[lane], row[i].weights.data(), kBlockColumns);
+        rounds[start + i].blocks[lane] = row[i].column % kTileBlocks;
       }
     }
   }
@@ -75,7 +75,7 @@ int64_t BandEnd(const BlockRows& rows, int64_t first) {
 }
 
 absl::Status PackBlocks(const BlockRows& rows, bool narrow_pairs, PackedSparse& packed) {
-  std::vector<BlockRound> steps;
+  std::vector<BlockRound> rounds;
   for (int64_t first = 0, end = 0; first < rows.rows; first = end) {
     end = BandEnd(rows, first);
     // Each row waits here under the tile of its next block, so that empty tiles are never visited.
@@ -94,18 +94,18 @@ absl::Status PackBlocks(const BlockRows& rows, bool narrow_pairs, PackedSparse& 
         }
         wait(row, block);
       }
-      const int64_t before = std::ssize(steps);
-      AddGroups(tile, in_tile, packed.groups, steps);
+      const int64_t before = std::ssize(rounds);
+      AddGroups(tile, in_tile, packed.groups, rounds);
       LANEWISE_RETURN_IF_ERROR(
-          ScopedMemoryMeter::Charge((std::ssize(steps) - before) * 2 * sizeof(BlockRound)));
+          ScopedMemoryMeter::Charge((std::ssize(rounds) - before) * 2 * sizeof(BlockRound)));
       if (waiting.empty()) break;
     }
-    packed.bands.push_back({end, std::ssize(packed.groups), std::ssize(steps),
-                            std::ssize(steps) * kGroupRows + end * kWorkPerRow});
+    packed.bands.push_back({end, std::ssize(packed.groups), std::ssize(rounds),
+                            std::ssize(rounds) * kGroupRows + end * kWorkPerRow});
   }
   LANEWISE_ASSIGN_OR_RETURN(packed.values,
-                            AlignedBuffer::Allocate(std::ssize(steps) * sizeof(BlockRound)));
-  std::copy(steps.begin(), steps.end(), packed.values.as<BlockRound>());
+                            AlignedBuffer::Allocate(std::ssize(rounds) * sizeof(BlockRound)));
+  std::copy(rounds.begin(), rounds.end(), packed.values.as<BlockRound>());
   return absl::OkStatus();
 }
 

@@ -19,7 +19,7 @@ enum class SparseKernel : uint8_t { kSparse, kDense };
 struct Band {
   int64_t row;
   int64_t group;
-  int64_t step;
+  int64_t round;
   int64_t work;  // The cost of all earlier bands, in blocks. Writing their outputs counts too.
 };
 

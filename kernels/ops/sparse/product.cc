@@ -146,7 +146,7 @@ class Batch {
     if (plan_.method != Method::kDense) {
       const BandArgs args = {.groups = &packed_.groups[band.group],
                              .group_count = next.group - band.group,
-                             .steps = packed_.values.as<BlockRound>() + band.step,
+                             .rounds = packed_.values.as<BlockRound>() + band.round,
                              .x = Panel(first),
                              .blocks = CeilDiv(packed_.inputs, kBlockColumns),
                              .vectors = static_cast<int>(CeilDiv(rows, product_.kernels.lanes)),

@@ -59,7 +59,9 @@ LANEWISE_INLINE void ConvolveStrips(const ThreeByThreeArgs& args, const PlaneBan
   const float* row = band.second_row + column * kStride;
   float* out = band.out + column;
   const auto read_row = [&](auto j, const auto& use) LANEWISE_INLINED {
-    if constexpr (j > 1 && j != kLastRow) row = Opaque(row + args.width);
+    if constexpr (j > 1) {
+      if constexpr (j != kLastRow) row = Opaque(row + args.width);
+    }
     const bool pads = (j == 0 && band.pads_above) || (j == kLastRow && band.pads_below);
     const int64_t down = j == 0 ? -args.width : j == kLastRow ? args.width : 0;
     Unroll<3 * kStrips>([&](auto n) LANEWISE_INLINED {
