@@ -20,7 +20,7 @@ struct Estimate {
   double error;
 };
 
-// A sum in f64, and how far the documented arithmetic may be from it.
+// Returns a dot product in f64, and how far the documented arithmetic may be from it.
 Estimate ReferenceSum(const float* x, const float* w, int64_t count, double bias, bool int8) {
   Estimate sum = {bias, 0};
   double size = std::abs(bias);
@@ -70,7 +70,8 @@ class DenseTest : public IsaTest {
     const std::vector<float> bias = random_.Gaussians(outputs);
     const std::vector<float> scale = random_.Gaussians(outputs);
     std::vector<float> residual = random_.Gaussians(rows * outputs);
-    // With only a residual, or nothing, an f32 y is written straight from the registers.
+    // With no activation or scale, an f32 y is written straight from the registers. `plain` chooses
+    // that path, which may still add a residual.
     const bool plain = random_.Int(0, 1) == 0;
     const bool adds = !plain || random_.Int(0, 1) == 0;
     const GuardedTensor guarded_x(RoundTo(any_type(), x, {rows, 1, inputs}), guard);
@@ -122,7 +123,8 @@ TEST_P(DenseTest, MatchesTheReferenceOnRaggedSizes) {
   }
 }
 
-// Several row blocks; slices of k; and chunks of columns, shared between threads.
+// These sizes need several blocks of rows, several slices of k, and several chunks of columns that
+// threads share.
 TEST_P(DenseTest, MatchesTheReferenceAcrossBlocks) {
   for (const DType precision : {DType::kF32, DType::kI8})
     CheckRandomLayer({291, 20, 50}, precision);
@@ -132,7 +134,8 @@ TEST_P(DenseTest, MatchesTheReferenceAcrossBlocks) {
   CheckRandomLayer({2, 33000, 20}, DType::kF32);
 }
 
-// Too large for the reference, so single rows, which it has checked, stand in for it.
+// This layer is too large for the f64 reference. Its rows are compared with single-row calls
+// instead, a path that the tests above check against the reference.
 TEST_P(DenseTest, KeepsUnfinishedSumsForSeveralChunks) {
   constexpr int64_t kRows = 184;
   constexpr int64_t kSize = 1040;
@@ -158,7 +161,7 @@ TEST_P(DenseTest, ARowDoesNotDependOnItsNeighbours) {
       for (int place = 0; place < rows; ++place) {
         std::vector<float> x = random_.Gaussians(rows * 37, 100000);
         const int poisoned = (place + 1) % rows;
-        x[poisoned * 37 + 36] = NAN;
+        std::fill_n(&x[poisoned * 37 + 36 - place % 18], place % 18 + 1, NAN);
         std::copy(row.begin(), row.end(), &x[place * 37]);
         const Tensor y = dense.Apply({TensorView::Of<float>(x, {rows, 37})}, pool_).value();
         ASSERT_EQ(y.bytes.substr(place * alone.size(), alone.size()), alone);
@@ -177,7 +180,8 @@ TEST_P(DenseTest, SumsF16InF32) {
               testing::ElementsAre(4194304));
 }
 
-// With a 127 in every row the steps are 1, so the results are the integer sums themselves.
+// With a 127 in every row the quantisation scales are 1, so the results are the integer sums
+// themselves.
 TEST_P(DenseTest, Int8SumsAreExactOverTheFullRange) {
   constexpr int kSize = 64;
   std::vector<float> m(kSize * kSize);
@@ -199,7 +203,7 @@ TEST_P(DenseTest, Int8SumsAreExactOverTheFullRange) {
             65536.0 * 127 * 127);
 }
 
-// Qwen3-TTS's predictor has an activation of about this size, which f16 could not even hold.
+// Qwen3-TTS's predictor has an activation of about 1.4e5, which f16 could not even hold.
 TEST_P(DenseTest, HugeActivationsCostTheRowsOtherOutputsNothing) {
   constexpr int64_t kInputs = 1000;
   constexpr int64_t kOutputs = 40;
@@ -236,7 +240,8 @@ TEST_P(DenseTest, ARowOfAnySizesHasFewOutliers) {
     const int least = random_.Int(-150, 127);
     std::vector<float> row = random_.Gaussians(width);
     for (float& value : row) value = std::ldexp(value, least + random_.Int(0, trial % 12));
-    if (trial % 7 == 0) row[3] = NAN;
+    for (int spoiled = trial % 3 == 0 ? random_.Int(1, width) : 0; spoiled > 0; --spoiled)
+      row[random_.Int(0, width - 1)] = trial % 9 == 0 ? -INFINITY : NAN;
     const GuardedArray<float> x(row, Guard::kAfter);
     const GuardedArray<Outlier> outliers(MostOutliers(width), Guard::kAfter);
     const int64_t count = kernels.take_outliers(x.data(), width, outliers.data());

@@ -31,9 +31,10 @@ LANEWISE_HOT_LOOP inline float CoarseSizeAt(const float* x, int64_t width, int64
 
 inline int64_t TakeOutliers(float* x, int64_t width, Outlier* outliers) {
   // Values just above the others would cost time and gain little. The floor keeps the count within
-  // its bound where the sizes are subnormal.
+  // its bound where the sizes are subnormal. In a row with many NaNs the bound is NaN, and the
+  // limit must stay so, since no value is then an outlier.
   const float bound = 1.5F * CoarseSizeAt(x, width, MostOutliers(width) + 1);
-  const float limit = bound > 0x1p-126F ? bound : 0x1p-126F;
+  const float limit = bound < 0x1p-126F ? 0x1p-126F : bound;
   int64_t count = 0;
   for (int64_t first = 0; first < width; first += kLanes) {
     for (uint32_t lanes = MaskAtLeast(Abs(Load(x + first)), Splat(limit)); lanes != 0;
