@@ -1,4 +1,4 @@
-// The one file compiled as C++23, for resize_and_overwrite. It is correct as C++20 too.
+// The one file compiled as C++23, for resize_and_overwrite.
 #include "kernels/base/unfilled_string.h"
 
 #include <sys/mman.h>
@@ -21,11 +21,7 @@ void AskForHugePages(std::string& bytes) {
 
 std::string UnfilledString(size_t size) {
   std::string bytes;
-#if defined(__cpp_lib_string_resize_and_overwrite)
   bytes.resize_and_overwrite(size, [size](char* /*data*/, size_t /*room*/) { return size; });
-#else
-  bytes.resize(size);
-#endif
   AskForHugePages(bytes);
   return bytes;
 }

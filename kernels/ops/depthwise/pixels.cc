@@ -1,8 +1,8 @@
 // Convolves with the kernels that have channels across the lanes.
 //
-// A tile is a run of outputs (steps in 1-D, whole rows in 2-D) for a block of channels. f32 tensors
-// with their channels last are read and written in place. Any other passes through small f32
-// channels-last buffers.
+// A tile is a run of outputs (steps in 1-D, whole rows in 2-D) for some of the channels. f32
+// tensors with their channels last are read and written in place. Any other passes through small
+// f32 channels-last buffers.
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
@@ -29,26 +29,27 @@ struct PixelTiling {
     const int64_t length = is_1d ? call.out_columns.size() : call.out_height;
     const int64_t line = is_1d ? 1 : call.out_columns.size();
     const int64_t shrink = axis.transposed ? 1 : axis.stride;
-    // Staging is faster on long runs of memory, so a filter with a short reach gets wide blocks of
-    // channels. Its slices can be short enough that such a tile still stays in the cache.
+    // Staging is faster on long runs of memory, so a filter with a short reach gets tiles with
+    // many channels. Its slices can be short enough that such a tile still stays in the cache.
     const bool wide = is_1d && axis.reach() <= 16 && !(direct_in && direct_out);
     const int64_t widest = !filter.channels_last ? 1 : wide ? 32 : 4;
-    const int64_t least_block = std::clamp(filter.channels, kLineChannels, widest * kLineChannels);
-    slice = std::max({kTileFloats / least_block / line / shrink,
+    const int64_t least_channels =
+        std::clamp(filter.channels, kLineChannels, widest * kLineChannels);
+    slice = std::max({kTileFloats / least_channels / line / shrink,
                       std::min(4 * axis.reach() / shrink, direct_in ? length / 8 : length),
                       int64_t{1}});
     slice = RoundUp(slice, is_1d ? kSweepOutputs * filter.period : three_by_three ? kUsualSide : 1);
-    // The last slice takes the remainder, and so does the last block.
+    // The last slice takes the remainder, and so do the last channels.
     slices = std::max<int64_t>(length / slice, 1);
     const int64_t longest = length - (slices - 1) * slice;
     const int64_t most = slices > 1 ? std::max(longest, slice) : longest;
     out_pixels = most * line;
-    block = direct_in && direct_out
-                ? filter.channels
-                : std::max(kTileFloats / out_pixels, least_block) / kLineChannels * kLineChannels;
-    blocks = std::max<int64_t>(filter.channels / block, 1);
+    channels = direct_in && direct_out ? filter.channels
+                                       : std::max(kTileFloats / out_pixels, least_channels) /
+                                             kLineChannels * kLineChannels;
+    tiles_across = std::max<int64_t>(filter.channels / channels, 1);
     // An odd number of cache lines keeps neighbouring pixels in different sets of the cache.
-    pitch = RoundUp(filter.channels - (blocks - 1) * block, kLineChannels) | kLineChannels;
+    pitch = RoundUp(filter.channels - (tiles_across - 1) * channels, kLineChannels) | kLineChannels;
 
     // A transposed window can be one longer at another phase.
     const int64_t window = axis.Window({0, most}).size() + 1;
@@ -65,8 +66,8 @@ struct PixelTiling {
   bool three_by_three;  // Whether the 3 x 3 kernel is used.
   int64_t slice;        // The steps or rows in a tile.
   int64_t slices;
-  int64_t block;  // The channels in a tile.
-  int64_t blocks;
+  int64_t channels;  // The channels in a tile.
+  int64_t tiles_across;
   int64_t pitch;  // Floats between pixels in a buffer.
   // The most that one tile needs.
   int64_t out_pixels;
@@ -95,15 +96,15 @@ class Tile {
         filter_(call.filter),
         tiling_(tiling),
         buffers_(buffers),
-        item_(index / tiling.slices / tiling.blocks),
+        item_(index / tiling.slices / tiling.tiles_across),
         rows_{0, call.out_height},
         columns_(call.out_columns) {
     // Neighbouring tiles are neighbours in memory.
     const bool last = filter_.channels_last;
-    const int64_t slice = (last ? index / tiling.blocks : index) % tiling.slices;
-    const int64_t block = (last ? index : index / tiling.slices) % tiling.blocks;
-    channels_ = {block * tiling.block,
-                 block + 1 == tiling.blocks ? filter_.channels : (block + 1) * tiling.block};
+    const int64_t slice = (last ? index / tiling.tiles_across : index) % tiling.slices;
+    const int64_t nth = (last ? index : index / tiling.slices) % tiling.tiles_across;
+    channels_ = {nth * tiling.channels,
+                 nth + 1 == tiling.tiles_across ? filter_.channels : (nth + 1) * tiling.channels};
     Range& sliced = filter_.dims == 1 ? columns_ : rows_;
     sliced.begin += slice * tiling.slice;
     if (slice + 1 < tiling.slices) sliced.end = sliced.begin + tiling.slice;
@@ -322,14 +323,14 @@ void AddPixelCost(const Convolution& call, Cost& cost) {
   const PixelTiling tiling(call);
   cost.scratch_bytes = CarvedBytes<PixelBuffers>(tiling);
   // A huge dilation makes the tables the real work. An entry takes as long as 64 multiply-adds.
-  cost.multiply_adds =
-      std::max(cost.multiply_adds,
-               SaturatingProduct({call.batch, tiling.slices, tiling.blocks, tiling.table, 64}));
+  cost.multiply_adds = std::max(
+      cost.multiply_adds,
+      SaturatingProduct({call.batch, tiling.slices, tiling.tiles_across, tiling.table, 64}));
 }
 
 absl::Status ConvolvePixels(const Convolution& call, const float* weights, ThreadPool& pool) {
   const PixelTiling tiling(call);
-  const int64_t tiles = call.batch * tiling.slices * tiling.blocks;
+  const int64_t tiles = call.batch * tiling.slices * tiling.tiles_across;
   return call.ForTiles(tiles, tiling.table, pool, [&](int64_t begin, int64_t end) {
     LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
                               Scratch::Borrow(CarvedBytes<PixelBuffers>(tiling)));

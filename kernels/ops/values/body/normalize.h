@@ -7,10 +7,10 @@
 namespace lanewise::simd {
 namespace {
 
-// Column k feeds sum k % 64 by step(sum, value), so that the chains are short. Those are joined as
+// Column k feeds sum k % 64 by feed(sum, value), so that the chains are short. Those are joined as
 // (0 + 1) + (2 + 3) into the 16 logical lanes. A `padding` value must leave a sum as it is.
-template <typename Step>
-LANEWISE_INLINE float SumAcross(const float* x, int64_t columns, float padding, const Step& step) {
+template <typename Feed>
+LANEWISE_INLINE float SumAcross(const float* x, int64_t columns, float padding, const Feed& feed) {
   constexpr int kVectors = 4 * kParts;
   constexpr int64_t kSpan = kVectors * kLanes;
   const int64_t whole = columns / kSpan * kSpan;
@@ -23,7 +23,7 @@ LANEWISE_INLINE float SumAcross(const float* x, int64_t columns, float padding, 
   Unroll<kVectors>([&](auto v) { sums[v] = Splat(0.0F); });
   for (int64_t k = 0; k < columns; k += kSpan) {
     const float* from = k < whole ? x + k : last;
-    Unroll<kVectors>([&](auto v) { sums[v] = step(sums[v], Load(from + v * kLanes)); });
+    Unroll<kVectors>([&](auto v) { sums[v] = feed(sums[v], Load(from + v * kLanes)); });
   }
   F32 parts[kParts];
   Unroll<kParts>([&](auto p) {
