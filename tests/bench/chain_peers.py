@@ -13,8 +13,8 @@ from native import Tensor
 from onnx_session import runner
 from timing import Contender, rotating
 
-Block = dict[str, Any]  # By the names in Vocos's ConvNeXtBlock.
-# Gives a layer's function, from its weight, its bias and whether GELU follows.
+Block = dict[str, Any]  # A block's weights, by their names in Vocos's ConvNeXtBlock.
+# Builds the function of a dense layer from its weight, its bias and whether a GELU follows it.
 Linear = Callable[[Any, Any, bool], Callable[[Any], Any]]
 EPSILON = 1e-6
 
@@ -27,7 +27,7 @@ class ChainJob:
 
 
 def without_gamma(block: Block) -> Block:
-    """A peer may fold the scale into the weights before it, which rounds differently."""
+    """Folds the scale gamma into the layer before it, as a peer may. This changes the rounding."""
     gamma = block["gamma"]
     return block | {
         "pwconv2.weight": block["pwconv2.weight"] * gamma[:, None],
@@ -82,7 +82,7 @@ def as_tensors(block: Block) -> Block:
 
 
 def as_published(blocks: list[Block]) -> Callable[[Tensor], Any]:
-    """The operations of the model's own code, in its order and layouts."""
+    """Runs the blocks as Vocos's own code does, with the same operations, order and layouts."""
     tensors = [as_tensors(block) for block in blocks]
 
     def run(given: Tensor) -> Any:
@@ -99,7 +99,7 @@ def as_published(blocks: list[Block]) -> Callable[[Tensor], Any]:
 
 
 def tuned(job: ChainJob, linear: Linear) -> Contender:
-    """Channels last throughout, with the scale folded and the residual added in place."""
+    """Runs the blocks in PyTorch with channels last, gamma folded and an in-place residual."""
     _, width, length = job.inputs[0].shape
 
     def prepare(w: Block) -> Callable[[Any], Any]:

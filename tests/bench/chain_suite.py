@@ -18,7 +18,7 @@ MANIFEST = BUILD.parent / "docs" / "manifests" / "vocos.json"
 WIDTH, INNER, TAPS, BLOCKS = 512, 1536, 7, 8
 FRAMES = {"1 s": 94, "10 s": 938}
 BYTES = {"f32": 4, "int8": 1}
-# Of the norm of what the blocks add to x.
+# The largest error allowed, as a share of the norm of what the blocks add to x.
 TOLERANCE = {"f32": 1e-5, "int8": 0.1}
 
 
@@ -38,7 +38,7 @@ def make_block(seed: int) -> Block:
 
 
 def write_models(folder: Path, blocks: list[Block]) -> Path:
-    """The shipped model in each precision, under that name."""
+    """Writes a manifest with a copy of the Vocos model for each precision, named after it."""
     tensors = {
         f"backbone.convnext.{i}.{name}": value
         for i, block in enumerate(blocks)
@@ -65,7 +65,7 @@ def case(bench: Bench, client: Handle, blocks: list[Block], frames: int, precisi
         return float(np.linalg.norm(y - expected[number]) / np.linalg.norm(added))
 
     def check(number: int, result: Any) -> None:
-        if isinstance(result, int):  # Ours, which keeps its output only on request.
+        if isinstance(result, int):  # Our timed call returns no output, so call again to get it.
             result = np.empty_like(inputs[number])
             bind("CallChain", client, precision, inputs[number], result)()
             errors.append(error_of(number, result))

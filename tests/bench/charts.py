@@ -22,14 +22,14 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 README_CHART = ROOT / "docs" / "speed.svg"
 FIELDS = {"suite", "case", "threads", "ours_us", "peer", "peer_us", "limit_us"}
-MOST_NAMED_CASES = 48  # Beyond that, cases are ranked without their names, but for the worst.
+MOST_NAMED_CASES = 48  # With more cases than this, a chart names only the worst few.
 WORST_NAMED = 5
-AHEAD, BEHIND = "#0072b2", "#d55e00"  # Distinct to the colour-blind too.
-MARKERS = "os^v"  # By thread count.
+AHEAD, BEHIND = "#0072b2", "#d55e00"  # Colour-blind readers can tell these two apart.
+MARKERS = "os^v"  # One marker for each thread count.
 STYLE: Any = {
     "font.size": 9,
-    "svg.fonttype": "none",  # Text stays text: small, and searchable.
-    "svg.hashsalt": "lanewise",  # Or the ids are random.
+    "svg.fonttype": "none",  # Keeps labels as text, which is small and searchable.
+    "svg.hashsalt": "lanewise",  # Without a fixed salt, the SVG's ids change on every run.
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -79,7 +79,7 @@ def legend(rows: list[Row]) -> list[Line2D]:
 
 
 def draw(suite: str, rows: list[Row]) -> Figure:
-    """A line for each case, the fastest against its peer first."""
+    """Draws a suite's chart, with a line for each case and our biggest lead at the top."""
     worst_first = sorted(rows, key=speed)
     cases = list(dict.fromkeys(row["case"] for row in worst_first))
     places = {case: place for place, case in enumerate(cases)}

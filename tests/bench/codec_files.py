@@ -29,7 +29,7 @@ def mimi() -> Mimi:
 
 
 def qwen() -> Qwen:
-    """With seeded weights, at the published shapes."""
+    """Returns Qwen3-TTS's codec at its published shapes, but with seeded random weights."""
     folder = FOLDER / "qwen"
     return Qwen(folder if folder.exists() else seeded_qwen(folder))
 
@@ -56,7 +56,10 @@ def export(
     inputs: Mapping[str, Tensor],
     batched: Sequence[str] = (),
 ) -> None:
-    """Traces `forward`, which uses the weights of `model`. Only the `batched` have a free axis."""
+    """Exports `forward`, which uses the weights of `model`, to an ONNX file.
+
+    All shapes are fixed, except the first axis of the inputs that `batched` names.
+    """
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             _Module(model, forward).eval(),
@@ -64,16 +67,16 @@ def export(
             path,
             input_names=list(inputs),
             dynamic_axes={name: {0: "batch"} for name in batched},
-            opset_version=20,  # The first with Gelu as one operator.
+            opset_version=20,  # This is the first opset that has Gelu as one operator.
             dynamo=False,
         )
 
 
 def whole_export(codec: Codec, codes: Tensor) -> Path:
-    """The model's own code, traced for this shape, so that the runtimes can plan all of it."""
+    """Exports the codec's own code for this shape of codes, so that a runtime knows every shape."""
 
     def ready_made_mask(transformer: Any, args: Any, kwargs: Any) -> Any:
-        """The library makes Qwen's mask in a way that cannot be traced."""
+        """Supplies Qwen's attention mask, since the code that usually makes it cannot be traced."""
         rows = torch.arange(codes.shape[2])
         age = rows[:, None] - rows
         mask = torch.where((age >= 0) & (age < transformer.window_size), 0.0, -math.inf)
@@ -93,7 +96,10 @@ def whole_export(codec: Codec, codes: Tensor) -> Path:
 
 
 def work_of(codec: Codec, frames: int) -> Work:
-    """Of the convolutions and the dense layers, each with the scheme that multiplies least."""
+    """Counts the least work that the codec's convolutions and dense layers need for `frames`.
+
+    Each convolution is counted with the algorithm that needs the fewest multiplies.
+    """
     work = Work(0, 0)
 
     def count(layer: Any, inputs: Any, y: Any) -> None:

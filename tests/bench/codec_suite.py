@@ -19,15 +19,15 @@ from voice_suite import comparisons, decibels, lanewise
 __all__ = ["cases", "comparisons"]
 
 LEAST_DECIBELS = 70
-# Kyutai's own code keeps one row too few for the first of a frame's two, so past the window it is
-# only close to the whole signal's audio.
+# Peers get a looser bound. Kyutai's own code caches one row too few for the first of a frame's two
+# rows, so once the attention window is full its audio is only close to a whole decode's.
 LEAST_PEER_DECIBELS = 40
-# Mimi's window is full after 125 frames.
+# Mimi's attention window is full after 125 frames.
 FRAMES_TO_FILL = 130
 
 
 def connect(stack: contextlib.ExitStack, bench: Bench, codec: Codec) -> lanewise.Client:
-    """To a new server, which lasts as long as `stack`."""
+    """Starts a server for the codec and returns a client of it. Both end when `stack` closes."""
     stack.enter_context(same_cores(bench))
     server = stack.enter_context(serve_checkpoint(bench, codec.folder))
     return stack.enter_context(lanewise.Client(server.address))
@@ -61,7 +61,11 @@ def live_case(stack: contextlib.ExitStack, bench: Bench) -> Case:
     frames, expected = frames_of(codes), codec.decode(codes)
 
     def with_a_full_window(decode: Decoder, least: float) -> tuple[Contender, float]:
-        """Gives what decodes each further frame, and how close the audio so far was."""
+        """Fills the decoder's attention window, and checks its audio so far.
+
+        Returns a contender that decodes one more frame on each call, and that audio's agreement
+        with the reference in dB.
+        """
         agreement = decibels(expected, np.concatenate([decode(x).copy() for x in frames], 2))
         assert agreement >= least, agreement
         further = itertools.cycle(frames)
@@ -85,7 +89,7 @@ def cases(bench: Bench) -> Cases:
     builders: dict[str, Callable[[contextlib.ExitStack, Bench], Case]] = {
         "Mimi, 6 s whole": partial(whole_case, mimi, 75),
         "Mimi, a live frame": live_case,
-        # Shorter, since each peer takes seconds for a second of it.
+        # This clip is shorter, because each peer takes seconds to decode one second of it.
         "Qwen3-TTS codec, 3.2 s whole": partial(whole_case, qwen, 40),
     }
     for name, build in builders.items():

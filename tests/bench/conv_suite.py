@@ -44,7 +44,11 @@ def entry_of(layer: Layer, folder: Path, name: str) -> Row:
 
 
 def model_of(layer: Layer, x: Tensor, channels_last: bool) -> bytes:
-    """A peer that works with channels last can drop the transposes, as it would inside a model."""
+    """Builds an ONNX model of the layer.
+
+    For channels last it has a transpose on each side. A peer that works in that layout can drop
+    them, as it would inside a larger model.
+    """
     options = {"strides": [layer.stride], "dilations": [layer.dilation], "pads": layer.pads}
     ends = ("first", "result") if channels_last else ("x", "y")
     nodes = [helper.make_node(layer.op, [ends[0], *tensors_of(layer)], [ends[1]], **options)]

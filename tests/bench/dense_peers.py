@@ -55,7 +55,10 @@ def onnx_peers(job: DenseJob, threads: int) -> dict[str, Contender]:
         product: Callable[[Tensor], tuple[list[Any], dict[str, Tensor]]],
         has_bias: bool = False,
     ) -> Contender:
-        """`product` gives the nodes from "x" to "y0", which may have added the bias, "b"."""
+        """Builds a peer from `product`, which gives the nodes and weights that take "x" to "y0".
+
+        `has_bias` says that those nodes already add the bias, "b".
+        """
 
         def prepare(weight: Tensor) -> Callable[[Tensor], Any]:
             nodes, weights = product(weight)
@@ -85,7 +88,7 @@ def onnx_peers(job: DenseJob, threads: int) -> dict[str, Contender]:
         return [node], {"w": codes.T, "s": steps}
 
     def compressed(weight: Tensor) -> tuple[list[Any], dict[str, Tensor]]:
-        """OpenVINO keeps such weights narrow, and widens them as it multiplies."""
+        """Stores the weights in 8 or 16 bits. OpenVINO widens them only as it multiplies."""
         product = make_node("Gemm", ["x", "wide"], ["y0"], transB=1)
         if job.precision == "int8":
             codes, steps = quantised(weight)
@@ -194,7 +197,10 @@ def numpy_peers(job: DenseJob) -> dict[str, Contender]:
 
 
 def dense_peers(job: DenseJob, threads: int) -> dict[str, Contender]:
-    """Those that can hold the weights in the job's precision. NumPy has no erf."""
+    """Returns the peers that can hold the weights in the job's precision.
+
+    NumPy is left out of jobs with a GELU, because it has no erf.
+    """
     peers = torch_peers(job) | onnx_peers(job, threads)
     if job.precision == "f32" and not job.gelu:
         peers |= numpy_peers(job)

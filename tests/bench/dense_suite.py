@@ -43,7 +43,7 @@ LAYERS = [
 ]
 BYTES = {"f32": 4, "f16": 2, "bf16": 2, "int8": 1}
 TOLERANCE = {"f32": 1e-4, "f16": 1e-2, "bf16": 0.05, "int8": 0.15}
-NEAR_PEAK = 0.7  # Of the CPU's multiply-adds.
+NEAR_PEAK = 0.7  # A peer is near the peak above this share of the CPU's multiply-add rate.
 
 
 def make_job(layer: Layer, rows: int, precision: str) -> DenseJob:
@@ -94,7 +94,8 @@ def case(bench: Bench, layer: Layer, rows: int, precision: str) -> Case:
             f"f32 {name}": peer
             for name, peer in dense_peers(replace(job, precision="f32"), bench.threads).items()
         }
-    # With these extensions PyTorch multiplies in bf16, which is not the same job.
+    # On a CPU with bf16 instructions PyTorch also multiplies in bf16, which is a less exact job
+    # than ours. Those times become references, and the peers get f32 weights instead.
     if precision == "bf16" and re.search(
         r"\b(avx512_|amx_)?bf16\b", Path("/proc/cpuinfo").read_text()
     ):

@@ -1,6 +1,7 @@
 """A depthwise convolution in ONNX Runtime, OpenVINO, PyTorch and NumPy.
 
-A 1-D job also runs as 2-D, which opens their fastest paths. Results are channels first.
+A 1-D job also runs as 2-D, which lets the libraries use their fastest kernels. Results are channels
+first.
 """
 
 from dataclasses import dataclass
@@ -23,12 +24,12 @@ class Convolution:
     inputs: list[Tensor]  # Channels first.
     stride: int = 1
     dilation: int = 1
-    pad: int = 0  # On every side.
+    pad: int = 0  # The padding on every side.
     output_padding: int | None = None  # Given for a transposed convolution.
     bf16: bool = False  # Every tensor holds bf16 values, and is to be stored as bf16.
 
     def as_2d(self) -> tuple[Tensor, list[Tensor], list[list[int]]]:
-        """The weight, the inputs, and the strides, pads, dilations and output padding."""
+        """Returns the job in 2-D: weight, inputs, [strides, pads, dilations, output padding]."""
         options = [self.stride, self.pad, self.dilation, self.output_padding or 0]
         if self.weight.ndim == 4:
             return self.weight, self.inputs, [[each, each] for each in options]
@@ -36,7 +37,7 @@ class Convolution:
         return self.weight[:, :, None], [x[:, :, None] for x in self.inputs], pairs
 
     def forms(self) -> dict[str, tuple[Tensor, list[Tensor], list[list[int]]]]:
-        """What `as_2d` gives, for each number of axes that the convolution can be written with."""
+        """Returns the job in 2-D form and, for a 1-D job, in 1-D form. Each is as from `as_2d`."""
         weight, inputs, options = self.as_2d()
         forms = {"2-D": (weight, inputs, options)}
         if self.weight.ndim == 3:
@@ -64,7 +65,7 @@ def onnx_peers(job: Convolution, threads: int) -> dict[str, Contender]:
 
 
 def open_vino_peers(job: Convolution, channels_last: bool, threads: int) -> dict[str, Contender]:
-    """With channels last it gets a transpose on each side, which it is free to drop."""
+    """For channels last, OpenVINO's model has a transpose on each side, which it may drop."""
 
     def peer(
         weight: Tensor, inputs: list[Tensor], options: list[list[int]], last: bool
@@ -138,7 +139,7 @@ def torch_peers(job: Convolution, channels_last: bool) -> dict[str, Contender]:
 
 
 def numpy_peer(job: Convolution, channels_last: bool) -> Contender:
-    """For an ordinary 1-D convolution with stride 1: a sum over windows."""
+    """Computes a 1-D convolution with stride 1, not transposed, as a sum over sliding windows."""
     taps, bias = job.weight[:, 0], job.bias[:, None]
     inputs = [np.pad(x[0], [(0, 0), (job.pad, job.pad)]) for x in job.inputs]
     if channels_last:

@@ -31,8 +31,9 @@ class Layer:
     stride: int = 1
     dilation: int = 1
     output_padding: int | None = None  # Given for a transposed convolution.
-    # The steps that a causal stream carries. We check and update a state at each call; the peers
-    # are handed their input with that history already in front.
+    # For a streamed causal layer, the number of input steps that it keeps between calls. Lanewise
+    # checks and updates a state at each call, whereas the peers get their input with that history
+    # already in front.
     history: int = 0
     bf16: bool = False
 
@@ -45,7 +46,7 @@ class Layer:
         return self.output_padding is not None
 
     def normal(self, seed: int, *shape: int) -> Tensor:
-        """Random values as f32, which the layer's own type holds exactly."""
+        """Returns random f32 values, rounded so that the layer's own type holds them exactly."""
         values = np.random.default_rng(seed).standard_normal(shape)
         return values.astype(self.dtype).astype(np.float32)
 
@@ -56,7 +57,7 @@ class Layer:
         return self.normal(1, self.channels)
 
     def pads(self) -> list[int]:
-        """At the start and at the end of each axis."""
+        """Returns the padding at the start and at the end, which is the same for each axis."""
         if not self.history:
             return [self.taps // 2 * self.dilation] * 2
         return [0, self.taps - self.stride] if self.transposed else [self.history, 0]
@@ -112,7 +113,7 @@ def case(bench: Bench, client: Any, model: str, layer: Layer, channels_last: boo
         layer.bf16,
     )
     if layer.history:
-        # Each chunk follows itself, so that the history is known.
+        # The peers' history is the end of the same chunk, as if that chunk were sent repeatedly.
         job.inputs = [
             np.concatenate([x] * 8, -1)[..., -layer.history - x.shape[-1] :].copy() for x in inputs
         ]
@@ -156,7 +157,10 @@ def case(bench: Bench, client: Any, model: str, layer: Layer, channels_last: boo
 
 
 def summary(rows: list[Row]) -> str:
-    """On a CPU without bf16 instructions PyTorch's bf16 is slow, which flatters the whole mean."""
+    """Reports the mean of the f32 cases alone.
+
+    PyTorch's bf16 is slow on a CPU without bf16 instructions, which flatters our overall mean.
+    """
     ratios = [row["peer_us"] / row["ours_us"] for row in rows if "bf16" not in row["case"]]
     mean = f"geometric mean {geometric_mean(ratios):.2f}x" if ratios else "none was run"
     return f"the f32 cases alone: {mean}"

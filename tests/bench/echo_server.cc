@@ -19,7 +19,7 @@ class SyncEcho final : public v1::Lanewise::Service {
   }
 };
 
-// The least that gRPC can do: one thread, one call at a time, and no copy.
+// Serves with the least overhead that gRPC allows: one thread, one call at a time, and no copy.
 void ServeOneByOne(v1::Lanewise::AsyncService& service, grpc::ServerCompletionQueue& queue) {
   void* tag = nullptr;
   for (bool ok = true; ok;) {

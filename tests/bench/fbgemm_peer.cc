@@ -34,7 +34,8 @@ Layer* OpenLayer(const int8_t* weight, int outputs, int inputs, int batch, const
 }
 void CloseLayer(Layer* layer) { delete layer; }
 
-// x is [K, N]. Like ours, it allocates its output, and copies it out only if `y` is given.
+// x is [K, N]. This allocates its output on each call, as Lanewise does, and copies it out only if
+// `y` is given.
 void RunLayer(Layer* layer, const uint8_t* x, uint8_t* y) {
   const size_t size = layer->scales.size() * layer->batch;
   const auto output = std::make_unique_for_overwrite<uint8_t[]>(size + 64);

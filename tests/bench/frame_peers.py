@@ -21,7 +21,8 @@ import predictors
 SAMPLING: dict[str, Any] = {"do_sample": True, "temperature": 0.9, "top_k": 50, "top_p": 1.0}
 INPUTS = 16
 MAX_ROWS = 8
-# The logits' deviation is 1.5, and the 50th best is twice that above their mean.
+# How far below the 50th best logit a pick may be. For scale, the logits' standard deviation is 1.5,
+# and the 50th best is about 3 above their mean.
 LOGIT_TOLERANCE = 0.5
 # How far llama.cpp's logits may be from the f32 model's, as a share of their norm.
 LLAMA_TOLERANCE = {"BF16": 0.03, "Q8_0": 0.08, "Q4_0": 0.6}
@@ -41,7 +42,7 @@ class FrameJob:
         random = np.random.default_rng(0)
         self.x = random.standard_normal((INPUTS, MAX_ROWS, self.model.width), dtype=np.float32)
         self.first = random.integers(self.model.vocab, size=(INPUTS, MAX_ROWS))
-        # llama.cpp is given the other codes too.
+        # llama.cpp draws nothing, so it is given the frame's later codes as well as the first.
         later = random.integers(self.model.vocab, size=(INPUTS, MAX_ROWS, self.model.steps))
         self.codes = np.concatenate([self.first[..., None], later], -1)
 
@@ -56,7 +57,11 @@ class FrameJob:
         return self.x[number % INPUTS, :rows], self.first[number % INPUTS, :rows]
 
     def check(self, number: int, found: tuple[Tensor, Tensor] | LastLogits) -> None:
-        """Draws differ, so each must be among the f32 model's best, given the draws before it."""
+        """Checks a frame against the f32 model.
+
+        Contenders draw different codes, so each code need only be among that model's top k, given
+        the codes before it.
+        """
         if isinstance(found, LastLogits):
             expected = self.model.logits(*self._forced(number, len(found.values)))[:, -1].numpy()
             error = np.linalg.norm(found.values - expected) / np.linalg.norm(expected)
@@ -73,14 +78,18 @@ class FrameJob:
         )
 
     def work(self, rows: int, int8: bool) -> Work:
-        """The layers are read in every pass, and each head's one-byte screen once."""
+        """Counts a frame's work: the layers are read in every pass, and each head's screen once.
+
+        A screen is counted as one byte for each weight.
+        """
         predictor, steps = self.model.predictor, self.model.steps
         last = predictor.model.layers[-1].self_attn
         layers, heads = _matrix_size(predictor.model.layers), _matrix_size(predictor.lm_head)
         pass_bytes = layers * (1 if int8 else 2)
         bytes_read = steps * pass_bytes + heads
-        # The hidden state needs only its key and value from the last layer. Beside f32 arithmetic,
-        # the screens' is too cheap to count.
+        # At the hidden state's position, the last layer need compute only a key and a value. The
+        # screens' int8 multiplies count only if the layers are int8 too, since they cost little
+        # beside f32 ones.
         unused = _matrix_size(predictor.model.layers[-1]) - 2 * _matrix_size(last.k_proj)
         multiply_adds = (steps + 1) * layers - unused + (heads if int8 else 0)
         return Work(bytes_read, rows * multiply_adds, int8, (pass_bytes + heads) / bytes_read)
@@ -106,7 +115,7 @@ class FrameJob:
 
     def torch_peers(self, rows: int) -> dict[str, Contender]:
         narrow = copy.deepcopy(self.model)
-        # Not the buffers: from_pretrained leaves RoPE's frequencies in f32.
+        # Only the parameters become bf16, because from_pretrained leaves RoPE's frequencies in f32.
         for weight in narrow.module.parameters():
             weight.data = weight.data.bfloat16()
 

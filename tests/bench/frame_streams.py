@@ -14,7 +14,9 @@ FRAME_RATE = 12.5
 MAX_LATE_PERCENT = 0.1
 MAX_STREAMS = 64
 TRIAL_SECONDS = 2
-# Fewer frames could not show so small a share. They come from several draws of the phases.
+# A count of streams is confirmed on this many frames, since fewer could not show a share as small
+# as MAX_LATE_PERCENT. They are split between several seeds, each of which staggers the streams
+# differently.
 CONFIRMING_FRAMES = 1200
 CONFIRMING_SEEDS = 4
 
@@ -34,7 +36,7 @@ def frames(server: Server, model: str, streams: int, seconds: float, seed: int) 
 
 
 def confirm(server: Server, model: str, streams: int) -> list[Row] | None:
-    """The runs, if few enough of their frames are late."""
+    """Runs the long trials. Returns their frame counts, or None if too many frames are late."""
     seconds = math.ceil(CONFIRMING_FRAMES / CONFIRMING_SEEDS / FRAME_RATE / streams)
     allowed = CONFIRMING_FRAMES * MAX_LATE_PERCENT / 100
     runs: list[Row] = []
@@ -46,12 +48,16 @@ def confirm(server: Server, model: str, streams: int) -> list[Row] | None:
 
 
 def real_time_streams(bench: Bench, server: Server, model: str, work: Work) -> Row:
-    """Our time is a frame's median at the count found or, if that is none, for one caller."""
+    """Finds how many streams the server can keep up with.
+
+    The row's time is the median latency of a frame with that many streams, or with one caller if
+    the server cannot keep up with any.
+    """
     busy = {n: load(server, model, TRIAL_SECONDS, f"--callers={n}") for n in (1, 8, 16)}
     read_seconds = statistics.median(timeit.repeat(reader(bench, work), number=1, repeat=30))
     read_seconds /= work.rotation
 
-    # Short trials climb until one clearly fails, and long ones come back down.
+    # Add streams until a short trial clearly fails, then remove them until the long trials pass.
     streams = 0
     while streams < MAX_STREAMS:
         if frames(server, model, streams + 1, TRIAL_SECONDS, 0)["late_percent"] > 10:

@@ -16,12 +16,15 @@ from timing import Case, Cases, Contender, same_cores
 sys.path.insert(0, str(Path(__file__).parents[2] / "client" / "python"))
 import lanewise
 
-# Each of ours, with the type of llama.cpp's that is as accurate.
+# Maps each of our precisions to the llama.cpp weight type that is about as accurate.
 PRECISIONS = {"bf16": "BF16", "int8": "Q8_0"}
 
 
 def callers(job: FrameJob, address: str, model: str, count: int) -> Contender:
-    """Each has a thread and a client, and asks for one frame with the default sampling."""
+    """Returns a contender in which `count` callers each ask for one frame at the same time.
+
+    Each caller has its own thread and client, and uses the default sampling.
+    """
     clients = [lanewise.Client(address) for _ in range(count)]
     threads = ThreadPoolExecutor(count)
 
@@ -38,7 +41,10 @@ def callers(job: FrameJob, address: str, model: str, count: int) -> Contender:
 
 
 def case(bench: Bench, job: FrameJob, address: str, precision: str, count: int) -> Case:
-    """A peer gets the callers' rows as one batch. Q4_0 loses too many picks to count as one."""
+    """Builds the case for `count` callers, whose rows a peer gets as one batch.
+
+    llama.cpp's Q4_0 changes too many picks to count as a peer, so it is only a reference.
+    """
     references = job.llama_peers(bench, count, "Q4_0") if precision == "int8" else {}
     for reference in references.values():
         job.check(0, reference(0))

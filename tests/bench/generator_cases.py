@@ -40,7 +40,7 @@ def looped(server: Server, rows: int) -> float:
 
 
 def megabytes_over_time(server: Server, rows: int) -> list[float]:
-    """The generator's peak memory after each 15 s of a minute."""
+    """Runs `lanewise load` for a minute, and returns its peak memory after every 15 s."""
     with subprocess.Popen(command(server, rows, 61), stdout=subprocess.PIPE, env={}) as process:
         peaks = []
         for _ in range(4):

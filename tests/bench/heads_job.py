@@ -20,7 +20,7 @@ class HeadsJob:
         return self.inputs[number % len(self.inputs)]
 
     def by_head(self, x: Tensor) -> Tensor:
-        """An input as [H, B, D]."""
+        """Returns an input rearranged as [H, B, D]."""
         return (
             np.broadcast_to(x, (len(self.weights), *x.shape)) if x.ndim == 2 else x.swapaxes(0, 1)
         )
@@ -31,7 +31,7 @@ class HeadsJob:
         return Work(bytes_read, size * len(self.inputs[0]), in_bytes=screen)
 
     def check(self, number: int, picks: Any) -> None:
-        """`picks` is [H, B] or [H, B, k]. Each must score as the true one does, up to rounding."""
+        """Checks that `picks`, [H, B] or [H, B, k], score as the best rows do, up to rounding."""
         tolerance = 1e-5 if self.weights.dtype == np.float32 else 2e-2
         for weights, x, picked in zip(
             self.weights, self.by_head(self.input(number)), picks, strict=True

@@ -36,7 +36,7 @@ def onnx_peers(library: str, job: HeadsJob, threads: int) -> dict[str, Contender
         return rotating(inputs, lambda x: run({"x": x})[0])
 
     def head_graphs(weights_first: bool) -> Contender:
-        """One product for each head. A single session runs them in turn, at no cost per call."""
+        """Builds one graph with a product for each head, so that all heads cost only one call."""
         nodes, weights = [], dict(k)
         for h in range(heads):
             x, w, s = f"x{h}", f"w{h}", f"s{h}"

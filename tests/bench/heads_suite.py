@@ -17,7 +17,7 @@ from timing import Case, Cases, Row, same_cores
 @dataclass
 class Answer:
     picks: Tensor  # [H, B] or [H, B, k]
-    compute_us: int  # Over all the calls.
+    compute_us: int  # The sum over all the calls that made the picks.
 
 
 def case(bench: Bench, job: HeadsJob, screen: bool = True) -> Case:

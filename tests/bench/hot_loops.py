@@ -21,7 +21,7 @@ SPILL = re.compile(r"(ldu?r|stu?r|ldp|stp)\s+q\d+.*\[sp|[xyz]mm\d.*\[r[sb]p[+\-\
 class Loop:
     function: str
     instructions: list[str]
-    span: range  # Of addresses.
+    span: range  # The addresses of its instructions.
     depth: int = 0  # How many levels of multiply loops it holds.
 
     def multiplies(self) -> list[str]:
@@ -34,7 +34,7 @@ class Loop:
         return sum(1 for text in self.instructions if SPILL.search(text))
 
     def allowance(self) -> int:
-        """An FFT's rows and constants outnumber the registers, so a few must be on the stack."""
+        """Returns the spills allowed. An FFT needs a few: its values outnumber the registers."""
         return len(self.instructions) // 16 if "Fft<" in self.function else 0
 
 
@@ -56,7 +56,8 @@ def loops_in(function: str, code: dict[int, str]) -> Iterator[Loop]:
         if not loop.multiplies() or any(text.startswith("ret") for text in loop.instructions):
             continue
         inner = [each for each in found if each.span[-1] in span]
-        # A branch into an earlier loop only comes back from code that was moved out of line.
+        # A backward branch into an earlier loop is not a new loop. It only returns from code that
+        # the compiler moved out of line.
         if all(each.span.start > span.start for each in inner):
             loop.depth = max((each.depth + 1 for each in inner), default=0)
             found.append(loop)

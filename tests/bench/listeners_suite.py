@@ -1,8 +1,9 @@
 """The `listeners` suite: how many people can hear a voice or a codec at once, with no underrun.
 
-Ours are played by `lanewise load`, on the server's own cores. A peer is not a server, so it gets
-its ceiling: as many as it could feed in process if it were never idle and all came in good time.
-A row's times are one second divided by the count, so that their ratio is that of the counts.
+Our listeners are simulated by `lanewise load`, on the server's own cores. A peer is a library
+rather than a server, so it is credited with an upper bound: as many listeners as it could feed in
+process if it were never idle and no request came at a bad moment. A row's times are one second
+divided by the count of listeners, so that the ratio of two times is the ratio of the counts.
 """
 
 import itertools
@@ -29,7 +30,7 @@ VOICE = VOICES[0]
 TRIAL_SECONDS = 4
 # Long enough for a backlog to be heard, and for Mimi's attention window to fill.
 CONFIRMING_SECONDS = 24
-# A server could avoid underruns by starting ever later.
+# The time to first audio is limited too, or a server could avoid underruns by starting late.
 LIMITS = ["--max-underruns=0", "--max-first-audio=500", "--max-errors=0"]
 MISSED_A_LIMIT = 3  # The exit status of `lanewise load`.
 
@@ -44,7 +45,10 @@ def load(server: Server, model: str, *flags: str) -> Row:
 
 
 def our_listeners(server: Server, model: str, *flags: str) -> Row:
-    """A sweep of short trials climbs, and long ones come back down."""
+    """Finds how many listeners the server can hold.
+
+    A sweep of short trials gives a count, which is then lowered until a long trial passes.
+    """
     sweep = load(server, model, "--sweep", "--streams=8", f"--duration={TRIAL_SECONDS}", *flags)
     count = int(sweep["sweep"]["best"] or 0)
     while count > 0:
@@ -57,12 +61,15 @@ def our_listeners(server: Server, model: str, *flags: str) -> Row:
 
 
 def arrangements(bench: Bench) -> Iterator[tuple[int, int]]:
-    """A peer's copies, and the threads of each: one copy on all cores, or one on each."""
+    """Yields (copies, threads for each) for a peer: one copy on all cores, or a copy on each."""
     yield from {(1, bench.threads), (bench.threads, 1)}
 
 
 def seconds_side_by_side(calls: Sequence[Callable[[], object]], repeats: int) -> float:
-    """The median time of a call, while all run at once. The peers release Python's lock."""
+    """Returns the median time of a call while all of `calls` run at once.
+
+    Threads are enough for that, because the peers release the GIL.
+    """
 
     def repeat(call: Callable[[], object]) -> list[float]:
         call()
@@ -91,7 +98,7 @@ def row(bench: Bench, ours: Row, peer: str, peer_count: int, limit_us: float) ->
 
 
 def voice_row(bench: Bench) -> Row:
-    """A peer's ceiling is the seconds of whole sentences that it makes in a second."""
+    """Measures the voice. A peer gets one listener for each second of audio it makes a second."""
     path = download(VOICE)
     feed = inputs_for(path, SENTENCES["6 s"])
     counts = dict.fromkeys(PEERS, 0)
@@ -108,9 +115,10 @@ def voice_row(bench: Bench) -> Row:
 
 
 def codec_row(bench: Bench) -> Row:
-    """A peer's ceiling is the largest batch that it decodes within a frame's 80 ms."""
+    """Measures Mimi. A peer's count is the largest batch that it decodes in a frame's 80 ms."""
     codec, peer, count = mimi(), "", 0
-    # The likeliest come first, so that the others need only one trial. rustymimi takes no batch.
+    # The peers likeliest to win come first, so that each of the others needs only one trial.
+    # rustymimi is left out because it cannot decode a batch.
     names = [name for name in reversed(LIVE_PEERS) if name != "rustymimi"]
     for name, (copies, threads) in itertools.product(names, arrangements(bench)):
         batch = count // copies + 1

@@ -17,8 +17,8 @@ from voice_suite import decibels, lanewise
 # A run has this many periods. Caches, the allocator and the attention window fill in the first two.
 PERIODS, WARM = 10, 2
 MOST_RISE_MB, MOST_SLOWDOWN = 8, 1.2
-# The codes repeat after this many frames. So does the audio, once the start has left the window of
-# every layer. For Mimi that is after 1,000 frames.
+# The codes repeat every CYCLE frames. So does the audio after SETTLED frames, when the start of the
+# sequence has left the attention window of every layer. For Mimi that takes 1,000 frames.
 CYCLE, SETTLED = 100, 1100
 LEAST_DECIBELS = 40
 
@@ -26,12 +26,15 @@ LEAST_DECIBELS = 40
 @dataclass
 class Period:
     megabytes: float
-    median_ms: float  # At the caller.
+    median_ms: float  # The median time of a frame, as the caller sees it.
     worst_ms: float
 
 
 def feed(server: Server, minutes: float, paced: bool) -> tuple[list[Period], float | None]:
-    """The periods, and for a long enough run, how close its last cycle is to an early one in dB."""
+    """Feeds the codec, and returns each period's figures and how well the audio repeats.
+
+    The latter compares the last cycle with an early one, in dB. It is None if the run is too short.
+    """
     with lanewise.Client(server.address) as client:
         [model] = client.list_models().models.values()
         sizes = {key: int(value) for key, value in model.properties.items() if value.isdigit()}

@@ -1,7 +1,7 @@
 """llama.cpp on the five layers of the `frame` suite's predictor.
 
-It is given the least that a frame can be: the codes are known beforehand, so it draws nothing, and
-every pass ends in the last head, since a llama.cpp model has only one.
+It does less than a real frame needs. The codes are known beforehand, so it draws nothing. Every
+pass ends in the last head, since a llama.cpp model has only one.
 """
 
 import ctypes
@@ -121,7 +121,10 @@ class LlamaFrames:
         weakref.finalize(self, llama.llama_free, self.context)
 
     def last_logits(self, inputs: Tensor) -> Tensor:
-        """`inputs` is [rows, positions, width]. As for us, the first pass has two positions."""
+        """`inputs` is [rows, positions, width].
+
+        The first pass takes two positions, as ours does.
+        """
         self.llama.llama_memory_clear(self.llama.llama_get_memory(self.context), False)
         self._decode(inputs[:, :2], 0)
         for position in range(2, inputs.shape[1]):

@@ -1,4 +1,4 @@
-"""What decodes Mimi a frame at a time: Kyutai's PyTorch and Rust code, and two ONNX runtimes."""
+"""Peers that decode Mimi live: Kyutai's PyTorch and Rust code, and two ONNX runtimes."""
 
 import importlib
 import os
@@ -16,7 +16,7 @@ from mimi_step import Decoder, step_decoder, step_export
 from native import Tensor
 from voice_peers import FULL_PEERS
 
-# From the names of transformers to those of Kyutai's own code, applied in order.
+# Rules that rename the transformers library's tensors to Kyutai's names, applied in order.
 RENAMES = [
     (r"^(en|de)coder\.layers", r"\1coder.model"),
     (r"^(decoder\.model\.(2|5|8|11))\.conv", r"\1.convtr.convtr"),
@@ -39,10 +39,14 @@ RENAMES = [
 
 
 def original_checkpoint(mimi: Mimi) -> Path:
-    """The same weights, as Kyutai's code stores them."""
+    """Returns a file of Mimi's weights with the names and layouts that Kyutai's code expects."""
 
     def interleaved(weight: torch.Tensor) -> torch.Tensor:
-        """Its RoPE turns neighbouring channels, where that of transformers pairs the two halves."""
+        """Reorders a projection's rows for Kyutai's RoPE.
+
+        That pairs neighbouring channels, whereas the transformers library pairs the two halves of a
+        head.
+        """
         heads = mimi.model.config.num_attention_heads
         return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
@@ -79,7 +83,8 @@ def exported(runtime: str, as_products: bool, mimi: Mimi, threads: int, batch: i
     return step_decoder(mimi, path, FULL_PEERS[runtime](path, threads, batch), batch)
 
 
-# Each takes the model, the threads and the batch size, and starts a sequence.
+# Each function takes the model, the thread count and the batch size, and returns the decoder of a
+# new sequence.
 LIVE_PEERS: dict[str, Callable[[Mimi, int, int], Decoder]] = {
     "moshi": moshi,
     "rustymimi": rustymimi,

@@ -18,13 +18,17 @@ from codec_files import Mimi, cached, export
 from native import Tensor
 from voice_peers import FullRunner
 
-ROWS = 2  # The transformer's, for one frame.
-# From the codes [B, Q, 1] of each frame in turn to its audio.
+ROWS = 2  # The number of rows that the transformer runs for one frame.
+# A decoder takes the codes [B, Q, 1] of each frame in turn, and returns that frame's audio.
 Decoder = Callable[[Tensor], Tensor]
 
 
 class _Step:
-    """One pass. Each layer takes its state from `before`, or else zeros, and adds to `after`."""
+    """Decodes one frame.
+
+    Each layer reads its old state from `before`, or zeros if that is empty, and appends its new
+    state to `after`.
+    """
 
     def __init__(self, model: Any, as_products: bool, before: list[Any]) -> None:
         self.model, self.as_products = model, as_products
@@ -36,7 +40,7 @@ class _Step:
         return next(self.before, torch.zeros(1, *shape))
 
     def conv(self, conv: Any, x: Any) -> Any:
-        """As products, the signal is [B, rows, channels]. Otherwise those two change places."""
+        """Convolves x, which is [B, rows, channels] if `as_products`, or [B, channels, rows]."""
         taps, time = conv.kernel_size[0], 1 if self.as_products else 2
         if taps > 1:
             shape = (taps - 1, conv.in_channels)
@@ -49,7 +53,11 @@ class _Step:
         return functional.linear(x, conv.weight.transpose(1, 2).flatten(1), conv.bias)
 
     def transposed(self, conv: Any, x: Any) -> Any:
-        """A row gives two strides of output, and the second waits for the next row's first."""
+        """Applies a transposed convolution.
+
+        Each input row gives two strides of output. The second overlaps the next row's first, so the
+        last row's second stride is kept as state.
+        """
         stride, channels = conv.stride[0], conv.out_channels
         if not self.as_products:
             y = functional.conv_transpose1d(x, conv.weight, conv.bias, stride)
@@ -101,7 +109,7 @@ class _Step:
 
 
 def step_export(mimi: Mimi, as_products: bool) -> Path:
-    """Its outputs are the audio, the new rows of each cache, and each state."""
+    """Exports the graph, whose outputs are the audio, each KV cache's new rows, and each state."""
     config = mimi.model.config
     count = 2 * config.num_hidden_layers
 
@@ -119,7 +127,7 @@ def step_export(mimi: Mimi, as_products: bool) -> Path:
         states = forward(*map(torch.from_numpy, inputs.values()))[1 + count :]
         inputs |= {f"state{n}": np.zeros(x.shape, np.float32) for n, x in enumerate(states)}
         export(path, mimi.model, forward, inputs, [name for name in inputs if name not in shared])
-        # The rest of the file is weights, which a decoder need not read to learn its inputs.
+        # Save the list of inputs separately, so that a decoder can read it without the weights.
         graph = onnx.GraphProto(input=onnx.load(path).graph.input)
         cached(f"{name}.inputs", lambda small: small.write_bytes(graph.SerializeToString()))
 
@@ -128,7 +136,7 @@ def step_export(mimi: Mimi, as_products: bool) -> Path:
 
 
 def step_decoder(mimi: Mimi, path: Path, run: FullRunner, batch: int) -> Decoder:
-    """A new sequence, or a batch of them in step, on a runtime that has opened `path`."""
+    """Returns a decoder for `batch` new sequences. `run` is a runtime that has opened `path`."""
     config, window = mimi.model.config, mimi.window
     feed: dict[str, Tensor] = {}
     for each in onnx.GraphProto.FromString(path.with_suffix(".inputs").read_bytes()).input:

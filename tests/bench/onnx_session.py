@@ -22,7 +22,7 @@ def model_bytes(
     inputs: Mapping[str, Tensor],
     outputs: Sequence[str],
 ) -> bytes:
-    """`inputs` are examples, which fix the shapes."""
+    """Serialises an ONNX model of `nodes`. `inputs` holds example tensors, which fix the shapes."""
     graph = helper.make_graph(
         nodes,
         "bench",
@@ -51,7 +51,8 @@ def open_session(
 ) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    # Layers take turns, and one session's idle threads must not spin against the next one's.
+    # With `shares_cores`, several sessions run in turn. One session's idle threads must then stop
+    # spinning, or they would take cores from the next.
     options.add_session_config_entry("session.force_spinning_stop", str(int(shares_cores)))
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(

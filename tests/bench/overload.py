@@ -22,7 +22,7 @@ SECONDS = 4
 # The shape of x. A call of 64 rows runs alone, and those of 16 share passes.
 SHAPES = {"alone": "64x64", "batched": "16x64"}
 WAYS = {"unary": [], "streamed": ["--streaming"]}
-# As a multiple of one call's time on an idle server.
+# Each deadline is a multiple of the time that one call takes on an idle server.
 DEADLINES = {"short": 6, "long": 60}
 
 
@@ -36,7 +36,7 @@ def load(address: str, *flags: str) -> dict[str, Any]:
 
 
 def rate_of(address: str, seconds: float, *flags: str) -> float:
-    """Successful calls a second."""
+    """Runs a load, and returns its successful calls per second."""
     return float(load(address, *flags, f"--duration={seconds}")["ok"] / seconds)
 
 
@@ -60,7 +60,7 @@ def measure(server: Server, kind: str) -> None:
             busy = pool.submit(busy_share, server, 0.5 + timeout)
             report = load(address, *timed, *flood, f"--duration={SECONDS}")
         calm = load(address, *timed, f"--rate={before / 2}", "--warmup=1", "--duration=1")
-        # The machine's speed drifts, so capacity is taken on both sides.
+        # The machine's speed drifts, so capacity is measured before and after the overload.
         capacity = (before + rate_of(address, 1.5, *closed_loop)) / 2
         late = report["errors_by_status"].get("DEADLINE_EXCEEDED", 0)
         cells = [kind, sent, f"{name}, {timeout * 1e3:.0f} ms", f"{factor}x of {capacity:.0f}/s"]

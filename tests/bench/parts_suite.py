@@ -57,7 +57,10 @@ def split_at_vocoder(path: Path) -> tuple[Path, Path, str]:
 
 
 def chunked_peers(path: Path, threads: int, feed: Feed, frames: int) -> dict[str, Contender]:
-    """Each gives the first `frames` of audio, as the servers that chunk Piper's vocoder do."""
+    """Returns peers that make only the first `frames` of audio, by running the vocoder on a chunk.
+
+    Other servers stream Piper's voices in this way.
+    """
     front, vocoder, latent = split_at_vocoder(path)
 
     def first_chunk(front: Any, vocoder: Any, _: int) -> Tensor:
@@ -109,7 +112,7 @@ def first_audio_case(
 def cpu_row(
     bench: Bench, server: Server, work: Work, calls: dict[str, Callable[[], object]]
 ) -> Row:
-    """The server's CPU time over all its threads, for `calls` named "parts" and "whole"."""
+    """Compares the server's CPU time, over all threads, for the calls "parts" and "whole"."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(2 * ROUNDS):
         for name, call in calls.items():

@@ -17,8 +17,9 @@ from timing import Case, Cases, Work, rotating
 sys.path.insert(0, str(Path(__file__).parents[2] / "client" / "python"))
 import lanewise
 
-# By name: the shape of x, and the outputs of each row. The layers are slight, so that the time is
-# the client's. The second sends what the headline job does with a query for each head.
+# For each case, the shape of x and the number of outputs for each row. The layers are tiny, so that
+# nearly all the time is the client's. The second case sends as many bytes as the main `heads` case,
+# which has a query for each of 15 heads.
 SHAPES = {
     "64 bytes each way": ((1, 16), 16),
     "60 KiB out, 120 bytes back": ((15, 1024), 2),

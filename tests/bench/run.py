@@ -36,14 +36,14 @@ PEERS = ["onnxruntime", "openvino", "torch", "numpy"]
 
 
 def record(row: Row) -> None:
-    """Puts `row` in the results at once, in place of any earlier one for its case."""
+    """Writes `row` to the results file right away, replacing any earlier row for the same case."""
     rows = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
     by_case = {(each["suite"], each["case"], each["threads"]): each for each in [*rows, row]}
     RESULTS.write_text(json.dumps(list(by_case.values()), indent=1) + "\n")
 
 
 def cpu_name() -> str:
-    """With its numbers, since virtual machines give one name to several generations."""
+    """Returns the CPU's name and model numbers, since VMs give several generations one name."""
     info = dict(re.findall(r"(.+?)\t*: (.*)", Path("/proc/cpuinfo").read_text()))
     numbers = [f"{key} {info[key]}" for key in ("cpu family", "model", "CPU part") if key in info]
     return ", ".join([info.get("model name", platform.machine()), *numbers])

@@ -29,7 +29,7 @@ COLUMNS = ["load ms", "call ms", "CPU ms a call", "loaded MB", "calls' MB"]
 
 @dataclass
 class Setup:
-    """Models of one op, a weight each, and the flags of a load on the first of them."""
+    """A model of `op` for each weight, and the `lanewise load` flags for calling the first one."""
 
     op: str
     weights: Sequence[Tensor]
@@ -45,7 +45,7 @@ class Setup:
 
 @dataclass
 class Voices:
-    """A published voice that is loaded several times, and the flags of a load on the first."""
+    """A published voice loaded `count` times, and the `lanewise load` flags for the first copy."""
 
     count: int
     load: Sequence[str]
@@ -63,14 +63,14 @@ def write_manifest(folder: Path, models: Sequence[object]) -> Path:
 
 
 def normal(count: int, *shape: int) -> Tensor:
-    """In f16, to halve the files."""
+    """Returns random weights, in f16 to halve the size of the files."""
     random, values = np.random.default_rng(0), np.empty((count, *shape), np.float16)
     for part in values:
         part[:] = random.standard_normal(shape, np.float32)
     return values
 
 
-# What grows, its usual size, and the setup for a size.
+# Each case has the name of what grows, its usual size, and a function from a size to a setup.
 CASES: list[tuple[str, int, Callable[[int], Setup | Voices]]] = [
     ("vocabulary of 15 heads, 1024 wide", 2048, lambda n: Setup("heads", [normal(15, n, 1024)])),
     (
@@ -101,7 +101,7 @@ CASES: list[tuple[str, int, Callable[[int], Setup | Voices]]] = [
 
 
 def measure(manifest: Path, setup: Setup | Voices, empty_mb: float) -> list[float]:
-    """The COLUMNS, from a new server."""
+    """Starts a new server, runs the setup's load, and returns a figure for each of COLUMNS."""
     began = time.monotonic()
     with start("lanewise-server", [f"--models={manifest}", *FLAGS]) as server:
         load_ms, loaded_mb = 1e3 * (time.monotonic() - began), server.megabytes("VmRSS")
@@ -111,14 +111,17 @@ def measure(manifest: Path, setup: Setup | Voices, empty_mb: float) -> list[floa
         command = [str(BUILD / "bin" / "lanewise"), "load", "m0", "--json=-", *flags]
         command.append("--max-errors=0")
         report = json.loads(subprocess.check_output(command, env={}))
-        calls = report["ok"] + 1  # One is made before the load.
+        calls = report["ok"] + 1  # `lanewise load` makes one more call before it starts.
         cpu_ms = 1e3 * (server.cpu_seconds() - cpu_before) / calls
         memory = [loaded_mb - empty_mb, server.megabytes("VmHWM") - loaded_mb]
         return [load_ms, report["latency_ms"]["p50"], cpu_ms, *memory]
 
 
 def compare(setups: Sequence[Setup | Voices], empty_mb: float) -> list[list[float]]:
-    """For each setup, the median of each column. They take turns, to meet the same machine."""
+    """Returns the median of each column for each setup.
+
+    The setups take turns, so that a drift in the machine's speed affects them alike.
+    """
     with tempfile.TemporaryDirectory() as root:
         runs = [(each.save(Path(tempfile.mkdtemp(dir=root))), each) for each in setups]
         rounds = [[measure(*run, empty_mb) for run in runs] for _ in range(ROUNDS)]

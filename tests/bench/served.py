@@ -1,4 +1,4 @@
-"""A server of one case's own, with a Python client, for the suites that time a kernel."""
+"""Starts a server and a Python client for a single case, in the suites that time a kernel."""
 
 import contextlib
 import re

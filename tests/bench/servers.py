@@ -65,7 +65,7 @@ def serve_manifest(bench: Bench, manifest: Path) -> contextlib.AbstractContextMa
 
 @contextlib.contextmanager
 def serve(bench: Bench, op: str, weights: Mapping[str, Tensor]) -> Iterator[Server]:
-    """Lanewise, with a model of that op for each weight."""
+    """Runs a server that has a model of `op` for each of the weights."""
     with tempfile.TemporaryDirectory() as folder:
         for name, weight in weights.items():
             np.save(Path(folder, f"{name}.npy"), weight)
@@ -77,7 +77,7 @@ def serve(bench: Bench, op: str, weights: Mapping[str, Tensor]) -> Iterator[Serv
 def serve_models(
     bench: Bench, folder: Path, models: Sequence[object]
 ) -> contextlib.AbstractContextManager[Server]:
-    """Lanewise, with these manifest entries, whose files are in `folder`."""
+    """Runs a server with these manifest entries, whose files are in `folder`."""
     manifest = folder / "models.json"
     manifest.write_text(json.dumps({"models": models}))
     return serve_manifest(bench, manifest)
@@ -85,7 +85,7 @@ def serve_models(
 
 @contextlib.contextmanager
 def serve_checkpoint(bench: Bench, checkpoint: Path) -> Iterator[Server]:
-    """Lanewise, with the codec in that folder under the name CODEC."""
+    """Runs a server that has the codec in the folder `checkpoint`, under the name CODEC."""
     entry = {"name": CODEC, "file": str(checkpoint.absolute() / "model.safetensors"), "codec": {}}
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -15,7 +15,10 @@ RESOURCE_EXHAUSTED = 8
 
 
 def caller(server: Server, model: str, x: Tensor, y: Tensor, callers: int, calls: int) -> Contender:
-    """It checks its first two results against `y`, and returns whether they were close."""
+    """Returns a contender that makes dense calls.
+
+    For inputs 0 and 1 it also compares the result with `y`, and returns whether they are close.
+    """
     client, found = Handle("Client", server.address), np.empty_like(y)
     timed, checked = (
         bind("CallDense", client, model, x, callers, calls, out) for out in (None, found)
@@ -62,7 +65,11 @@ def dense_cases(bench: Bench) -> Cases:
 
 
 def overload(bench: Bench, server: Server, x: Tensor) -> Row:
-    """Times are for each call that succeeds. The peak is with the queue just kept full."""
+    """Compares the server's throughput at twice its capacity with its peak throughput.
+
+    The row's times are per successful call. The peak is measured at a rate that only just keeps the
+    queue full.
+    """
 
     def offer(rate: float, seconds: int) -> Tensor:
         log = np.zeros((int(rate) * seconds, 3))
@@ -75,7 +82,8 @@ def overload(bench: Bench, server: Server, x: Tensor) -> Row:
             last - first
         )
 
-    # Overloaded and barely loaded spells take turns, so that they meet the same machine.
+    # The peak and the overload are measured in turns, so that a drift in the machine's speed
+    # affects both alike.
     rough = served(offer(2000, 2), 1, 2)
     peaks, kept, logs, resident = [], [], [], []
     for _ in range(3):

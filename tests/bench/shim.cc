@@ -1,4 +1,4 @@
-// Set-up and rooflines.
+// The part of the C interface that opens benchmarks and clients, and runs the roofline probes.
 #include "tests/bench/shim.h"
 
 #include "absl/synchronization/mutex.h"

@@ -56,7 +56,8 @@ void CallChain(const Client* client, const char* model, const Array* x, const Ar
 }
 
 // The plainest asynchronous client: `callers` calls in flight on one completion queue, with none of
-// them timed or checked. `count` is f64 [1], and gets the calls that ended in a second.
+// them timed or checked. `count` is f64 [1], and receives the number of calls that end within one
+// second.
 void LoopRun(const char* target, const char* model, const Array* x, int64_t callers,
              const Array* count) {
   struct Call {
@@ -91,8 +92,9 @@ void LoopRun(const char* target, const char* model, const Array* x, int64_t call
   }
 }
 
-// Starts head argmax calls at `rate` each second, whatever comes back. `log` is f64 [calls, 3]: the
-// status code, the seconds from the start to the reply, and those from when the call was due.
+// Starts head argmax calls at `rate` each second, without waiting for replies. `log` is f64
+// [calls, 3]. Each row gets a call's status code, the seconds from the start of the run to its
+// reply, and the seconds from when it was due to its reply.
 void OfferHeads(const char* target, const char* model, const Array* x, int64_t rate,
                 const Array* log) {
   v1::Lanewise::Stub stub(grpc::CreateChannel(target, grpc::InsecureChannelCredentials()));

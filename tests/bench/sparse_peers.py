@@ -33,7 +33,7 @@ class SparseJob:
 
 
 def in_turn(calls: list[list[Callable[[], Any]]]) -> Contender:
-    """From the calls for each layer and input."""
+    """Returns a contender that rotates through `calls`, which is indexed [layer][input]."""
     return lambda n: calls[n % len(calls)][n % len(calls[0])]()
 
 
@@ -49,12 +49,12 @@ def fbgemm_library() -> ctypes.CDLL:
 
 
 class Fbgemm:
-    """It has one thread, and takes x as [K, N]."""
+    """Runs a job in FBGEMM's sparse kernel, which uses one thread and takes x as [K, N]."""
 
     def __init__(self, job: SparseJob) -> None:
         library, batch = fbgemm_library(), len(job.inputs[0])
         self.shape = (len(job.scales), batch)
-        # Its vector loads can pass the end of x.
+        # FBGEMM's vector loads can read past the end of x, so each input is padded.
         self.inputs = [np.append(x.T, np.zeros(4 * batch + 64, np.uint8)) for x in job.inputs]
         scales = np.float32(X_SCALE) * job.scales
         rule = [scales.ctypes, X_ZERO, ctypes.c_float(job.y_scale), Y_ZERO]

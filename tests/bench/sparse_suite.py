@@ -19,7 +19,8 @@ from sparse_peers import FBGEMM, X_SCALE, X_ZERO, Y_ZERO, Fbgemm, SparseJob, den
 from timing import Case, Cases, Contender, Row, Work, same_cores
 from voice_suite import lanewise
 
-# As (N, M, K), from getSparseMatrixShapes in FBGEMM's src/spmmUtils.cc.
+# The shapes come from getSparseMatrixShapes in FBGEMM's src/spmmUtils.cc. FBGEMM_SHAPES has them as
+# (N, M, K). TWINS has the (M, K) that are run with both 21 and 22 rows.
 TWINS = [(1, 1027), (8, 512), (16, 128), (120, 512), (125, 300), (128, 120), (128, 176)]
 TWINS += [(256, 512), (256, 5018), (2955, 512), (5018, 256)]
 TWINS += [(512, inputs) for inputs in [128, 256, 2125, 3851, 4085]]
@@ -106,7 +107,7 @@ def case(bench: Bench, shape: tuple[int, int, int], percent: int, resources: Exi
             np.testing.assert_array_equal(ours[SAME_LAYOUT](number).y.T, reference)
             np.testing.assert_array_equal(ours[DENSE_KERNEL](number).y, reference)
             return
-        if isinstance(result, int):  # FBGEMM's, which keeps its output only on request.
+        if isinstance(result, int):  # FBGEMM's timed call returns no output, so run it again.
             result = fbgemm.result(number)
         result = result[0] if isinstance(result, list) else result
         result = result.int_repr() if getattr(result, "is_quantized", False) else result
@@ -143,7 +144,7 @@ def cases(bench: Bench) -> Cases:
 
 
 def comparisons(row: Row) -> dict[str, float]:
-    """The ratios to sum up, besides that to the fastest peer."""
+    """Returns the further ratios that the summary reports, besides the one to the fastest peer."""
     dense = min(us for name, us in row["peers_us"].items() if name != FBGEMM) / row["ours_us"]
     at_20 = {"dense int8 at 20%": dense} if row["case"].endswith(" 20%") else {}
     fbgemm = row["peers_us"][FBGEMM]

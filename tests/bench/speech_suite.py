@@ -49,13 +49,13 @@ def commands(bench: Bench, ours: str, theirs: str) -> dict[str, list[str]]:
 
 
 def in_turns(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-    """The median of the seconds that each reports."""
+    """Runs the contenders in turns, and returns the median of the seconds that each reports."""
     samples = [{name: call() for name, call in contenders.items()} for _ in range(rounds)]
     return {name: statistics.median(each[name] for each in samples) for name in contenders}
 
 
 def row(bench: Bench, seconds: Mapping[str, float], frames: int, notes: Row) -> Row:
-    """The limit counts only the convolutions that make the frames."""
+    """Builds a result row. Its roofline counts only the convolutions that make the audio frames."""
     return {
         "threads": bench.threads,
         "ours_us": round(seconds[OURS] * 1e6, 1),
@@ -68,11 +68,11 @@ def row(bench: Bench, seconds: Mapping[str, float], frames: int, notes: Row) -> 
 
 
 def peak_megabytes(command: Sequence[str]) -> float:
-    """Runs it, and sums the peaks of its process and of that one's children."""
+    """Runs the command, and returns the sum of the peak memory of its process and its children."""
     peaks: dict[int, float] = {}
     with subprocess.Popen(command, env=ENVIRONMENT) as process:
         while process.poll() is None:
-            with contextlib.suppress(OSError, IndexError):  # It is ending.
+            with contextlib.suppress(OSError, IndexError):  # The process may be exiting.
                 children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
                 for pid in [process.pid, *map(int, children.split())]:
                     peaks[pid] = Server("", pid).megabytes("VmHWM")
@@ -111,7 +111,10 @@ def say_row(bench: Bench, text: str, rounds: int, with_memory: bool) -> Row:
 
 @contextlib.contextmanager
 def listening(command: Sequence[str]) -> Iterator[int]:
-    """Gives the port. The log of a few dozen requests fits in the pipe."""
+    """Starts an HTTP server and yields its port.
+
+    Nothing reads its log after that, which is safe because a few dozen requests fit in the pipe.
+    """
     with subprocess.Popen(
         command, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as process:

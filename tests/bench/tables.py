@@ -6,9 +6,10 @@ from typing import Any
 
 Row = dict[str, Any]
 
-# In these, the server and its callers share the cores, so each thread count has its own remarks.
+# These suites are timed at a caller that shares the server's cores, so each thread count gets its
+# own table row and remarks.
 REMOTE_SUITES = {"rpc", "chain", "frame", "voice", "parts", "codec", "listeners", "speech"}
-# In these, the peer is of a different kind from case to case, so a mean would say nothing.
+# In these suites the kind of peer differs from case to case, so a mean would say nothing.
 MIXED_SUITES = {"rpc", "frame", "voice", "parts", "codec", "listeners", "speech"}
 SETTING = {"cpu": "CPU", "isa": "Instruction set", "versions": "Peers"}
 

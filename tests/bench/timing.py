@@ -1,4 +1,4 @@
-"""Times contenders in turns, so that they all meet the same machine."""
+"""Times contenders in turns, so that a drift in the machine's speed affects them all alike."""
 
 import contextlib
 import math
@@ -12,7 +12,8 @@ from typing import Any
 
 from native import Bench, Handle, bind
 
-# Runs the job on the input with the given number.
+# A contender is Lanewise or a peer, as a function that runs the job on the input with a given
+# number.
 Contender = Callable[[int], Any]
 Row = dict[str, Any]
 
@@ -23,19 +24,21 @@ SETTLE_SECONDS = 0.15
 
 @dataclass
 class Work:
-    """The least that our algorithm must do."""
+    """The least work that our algorithm must do in a call, from which the roofline is computed."""
 
     bytes_read: int
     multiply_adds: int
     in_bytes: bool = False  # Whether the multiplies are 8-bit.
-    # Calls rotate through this many times the bytes. Below 1, a call reads some of them again.
+    # The working set is this many times bytes_read. It is above 1 if calls rotate through several
+    # layers, and below 1 if a call reads some bytes more than once.
     rotation: float = 1
 
 
 @dataclass
 class Case:
     ours: Contender
-    # Named "library: set-up". Each library's fastest goes on to the timed rounds, if it is close.
+    # Peers are named "library: set-up". Only each library's fastest set-up goes on to the timed
+    # rounds, and only if it takes less than twice the time of the fastest peer.
     peers: Mapping[str, Contender]
     # Raises unless a result, ours or a peer's, is right for the input with the given number.
     check: Callable[[int, Any], None]
@@ -45,14 +48,14 @@ class Case:
     before_each: Callable[[], object] | None = None
     notes: Callable[[], Row] = field(default=dict)
     turn_seconds: float = 0.05
-    turn_calls: int = 6  # At least. The first third are the warm-up.
-    times_every_library: bool = False  # Even those that are far behind.
+    turn_calls: int = 6  # The fewest calls in a turn. The first third are the warm-up.
+    times_every_library: bool = False  # If true, even libraries that are far behind are timed.
     # Reads our time from our result, in place of the caller's clock.
     our_time_us: Callable[[Any], float] | None = None
 
 
-# A suite gives each case's name with a way to build it, since setting up peers is slow. One that
-# cannot be timed in turns measures itself, and gives its row.
+# A suite yields each case's name with a function that builds it, because setting up peers is slow.
+# For a case that cannot be timed in turns, that function measures it and returns its row.
 Cases = Iterator[tuple[str, Callable[[], Case | Row]]]
 
 
@@ -75,12 +78,15 @@ def same_cores(bench: Bench) -> Iterator[None]:
 
 
 def reader(bench: Bench, work: Work) -> Callable[[], object]:
-    """Reads the working set once, which takes `work.rotation` times a call's least time."""
+    """Returns a probe that reads the whole working set once, at the best speed of the machine.
+
+    Divide its time by `work.rotation` to get the least time for one call's reads.
+    """
     return bind("ReadBuffer", bench, Handle("Buffer", round(work.bytes_read * work.rotation)))
 
 
 def least_us(bench: Bench, work: Work) -> float:
-    """The roofline, for a case that measures itself."""
+    """Returns the roofline time of `work`, for a case that is not measured by a Timer."""
     multiply = bind("Multiply", bench, int(work.in_bytes), work.multiply_adds)
     read_seconds, multiply_seconds = (
         statistics.median(timeit.repeat(probe, number=1, repeat=ROUNDS))
@@ -121,7 +127,7 @@ class Timer:
         trials = dict.fromkeys(case.peers, math.inf)
         for name in [*case.peers] * 2:
             if trials[name] < math.inf and trials[name] > 2 * min(trials.values()):
-                continue  # No noise is that large.
+                continue  # It is too far behind for noise to be the cause.
             trials[name] = min(trials[name], *self.turn(case.peers[name], case))
         fastest_last = sorted(trials, key=lambda name: -trials[name])
         best = {

@@ -16,7 +16,8 @@ from native import Bench, Tensor
 from served import Served, compute_us
 from timing import Case, Cases, Row, Work, same_cores
 
-# The bytes of one input: in the L2 cache, and beyond any cache. Two must fit in one request.
+# The size of one input in bytes. The first fits in the L2 cache, and the second in no cache. Two
+# inputs must fit in one request.
 SIZES = {"256 KiB": 1 << 18, "112 MiB": 112 << 20}
 PAIRS = {"multiply": "multiply", "add": "add", "subtract": "subtract"}
 PAIRS |= {"min": "minimum", "max": "maximum"}
@@ -28,7 +29,7 @@ def operands(dtype: str, size: int) -> Tensor:
 
 
 def elementwise(served: Served, op: Any, dtype: str, size: int, scalar: bool) -> Case:
-    """The peers write into an existing array."""
+    """Builds an elementwise case. The peers write into an existing array, so allocate nothing."""
     a, b = operands(dtype, size)
     y = np.empty_like(a)
     inputs = [a] if op == "square" else [a, np.array(b[0]) if scalar else b]
@@ -50,7 +51,7 @@ def elementwise(served: Served, op: Any, dtype: str, size: int, scalar: bool) ->
 
 
 def reduce(served: Served, op: Any, dtype: str, size: int, length: int | None) -> Case:
-    """Over rows of `length`, or over the whole tensor."""
+    """Builds a case that reduces rows of `length` values, or the whole tensor if that is None."""
     a, b = (each.reshape(-1, length or each.size) for each in operands(dtype, size))
     ta, tb = torch.from_numpy(a), torch.from_numpy(b)
     # Without an axis, both libraries have faster paths.

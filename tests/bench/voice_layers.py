@@ -11,12 +11,13 @@ from onnx import helper, numpy_helper
 from native import Tensor
 
 SAMPLES_PER_FRAME = 256
-# Each fast scheme's rows and planes.
+# For each fast convolution algorithm (Winograd and two FFTs), the input rows in a tile and the
+# multiplies that a tile takes.
 SCHEMES = [(8, 8), (18, 25), (34, 49)]
 
 
 def multiplies_for_an_output(taps: int) -> float:
-    """With whichever scheme needs the fewest."""
+    """Returns the fewest multiplies for one output, by direct convolution or by any of SCHEMES."""
     return min([taps, *(planes / (size - taps + 1) for size, planes in SCHEMES if size > taps)])
 
 
@@ -29,7 +30,7 @@ class Layer:
     stride: int
     dilation: int
     pads: tuple[int, ...]
-    rows_per_frame: int  # Of its input.
+    rows_per_frame: int  # How many rows of input the layer gets for each frame.
     weight: Tensor = field(compare=False)
     bias: Tensor | None = field(compare=False)
 
@@ -39,7 +40,7 @@ class Layer:
 
 
 def convolutions(path: Path) -> Iterator[tuple[str, Layer]]:
-    """In order, each with the part of the model that it is in, such as "dec" for the vocoder."""
+    """Yields each convolution in order, with its part of the model, such as "dec" (the vocoder)."""
     graph = onnx.load(path).graph
     weights = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
     rate = 1

@@ -10,9 +10,10 @@ import openvino
 
 from native import Tensor
 
-# From a model's inputs to its first output.
+# A function that takes a model's inputs and returns its first output.
 Runner = Callable[[Mapping[str, Tensor]], Tensor]
-# From a model's inputs to all its outputs, which the next call may overwrite.
+# A function that takes a model's inputs and returns all its outputs, which the next call may
+# overwrite.
 FullRunner = Callable[[Mapping[str, Tensor]], Sequence[Tensor]]
 
 
@@ -30,7 +31,7 @@ def onnx_runtime_outputs(model: Path | bytes, threads: int, batch: int | None = 
 def open_vino_outputs(model: Path | bytes, threads: int, batch: int | None = None) -> FullRunner:
     core = openvino.Core()
     settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-    # Otherwise it computes in bf16 where the CPU has that.
+    # Without this, OpenVINO computes in bf16 on CPUs that support it.
     settings["INFERENCE_PRECISION_HINT"] = "f32"
     graph = core.read_model(model)
     if batch:

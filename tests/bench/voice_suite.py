@@ -1,4 +1,4 @@
-"""The `voice` suite: whole voices on a server, at the caller's clock, beside peers in process."""
+"""The `voice` suite: whole voices on a server, timed at the caller, beside peers in process."""
 
 import importlib
 import statistics
@@ -30,7 +30,8 @@ CLAUSE = (
     "and watched the ships come home across the bay"
 )
 SENTENCES = {"three words": "Good morning, everyone.", "6 s": f"{CLAUSE}."}
-# Opens a file as ONNX Runtime's users do, and then runs it. It prints seconds, and peak KiB.
+# A script that opens a model in ONNX Runtime, and runs it if it is given inputs. It prints the
+# seconds that opening took, and then its peak memory in KiB.
 PEER_PROCESS = """
 import re, sys, time, numpy, onnxruntime
 options = onnxruntime.SessionOptions()
@@ -45,7 +46,11 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 
 def work_of(path: Path, ids: int, frames: int) -> Work:
-    """Of the convolutions alone. The text encoder and the durations have a row for each id."""
+    """Counts the work of a voice's convolutions, and of nothing else.
+
+    The text encoder and the duration predictor have a row for each phoneme id. The other parts grow
+    with the number of frames.
+    """
     layers = [*convolutions(path)]
     rows = [frames * x.rows_per_frame if part in ("flow", "dec") else ids for part, x in layers]
     work = sum(layer.multiply_adds(count) for (_, layer), count in zip(layers, rows, strict=True))
@@ -74,14 +79,17 @@ def speech_case(path: Path, text: str, ours: Runner, peers: dict[str, Runner]) -
 
 
 def in_peer_process(bench: Bench, path: Path, *feed: Path) -> tuple[float, float]:
-    """Microseconds to open the file, and peak megabytes. Its allocator has its default settings."""
+    """Returns ONNX Runtime's microseconds to open the file, and its peak megabytes.
+
+    It runs in a new process with an empty environment, so the allocator has its default settings.
+    """
     command = [sys.executable, "-c", PEER_PROCESS, str(path), str(bench.threads), *map(str, feed)]
     seconds, kib = subprocess.check_output(command, env={}).split()
     return float(seconds) * 1e6, round(int(kib) * 1024 / 1e6, 1)
 
 
 def start_up_times(bench: Bench, path: Path) -> Row:
-    """From starting the server to its being ready."""
+    """Compares the server's time from start to ready with ONNX Runtime's time to load the file."""
     ours, theirs = [], []
     for _ in range(3):
         theirs.append(in_peer_process(bench, path)[0])
@@ -101,7 +109,7 @@ def start_up_times(bench: Bench, path: Path) -> Row:
 
 
 def start_up_row(bench: Bench, path: Path) -> Row:
-    """With the peak memory for a long sentence."""
+    """Returns the start-up times, with notes of each side's peak memory for a long sentence."""
     with serve_files(bench, [path]) as server, lanewise.Client(server.address) as client:
         [clause] = client.session(path.stem).run(None, inputs_for(path, SENTENCES["6 s"]))
     # Voices speak at different speeds, and each is to speak for half a minute.
@@ -147,5 +155,5 @@ def cases(bench: Bench) -> Cases:
         with same_cores(bench), serve_files(bench, [path]) as server:
             yield from speech_cases(bench, path, server)
         yield f"{path.stem}, start to ready", partial(start_up_row, bench, path)
-    # It builds on this module.
+    # graph_cases imports this module, so importing it at the top would be circular.
     yield from importlib.import_module("graph_cases").graph_cases(bench)
