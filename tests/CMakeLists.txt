@@ -17,7 +17,7 @@ if(LANEWISE_SERVICE)
   endif()
 endif()
 
-# The tests' own code needs no more than this, and compiles twice as fast.
+# The tests' own code need not be fast, and compiles in half the time at -O1.
 add_compile_options(-O1)
 
 add_library(kernel_tests OBJECT
@@ -61,7 +61,7 @@ if(LANEWISE_OPENCL)
 endif()
 
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
-  # It replaces malloc, as the sanitizers do.
+  # This test replaces malloc, so it cannot run under the sanitizers, which replace it too.
   lanewise_test(allocation_test kernels/allocation_test.cc LINK lanewise_kernels)
   include(EveryIsa.cmake)
 endif()
@@ -85,7 +85,8 @@ if(LANEWISE_SERVICE)
   endfunction()
   set(left_out "")
   if(CMAKE_CROSSCOMPILING)
-    # These start a program for each case, which is slow under qemu, and reach no kernel of their own.
+    # These test files are skipped under qemu. They start a program for each case, which is slow
+    # there, and they reach no kernel that the other files miss.
     set(left_out changing_files cli_files cli_layers cli_parts cli_servers load load_codec
                  load_listeners loading mount security voice_config)
     list(TRANSFORM left_out REPLACE ".+" "--ignore=test_\\0.py")
@@ -102,7 +103,7 @@ if(LANEWISE_SERVICE)
   endif()
   if(LANEWISE_OPENCL)
     pytest_suite(opencl_server opencl)
-    # The first fills PoCL's cache of compiled programs for the second.
+    # opencl_test runs first, because it fills PoCL's cache of compiled programs for opencl_server.
     set_property(TEST opencl_server PROPERTY DEPENDS opencl_test)
   endif()
 endif()

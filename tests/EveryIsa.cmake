@@ -3,7 +3,8 @@
 set(objects "")
 foreach(isa IN LISTS LANEWISE_ISAS)
   list(APPEND objects $<TARGET_OBJECTS:lanewise_${isa}>)
-  # Inlining hides a shared symbol, so the last set of each vector header is also left unoptimised.
+  # Inlining can hide a symbol that two instruction sets would share. So for each vector header, the
+  # newest set that uses it is also compiled without optimisation, and checked too.
   if(isa MATCHES "^(avx2|avx512vnni|neoni8mm)$")
     lanewise_isa_objects(unoptimised_${isa} ${isa} SOURCES ${LANEWISE_KERNEL_BODIES})
     target_compile_options(unoptimised_${isa} PRIVATE -O0)
@@ -19,8 +20,8 @@ function(lanewise_expect_isa test isa)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  # The same tests, with the AVX-512 headers compiled down to AVX2. That takes minutes, so the plain
-  # set is left as it is where the CPU can run it.
+  # Runs the kernel tests on AVX-512 code that is emulated with AVX2. Compiling that takes minutes,
+  # so the plain avx512 set is emulated only if this CPU cannot run it.
   file(STRINGS /proc/cpuinfo has_avx512 REGEX "^flags.* avx512vl" LIMIT_COUNT 1)
   set(emulation ${LANEWISE_avx2_FLAGS} -DLANEWISE_EMULATE_AVX512 -Wno-psabi)
   set(avx512 lanewise_avx512)
@@ -37,7 +38,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_property(TEST emulated_avx512_test PROPERTY ENVIRONMENT GTEST_FILTER=IsaTest.*:*/avx512*)
   lanewise_expect_isa(emulated_avx512_test avx512vnni)
 elseif(CMAKE_CROSSCOMPILING)
-  # qemu's default CPU has every extension. The older ones show that no set uses a newer one's.
+  # qemu's default CPU has every extension. Running on older CPUs shows that no instruction set uses
+  # the instructions of a newer one.
   lanewise_expect_isa(kernels_test neoni8mm)
   set(cpus cortex-a53 neoverse-n1)
   set(isas neon neondot)
@@ -47,7 +49,8 @@ elseif(CMAKE_CROSSCOMPILING)
     lanewise_expect_isa(kernels_on_${cpu} ${isa})
   endforeach()
 
-  # As some ARM64 kernels have. Not the server: qemu 7.2 then refuses system calls valid buffers.
+  # These two tests run with 64 KiB pages, which some ARM64 Linux kernels use. The server's tests do
+  # not, because with such pages qemu 7.2 rejects valid buffers in system calls.
   set_property(TEST kernels_on_neoverse-n1 runtime_test APPEND PROPERTY ENVIRONMENT QEMU_PAGESIZE=65536)
 
   set(neon_objects "")

@@ -1,4 +1,4 @@
-// The C++ client's typed calls for draws and frames, against the same calls by name.
+// The C++ client's typed calls for draws and frames, against the same calls through Run.
 #include <future>
 
 #include "tests/client/fixture.h"

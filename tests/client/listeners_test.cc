@@ -1,4 +1,5 @@
-// What a load's listeners hear and say, apart from any clock or server.
+// The load tester's simulated listeners: how they play audio and get their sentences. No clock or
+// server is involved.
 #include "client/load/listeners.h"
 #include "client/load/report.h"
 #include "client/load/sentences.h"

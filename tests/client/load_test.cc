@@ -1,4 +1,4 @@
-// The load tester's arithmetic, apart from any clock.
+// The load tester's histograms, sweeps and tallies, tested without a real clock.
 #include <algorithm>
 #include <cmath>
 #include <random>

@@ -1,4 +1,5 @@
-// Calls in parts: going on after a loss, stopping early, and holding a server back.
+// Calls whose reply comes in parts: resuming after a lost stream, stopping early, and back
+// pressure.
 #include <future>
 #include <thread>
 
@@ -14,7 +15,8 @@ using namespace std::chrono_literals;
 using absl::StatusCode;
 using testing::ElementsAre;
 
-// Two rows, each of which counts its positions: from 0, and from 1000.
+// Returns the positions from `first` up to `end` in one row, and the same plus 1000 in a second
+// row.
 Tensor CountingRows(int32_t first, int32_t end) {
   Tensor rows = Tensor::Zeros(DType::kI32, {2, end - first});
   int32_t* value = rows.mutable_values<int32_t>().data();
@@ -36,7 +38,8 @@ v1::StreamResponse PartReply(const v1::StreamRequest& request, Tensor piece, boo
   return response;
 }
 
-// Writes a part up to each of `ends`. If it `finishes`, the last of them ends the call.
+// Writes one part for each of `ends`, which is the position where that part stops. If `finishes` is
+// true, the last part ends the call.
 void WriteParts(ScriptedStream::Io& io, const v1::StreamRequest& request,
                 const std::vector<int32_t>& ends, bool finishes) {
   int32_t first = 0;
@@ -100,7 +103,7 @@ TEST(PartsTest, ALossJustBeforeTheEndLeavesAnEmptyLastPart) {
 
 TEST(PartsTest, EndsWithAnErrorWhenItCannotGoOn) {
   struct Case {
-    std::optional<grpc::StatusCode> refusal;  // By each attempt after the first.
+    std::optional<grpc::StatusCode> refusal;  // The error for each attempt after the first.
     bool shorter;
     StatusCode code;
     const char* text;
@@ -129,7 +132,7 @@ TEST(PartsTest, EndsWithAnErrorWhenItCannotGoOn) {
 }
 
 TEST(PartsTest, AnIdleReaderHoldsTheServerBackAndLeavingStopsIt) {
-  constexpr int kParts = 1024;  // Of 1 MiB each.
+  constexpr int kParts = 1024;  // Each part is 1 MiB.
   std::atomic<int> written = 0;
   std::promise<void> stopped;
   const ScriptedStream server([&](int, ScriptedStream::Io& io) {

@@ -17,7 +17,7 @@ namespace lanewise {
 class ScriptedStream final : public v1::Lanewise::Service {
  public:
   using Io = grpc::ServerReaderWriter<v1::StreamResponse, v1::StreamRequest>;
-  // `number` counts the streams before this one.
+  // `number` is how many streams the server had before this one.
   using Handler = std::function<grpc::Status(int number, Io& io)>;
 
   explicit ScriptedStream(Handler handler) : handler_(std::move(handler)) {

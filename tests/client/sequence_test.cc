@@ -16,7 +16,7 @@ constexpr int32_t kRefusedCode = -1;
 constexpr int32_t kFatalCode = -2;
 constexpr int32_t kIgnoredCode = -3;
 
-// A codec whose state is the sum of its codes so far, with which it answers each chunk.
+// A fake codec that answers each chunk with the sum of the sequence's codes so far.
 grpc::Status SummingCodec(int /*number*/, ScriptedStream::Io& io) {
   std::optional<int32_t> sum;
   for (v1::StreamRequest request; io.Read(&request);) {
@@ -44,7 +44,8 @@ absl::StatusOr<Part> FeedCode(const Sequence& sequence, int32_t code, bool last 
   return sequence.Feed({TensorView::Of<int32_t>({code}, {1, 1, 1}), last});
 }
 
-// Feeds them all before it waits for any. A chunk that fails gives 0.
+// Feeds all the codes without waiting for replies, and returns each reply's sum, or 0 for a chunk
+// that fails.
 std::vector<int32_t> PipelinedSums(const Sequence& sequence, const std::vector<int32_t>& codes) {
   std::vector<int32_t> sums;
   std::promise<void> all;
@@ -65,7 +66,7 @@ TEST(SequenceTest, KeepsItsStreamAndItsOrderAndSurvivesRefusals) {
   const Sequence sequence = client.OpenSequence("mimi", "abc");
   EXPECT_THAT(PipelinedSums(sequence, {kRefusedCode, 1, 10, kRefusedCode, 100}),
               testing::ElementsAre(0, 1, 11, 0, 111));
-  // More than a stream sends ahead of its answers.
+  // This is more chunks than a stream will send ahead of their answers.
   EXPECT_EQ(PipelinedSums(sequence, std::vector<int32_t>(200, 1)).back(), 311);
   const Part end = FeedCode(sequence, 1000, /*last=*/true).value();
   EXPECT_EQ(end.piece().values<int32_t>()[0], 1311);
@@ -94,7 +95,7 @@ TEST(SequenceTest, AStartThatLosesItsReplicaIsTriedAgain) {
   EXPECT_EQ(server.streams(), 2);
 }
 
-// It may or may not have run, so the audio after it could have a gap.
+// A chunk that timed out may or may not have run, so the audio after it could have a gap.
 TEST(SequenceTest, AChunkThatTimesOutEndsIt) {
   const ScriptedStream server(SummingCodec);
   const Sequence sequence = Client(server.address(), {.timeout = 100ms}).OpenSequence("mimi");

@@ -38,7 +38,7 @@ TEST_P(TransportTest, ManyCallsInFlightEachGetTheirOwnReply) {
   const Caller caller = Way(client_);
   std::vector<std::future<absl::StatusOr<SparseMatmulResult>>> replies;
   for (uint8_t i = 0; i < 200; ++i) {
-    const std::vector<uint8_t> x = {i, 0};  // Gone before the reply comes.
+    const std::vector<uint8_t> x = {i, 0};  // x is freed before the reply comes.
     replies.push_back(caller.Async(i % 7 == 0 ? "absent" : "sp",
                                    SparseMatmulCall{TensorView::Of<uint8_t>(x, {1, 2})}));
   }
@@ -110,7 +110,7 @@ TEST_P(TransportTest, ACallbackMayCallAgainButNotBlockOnAStream) {
 }
 
 TEST_P(TransportTest, ADeadlineEndsOnlyItsOwnCall) {
-  // It takes connections, but answers nothing until a server is started on it.
+  // This listener takes connections, but answers nothing until a server is started on it.
   auto silent = Listener::Bind({"127.0.0.1:0"}).value();
   const std::string address = silent->addresses()[0];
   const Caller caller = Way(Client(address));
@@ -149,7 +149,7 @@ TEST_P(TransportTest, UsesEveryReplicaAndGoesOnWithoutOne) {
   for (int i = 0; i < 20; ++i) EXPECT_EQ(PeerOf(caller), "ipv4:" + other_address);
 }
 
-// Loses the first calls that reach it, and echoes the rest.
+// A server that fails the first `losses` calls with `code`, and echoes the rest.
 class Flaky final : public v1::Lanewise::Service {
  public:
   Flaky(int losses, grpc::StatusCode code) : losses_(losses), code_(code) {
@@ -198,7 +198,8 @@ TEST_P(TransportTest, RetriesOnlyWhatWasLostAndOnlySoOften) {
     int seen;
     StatusCode outcome;
   };
-  const std::vector<float> large = random_.Gaussians(1 << 18);  // Beyond gRPC's own retry buffer.
+  // This is too large for gRPC's own retry buffer.
+  const std::vector<float> large = random_.Gaussians(1 << 18);
   for (const Case& each :
        {Case{2, grpc::UNAVAILABLE, 3, 3, StatusCode::kOk},
         Case{1, grpc::CANCELLED, 5, 2, StatusCode::kOk},
@@ -219,7 +220,7 @@ TEST_F(ClientTest, TellsReadyFromLive) {
   server_->ReportNotReady();
   EXPECT_TRUE(Fails(client_.CheckHealth(), StatusCode::kUnavailable, "not serving"));
   EXPECT_TRUE(client_.CheckHealth(Probe::kLive).ok());
-  // One address may be a proxy's, so it is called whatever it reports.
+  // A single address may be a proxy's, so by default the client calls it even if it is not ready.
   EXPECT_TRUE(client_.Dense("fc", {x_}).ok());
   EXPECT_TRUE(Fails(Client(address_, {.max_attempts = 1, .health_checks = true}).Dense("fc", {x_}),
                     StatusCode::kUnavailable, "cannot reach"));

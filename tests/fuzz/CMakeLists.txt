@@ -5,7 +5,7 @@ foreach(name IN ITEMS graph manifest npy request safetensors)
   if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   else()
-    # Other builds only lint them.
+    # A build without libFuzzer cannot link the targets, and defines them only to lint them.
     set_target_properties(fuzz_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()
 endforeach()

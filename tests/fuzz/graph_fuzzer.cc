@@ -20,7 +20,7 @@ void Fuzz(const std::shared_ptr<const File>& file) {
     const DType dtype = input.dtype.value();
     if (ByteSize(dtype, shape).value_or(kFuzzBytes) >= kFuzzBytes / 16) return;
     Tensor& tensor = tensors.emplace_back(Tensor::Zeros(dtype, shape));
-    // Floats are 2, and everything else is 1.
+    // Every f32 element is set to 2, and every other element gets a low byte of 1.
     for (size_t at = 0; at < tensor.bytes.size(); at += DTypeSize(dtype))
       dtype == DType::kF32 ? tensor.bytes[at + 3] = 0x40 : tensor.bytes[at] = 1;
   }

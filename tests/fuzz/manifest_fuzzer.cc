@@ -1,4 +1,5 @@
-// Manifests, and then each op's options against fixed weights. Loading as uploads opens no path.
+// Fuzzes the manifest parser, and then each op's options against fixed weights. Models are loaded
+// as uploads, so a fuzzed path is never opened.
 #include "server/models/load/manifest.h"
 #include "server/models/store.h"
 #include "tests/fuzz/fuzzing.h"

@@ -32,7 +32,8 @@ extern "C" void* aligned_alloc(size_t alignment, size_t size) {
 namespace lanewise {
 namespace {
 
-// The sizes keep scratch small enough to come from the heap, where it would be counted.
+// Counts the allocations of a call once it is warm, or returns -1 if it fails. The tests' sizes
+// keep scratch memory small enough to come from the heap, where it would be counted.
 template <typename Call>
 int WarmAllocations(const Call& call) {
   for (int i = 0; i < 6; ++i) EXPECT_TRUE(call().ok());

@@ -60,7 +60,7 @@ TEST_P(AttentionTest, AttendIsASoftmaxAverageWithTheScalarBits) {
     const int64_t slots = positions + random_.Int(0, 3);
     const int64_t first = random_.Int(0, static_cast<int>(slots) - 1);
     const auto row = [&](int64_t p) { return (first + p) % slots * width; };
-    const float scale = round % 4 == 3 ? 30 : 0.3F;  // Most weights then underflow.
+    const float scale = round % 4 == 3 ? 30 : 0.3F;  // At 30, most softmax weights underflow.
     const Guard guard = round % 2 == 0 ? Guard::kAfter : Guard::kBefore;
     const GuardedArray<float> queries(random_.Gaussians(heads * width), guard);
     const GuardedArray<float> keys(random_.Gaussians(slots * width), guard);

@@ -12,7 +12,7 @@ namespace {
 
 using Steps = std::vector<ChainStep>;
 
-// Equal seeds give equal weights.
+// Makes layers and steps with random weights. Two Makers with the same seed make the same ones.
 class Maker {
  public:
   Maker(Isa isa, unsigned seed) : isa_(isa), random_(seed) {}
@@ -31,7 +31,8 @@ class Maker {
     return Depthwise::Pack({TensorView::Of<float>(weight, {channels, 1, taps})}, options).value();
   }
 
-  // Up to `count` steps that read and rename three values at random, and keep their shape.
+  // Returns a norm and then `count` random steps, which read and redefine three named values at
+  // random. Every step keeps the shape of its input.
   Steps Tangle(int64_t width, int count) {
     const char* const names[] = {"x", "a", "b"};
     const auto any = [&] { return names[random_.Int(0, 2)]; };
@@ -86,7 +87,8 @@ class Maker {
   Random random_;
 };
 
-// Each step as a chain of its own, where nothing is fused and no buffer is shared.
+// Runs each step as a chain of its own, where nothing is fused and no buffer is shared. Returns the
+// values by name, with the last result under "".
 std::map<std::string, Tensor> OneByOne(Steps steps, const Tensor& x) {
   ThreadPool pool(1);
   const int64_t width = x.shape.back();
@@ -105,7 +107,7 @@ std::map<std::string, Tensor> OneByOne(Steps steps, const Tensor& x) {
   return values;
 }
 
-// Rows `begin` to `end` of each item.
+// Returns rows `begin` to `end` of each item in the batch.
 Tensor Cut(const Tensor& x, int64_t begin, int64_t end) {
   Tensor part = {x.dtype, {x.shape[0], end - begin, x.shape[2]}};
   const int64_t row = x.shape[2] * DTypeSize(x.dtype);
@@ -190,7 +192,8 @@ TEST(ChainPlanTest, FusesEpiloguesAndReusesBuffers) {
   EXPECT_EQ(region.nodes().size(), 20 * 4);
   EXPECT_EQ(region.stages().size(), 20 * 2);
   EXPECT_EQ(region.local_slots(), 2);
-  // Three signals of 1000 rows of 8 floats, and the blocks of one stage, are all that it holds.
+  // The run should need scratch memory for only three signals of 1000 rows of 8 floats, and for one
+  // stage's blocks of rows.
   ThreadPool pool(1);
   const Tensor x = Tensor::Zeros(DType::kF32, {1, 1000, 8});
   EXPECT_TRUE(chain.Apply({x.view()}, pool, {.scratch_bytes = 300'000}).ok());

@@ -17,7 +17,8 @@ T Reference(ElementwiseOp op, T a, T b) {
 
 class ElementwiseTest : public IsaTest {
  protected:
-  // `repeated` is 0 for neither operand, 1 for a and 2 for b.
+  // `repeated` says which operand is a single value that is broadcast: 0 for neither, 1 for a and 2
+  // for b.
   template <typename T>
   void Compare(ElementwiseOp op, int64_t count, int repeated) {
     const std::vector<T> a = Extreme<T>(random_, repeated == 1 ? 1 : count);

@@ -48,7 +48,7 @@ Predictor Seeded(Isa isa, DType precision, ThreadPool& pool) {
 
 class FramesTest : public IsaTest {
  protected:
-  // Each call has other settings.
+  // Returns the input of call number `call`. The calls differ in their rows and their sampling.
   FrameInput Input(int call) const {
     const int64_t rows = call % 3;
     FrameInput input = {

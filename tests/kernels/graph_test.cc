@@ -98,8 +98,8 @@ TEST(GraphTest, ADeadBranchInsideALiveOneMayHaveUnsupportedOperators) {
   }
 }
 
-// In each case some output lies on the border between two inputs, but for rounding. The expected
-// indices are those of ONNX Runtime 1.32.
+// In each case some output would lie exactly between two inputs, so rounding decides which it
+// takes. The expected indices are those of ONNX Runtime 1.32.
 TEST(GraphTest, ResizeBreaksTiesAsOnnxRuntimeDoes) {
   const struct {
     std::string placing;

@@ -9,7 +9,8 @@
 namespace lanewise {
 namespace {
 
-// Each emulated run names the set that it exists to cover, so that none passes on a lesser one.
+// Each emulated run names the instruction set that it is meant to cover, so that it cannot pass by
+// falling back to an older one.
 TEST(IsaTest, FindsTheExpectedSets) {
   EXPECT_EQ(SupportedIsas().front(), Isa::kScalar);
   if (const char* expected = std::getenv("LANEWISE_EXPECTED_ISA")) {

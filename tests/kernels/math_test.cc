@@ -29,7 +29,8 @@ testing::AssertionResult WithinAUnit(float found, double exact) {
                : testing::AssertionFailure() << found << " for " << exact;
 }
 
-// NaN's payload is not promised.
+// Returns the values' bits with all NaNs made alike, since the kernels do not promise a NaN's
+// payload.
 std::vector<uint32_t> BitsButForNan(std::vector<float> values) {
   for (float& value : values) value = std::isnan(value) ? NAN : value;
   return BitsOf(values);

@@ -10,7 +10,7 @@
 namespace lanewise {
 namespace {
 
-// Each [rows][columns] matrix, stored the other way round if `flip`.
+// Returns a batch of [rows][columns] matrices, with each one transposed if `flip` is true.
 std::vector<float> Stored(const std::vector<float>& values, int64_t rows, int64_t columns,
                           bool flip) {
   std::vector<float> stored = values;
@@ -85,7 +85,8 @@ TEST_P(MatmulTest, IsOneChainInEveryLayoutAtRaggedSizes) {
 }
 
 TEST_P(MatmulTest, IsOneChainWhenRowsLieFarApart) {
-  // Compare puts the first on a page boundary, and starts the second inside a vector.
+  // For k = 531 Compare starts the matrices on a page boundary, and for k = 533 it starts them at
+  // an address that is not aligned to a vector.
   for (const int64_t k : {531, 533}) {
     for (const int64_t m : {1, 5}) Compare(m, k, 523, every_layout_);
   }
@@ -122,7 +123,7 @@ TEST_P(MatmulTest, AgreesWithDenseOnFullRangeValuesWhateverTheRows) {
   constexpr int64_t kRows = 20;
   std::vector<float> a = Extreme<float>(random_, kRows * 3);
   std::vector<float> b = Ordinary<float>(random_, 40 * 3);
-  std::fill_n(a.begin(), 3, -1e-30F);  // Their sum underflows to -0.
+  std::fill_n(a.begin(), 3, -1e-30F);  // The sum of these products underflows to -0.
   std::fill_n(b.begin(), 3, 1e-30F);
   const TensorView weights = TensorView::Of<float>(b, {40, 3});
   const Dense dense = Dense::Pack({weights}, {.isa = GetParam()}).value();

@@ -22,7 +22,7 @@ namespace {
 
 std::atomic<int> builds;
 std::atomic<int> buffers;
-std::atomic<cl_int> next_launch;  // How it is to fail, if at all.
+std::atomic<cl_int> next_launch;  // The error for the next kernel launch, or CL_SUCCESS.
 
 template <typename Function>
 Function* Real(const char* name) {
@@ -31,7 +31,7 @@ Function* Real(const char* name) {
 
 }  // namespace
 
-// These stand between the loader and both the back end and CLBlast.
+// These intercept OpenCL calls from the back end and CLBlast, to count them or make them fail.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices,
                       const char* options, void (*notify)(cl_program, void*), void* data) {
@@ -70,7 +70,8 @@ class OpenClTest : public testing::Test {
     EXPECT_EQ(builds, builds_at_start_) << "a program was compiled for a call";
   }
 
-  // run(options) gives a tensor of T or of integers.
+  // Expects `run` to give the same bits on the device as on the CPU. `run` takes RunOptions, and
+  // returns a tensor of T or of integers.
   template <typename T, typename Run>
   void ExpectSame(const Run& run) {
     const Tensor ours = run(on_device_).value();
@@ -83,7 +84,7 @@ class OpenClTest : public testing::Test {
     }
   }
 
-  // For sums of `depth` products of Gaussians.
+  // Compares two tensors, with a tolerance that suits sums of `depth` products of Gaussian values.
   static void ExpectClose(const Tensor& ours, const Tensor& expected, int64_t depth) {
     ASSERT_EQ(ours.shape, expected.shape);
     ASSERT_EQ(ours.dtype, expected.dtype);
@@ -172,7 +173,7 @@ TEST_F(OpenClTest, MatmulInEveryLayoutAndBatch) {
   }
 }
 
-// CLBlast takes another path for these, through padded copies.
+// CLBlast multiplies matrices this large by another path, through padded copies.
 TEST_F(OpenClTest, ALargeMatmulIgnoresWhatItsBuffersHeld) {
   const Tensor poison = TensorOf(std::vector<float>(1 << 20, NAN), {1 << 20});
   const Tensor a = Gaussian({901, 700});
@@ -229,7 +230,8 @@ TEST_F(OpenClTest, HeadsGiveTheCpusPicksAndScores) {
   for (const DType dtype : kFloatTypes) {
     Tensor weights = Gaussian({3, 131, 70}, dtype);
     const size_t row = 70 * DTypeSize(dtype);
-    weights.bytes.replace(60 * row, 60 * row, weights.bytes, 0, 60 * row);  // Ties.
+    // Copied rows make ties.
+    weights.bytes.replace(60 * row, 60 * row, weights.bytes, 0, 60 * row);
     const auto pack = [&](Device* device) {
       HeadWeights kept = HeadWeights::FromTensor(weights.view()).value();
       kept.mutable_bias(2)[7] = 9;

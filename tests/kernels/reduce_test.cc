@@ -10,7 +10,7 @@
 namespace lanewise {
 namespace {
 
-// As docs/vector.md defines it.
+// Sums the values in the order that docs/vector.md defines.
 template <typename T>
 T SumOf(const std::vector<T>& values) {
   std::vector<T> sums;
@@ -81,7 +81,8 @@ class ReduceTest : public IsaTest {
   void CompareKinds(int64_t rows, int64_t length) {
     std::vector<T> a = Ordinary<T>(random_, rows * length);
     Compare(a, length);
-    // Ties between zeros of both signs, all below any padding, and a rare special value.
+    // The second input has no positive values, so a padding lane would win a max if it counted. It
+    // also has ties between zeros of both signs, and a few special values.
     for (T& value : a)
       value = std::abs(value) < 0.1 ? std::copysign(T{0}, value) : -std::abs(value);
     for (const T special : Extreme<T>(random_, rows)) a[random_.Int(0, a.size() - 1)] = special;
@@ -89,7 +90,7 @@ class ReduceTest : public IsaTest {
     Compare(a, length);
   }
 
-  // Row i is `others` but for `one` at position i.
+  // Tests square matrices in which row i has the value `one` at position i, and `others` elsewhere.
   template <typename T>
   void CheckEveryPosition(int64_t length) {
     for (const auto& [one, others] :

@@ -15,9 +15,9 @@ class StreamTest : public testing::Test {
  protected:
   static constexpr int64_t kWidth = 24;
   static constexpr int64_t kRows = 90;
-  static constexpr int64_t kSamples = 3 * 5;  // For each row.
+  static constexpr int64_t kSamples = 3 * 5;  // The output values for each row of input.
 
-  // The stream's next rows are `x`, and give `y`.
+  // One chunk of a stream. `x` is its rows of input, and Run fills in its output `y`.
   struct Feed {
     Stream& stream;
     absl::Span<const float> x;
@@ -41,7 +41,7 @@ class StreamTest : public testing::Test {
   Progress At(int64_t rows) const { return region_.ProgressAfter({{rows, kWidth}}, false).value(); }
   Stream NewStream() const { return {region_, 1, At(kRows)}; }
 
-  // Runs the chunks, but does not keep their drafts.
+  // Runs the chunks together. A stream does not advance until the caller keeps its chunk's draft.
   void Run(std::deque<Feed>& feeds) {
     Workspace workspace(BestIsa(), pool_, limits_);
     std::vector<Chunk> chunks;
@@ -78,7 +78,7 @@ TEST_F(StreamTest, ChunksThatRunTogetherOrAreGivenUpDoNotChangeABit) {
     const bool kept = pass % 3 != 1;
     std::deque<Feed> feeds;
     for (int i = 0; i < kStreams; ++i) {
-      // Some chunks that are given up go further than a cache can be wound back.
+      // Some of the discarded chunks have more rows than a KV cache can be wound back by.
       const int64_t rows = random_.Int(0, kept ? 9 : 2 * Node::kRepeatableRows);
       feeds.push_back(
           {streams[i], absl::MakeSpan(kept ? signals[i] : wrong)

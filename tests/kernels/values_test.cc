@@ -70,7 +70,8 @@ TEST_P(ValuesTest, SnakeIsAccurateAtLargePhasesAndTheSameEverywhere) {
     ASSERT_EQ(BitsOf(y), BitsOf(snake(Isa::kScalar)));
     for (int64_t i = 0; i < rows * columns; ++i) {
       const double sine = std::sin(double{x[i] * frequency[i % columns]});
-      // A phase that has lost its fraction gives any square of a sine.
+      // In trial 0 the phase is too large to keep any fraction, so the squared sine may be anything
+      // from 0 to 1.
       const double error = (trial == 0 ? 1.001 : 6e-7) * std::abs(gain[i % columns]);
       ASSERT_NEAR(y[i], x[i] + gain[i % columns] * sine * sine, error + 1e-7 * std::abs(y[i]));
     }

@@ -1,5 +1,5 @@
-// The order in which calls in parts and chunks of sequences run. Nothing here is timed: a gate
-// holds the one place while calls queue.
+// Tests the order in which calls in parts and chunks of sequences run. Nothing here is timed: a
+// scripted call occupies the scheduler's one thread while the others queue.
 #include <deque>
 #include <thread>
 
@@ -10,8 +10,9 @@
 namespace lanewise {
 namespace {
 
-// A call is known by the model's name in it. It has three parts, each of which plays for an hour if
-// that name is "far", and otherwise for no time at all. A chunk called "?" is refused.
+// A fake voice. Tests tell its calls apart by the name in their `model` field. A call in parts has
+// three, each of which plays for an hour if that name is "far", and otherwise for no time at all. A
+// chunk called "?" is refused.
 class SpeakingModel : public Model {
  public:
   static constexpr int64_t kHeldBytes = 1000;
@@ -180,7 +181,7 @@ TEST_F(ListenersTest, SequencesSharePassesAndEachKeepsItsOrderEvenPastAFullQueue
   WhileBusy([&] {
     Submission first = Chunk("a", 1, true);
     Submit(Chunk("x", 2, true));
-    Submit(Chunk("b", 1, false));  // It overtakes the first on its way here.
+    Submit(Chunk("b", 1, false));  // Chunk "b" is submitted before chunk "a".
     Submit(std::move(first));
     Submit(Chunk("?", 1, false));
     Submit(Chunk("c", 1, false));

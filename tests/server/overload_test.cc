@@ -1,4 +1,5 @@
-// Shares of a budget, and refusal by deadline. The times here are made up, so none is measured.
+// Tests how callers share a budget, and how calls that would miss their deadline are refused. All
+// times here are made up rather than measured.
 #include "server/rpc/calls/stream_window.h"
 #include "server/schedule/queues.h"
 #include "tests/support/testing.h"

@@ -1,5 +1,5 @@
-// Batching, fairness and overload. Nothing here is timed: a gate holds the one place while calls
-// queue.
+// Batching, fairness and overload. Nothing here is timed: a scripted call occupies the scheduler's
+// one thread while the others queue.
 #include "server/schedule/scheduler.h"
 
 #include <latch>
@@ -223,14 +223,16 @@ TEST_F(SchedulerTest, SmallCallsRunBetweenTheSlicesOfAHugeOne) {
   Submit(Scripted(8, [&](int64_t slice) {
     order += 'H';
     if (slice != 1) return;
-    Submit(Scripted(3, [&](int64_t) { order += 'm'; }));  // Too large to cut in.
+    Submit(Scripted(3, [&](int64_t) { order += 'm'; }));  // This is too large to cut in.
     Submit(Scripted(1, [&](int64_t) { order += 's'; }));
   }));
   EXPECT_EQ(order, "HHsHHHHHHmmm");
 }
 
 TEST_F(SchedulerTest, AModelsSmallCallsDoNotCostItsLargeOnesTheirTurn) {
-  const std::vector<float> x(24 * 200000);  // More than a quarter of the others.
+  // This call is over a quarter of the size of the 'B' calls, so it cannot run between their
+  // slices.
+  const std::vector<float> x(24 * 200000);
   Scheduler roomy(engine_, {});
   std::string order;
   const auto submit = [&](Submission submission, char letter) {
@@ -330,7 +332,8 @@ TEST_F(SchedulerTest, OneConnectionLeavesRoomInAQueue) {
   });
 }
 
-// A sleep lasts at least as long as asked, so a slow machine only makes this surer.
+// The first call sleeps so that the model looks slow. A slow machine can only lengthen the sleep,
+// which makes the refusal more certain.
 TEST_F(SchedulerTest, TheMeasuredCostOfWhatWaitsRefusesACallAtOnce) {
   using std::chrono::milliseconds;
   int runs = 0;

@@ -10,7 +10,7 @@
 
 namespace lanewise {
 
-// Calls `body` with the number of each slice.
+// A model whose calls have `slices` slices, each of which calls `body` with its number.
 class ScriptedModel : public StackedModel {
  public:
   ScriptedModel(int64_t slices, std::function<void(int64_t)> body)
@@ -33,7 +33,8 @@ class ScriptedModel : public StackedModel {
   std::function<void(int64_t)> body_;
 };
 
-// Each call takes three passes, and is known by the model's name in it. "?" is refused, and "!"
+// A model whose calls take three passes. Tests tell its calls apart by the name in their `model`
+// field, and `pass` gets the names in each pass. A call named "?" is refused, and one named "!"
 // runs out of memory.
 class CountingModel : public Model {
  public:

@@ -38,7 +38,7 @@ class StoreTest : public testing::Test {
     return store_.catalog()->Find(name).value();
   }
 
-  // The value of all its weights, or NaN if they differ.
+  // Returns the one value that all of a model's weights have, or NaN if they differ.
   float ValueOf(const Model& model) const {
     const std::vector<float> ones(16, 1);
     const Tensor y =
@@ -87,7 +87,7 @@ TEST_F(StoreTest, AFingerprintFollowsWeightsAndOptionsAlone) {
                     Entry("relu", "a.npy", R"("activation": "relu")")));
   ASSERT_TRUE(store_.Load().ok());
   ASSERT_TRUE(Upload("uploaded", Npy(1)).ok());
-  // Callers store these, so the value must never change.
+  // Callers store fingerprints, so the value must never change.
   const std::string fingerprint = "ada39abac80d27cc";
   for (const char* name : {"a", "same", "uploaded"})
     EXPECT_EQ(Find(name)->fingerprint(), fingerprint);

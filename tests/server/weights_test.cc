@@ -20,7 +20,8 @@ std::string Npy(const std::string& dict, const std::string& data) {
   return std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(dict.size()) + '\0' + dict + data;
 }
 
-// One f32 scalar for each name, whose value is its place in the list plus `first`.
+// Returns a safetensors file with one f32 scalar for each name, whose value is its place in the
+// list plus `first`.
 std::string Scalars(const std::vector<std::string>& names, float first = 0) {
   Json header = Json::object();
   std::vector<float> values;

@@ -53,9 +53,9 @@ LANEWISE_INLINE __m512 ShuffleBlocks(__m512 a, __m512 b, int order) {
   Join<__m512i>(_mm256_cvtepu8_epi32(v), _mm256_cvtepu8_epi32(_mm_srli_si128(v, 8)))
 #define _mm512_cvtepi32_epi8(v) \
   _mm512_cvtsepi32_epi8(_mm512_srai_epi32(_mm512_slli_epi32(v, 24), 24))
-#undef _mm512_abs_ps  // It leaves -0 negative.
+#undef _mm512_abs_ps  // SIMDe's version leaves -0 negative.
 #define _mm512_abs_ps(v) _mm512_andnot_ps(_mm512_set1_ps(-0.0F), v)
-#undef _mm512_madd_epi16  // Its alias has the wrong arguments.
+#undef _mm512_madd_epi16  // SIMDe's alias has the wrong arguments.
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 // NOLINTEND(bugprone-reserved-identifier)
 

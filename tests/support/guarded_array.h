@@ -19,7 +19,7 @@ enum class Guard { kBefore, kAfter };
 template <typename T>
 class GuardedArray {
  public:
-  // Filled with 0xFF bytes: NaN as any float.
+  // The array starts filled with 0xFF bytes, which are NaN in every float format.
   GuardedArray(int64_t count, Guard guard) : count_(count) {
     const int64_t page = sysconf(_SC_PAGESIZE);
     const int64_t bytes = count * sizeof(T);

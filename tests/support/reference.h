@@ -36,7 +36,7 @@ class Random {
   std::normal_distribution<float> normal_;
 };
 
-// The value of finite 16-bit float bits.
+// Returns the value of a finite f16 or bf16 number from its bits.
 inline float Decode16(DType dtype, uint16_t bits) {
   const int fraction_bits = dtype == DType::kF16 ? 10 : 7;
   const int bias = dtype == DType::kF16 ? 15 : 127;
@@ -48,7 +48,7 @@ inline float Decode16(DType dtype, uint16_t bits) {
   return bits >= 0x8000 ? -size : size;
 }
 
-// Rounds toward zero.
+// Returns the f16 or bf16 bits of `value`, rounded toward zero.
 inline uint16_t Encode16(DType dtype, float value) {
   const auto top = static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16);
   if (dtype == DType::kBF16) return top;
@@ -116,7 +116,7 @@ inline double ActivationError(Activation activation, double x) {
   return activation == Activation::kSigmoid ? 2e-7 : 3e-7 * std::min(std::abs(x), 1e38);
 }
 
-// For comparing floats bit for bit.
+// Returns the floats' bits, so that they can be compared exactly.
 template <typename Floats>
 std::vector<uint32_t> BitsOf(const Floats& values) {
   std::vector<uint32_t> bits;

@@ -36,7 +36,7 @@ testing::AssertionResult Fails(const Result& result, absl::StatusCode code,
 #define EXPECT_EXHAUSTED(result, text) \
   EXPECT_TRUE(Fails(result, absl::StatusCode::kResourceExhausted, text))
 
-// Removed with everything in it.
+// A temporary folder. The destructor removes it with everything in it.
 class TempFolder {
  public:
   TempFolder() {

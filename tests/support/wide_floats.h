@@ -17,7 +17,7 @@ Tensor TensorOf(const std::vector<T>& values, const Shape& shape) {
   return {view.dtype, shape, std::string(view.bytes)};
 }
 
-// Every bit of the significand is used.
+// Returns Gaussian values that use every bit of T's significand.
 template <typename T>
 std::vector<T> Ordinary(Random& random, int64_t count) {
   std::vector<T> values(count);
@@ -25,7 +25,8 @@ std::vector<T> Ordinary(Random& random, int64_t count) {
   return values;
 }
 
-// Over the type's whole range, and one in four special.
+// Returns values from T's whole range. One in four is a special value, such as 0, NaN or an
+// infinity.
 template <typename T>
 std::vector<T> Extreme(Random& random, int64_t count) {
   using Limits = std::numeric_limits<T>;
@@ -40,7 +41,7 @@ std::vector<T> Extreme(Random& random, int64_t count) {
   return values;
 }
 
-// For comparing bit for bit, except that all NaNs are alike.
+// Returns the values' bits, so that they can be compared exactly. All NaNs get the same bits.
 template <typename Values>
 std::vector<uint64_t> Exactly(const Values& values) {
   std::vector<uint64_t> bits;

@@ -1,4 +1,4 @@
-# A program of someone else's, built against an installed Lanewise.
+# An outside project, which test_cmake.py builds against an installed Lanewise.
 cmake_minimum_required(VERSION 3.25)
 project(outside LANGUAGES CXX)
 

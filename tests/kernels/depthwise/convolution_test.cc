@@ -35,7 +35,8 @@ struct Layer {
     const int64_t room = size[a] + pads[a] + pads[a + 2] - span;
     return room < 0 ? 0 : room / stride[a] + 1;
   }
-  // The input that tap k brings to output t, or -1.
+  // Returns the position along axis `a` of the input that tap k brings to output t, or -1 if there
+  // is none.
   int64_t Source(int a, int64_t t, int64_t k) const {
     int64_t i = t * stride[a] - pads[a] + k * dilation[a];
     if (options.transposed && a == 1) {
@@ -78,7 +79,8 @@ class DepthwiseTest : public IsaTest {
     return layer.Out(0) > 0 && layer.Out(1) > 0 ? layer : Draw(dims, transposed);
   }
 
-  // Draws the weights, their dtype and their layout, the first time.
+  // Packs the layer. The first call for a layer draws its weights and their dtype, and every call
+  // draws the order of their axes.
   Depthwise Pack(Layer& layer, Isa isa) {
     const int64_t channels = layer.channels * layer.m;
     const int64_t taps = layer.taps[0] * layer.taps[1];
@@ -236,14 +238,15 @@ TEST_P(DepthwiseTest, MatchesTheDefinition) {
   }
 }
 
-// Several slices and channel blocks, shared between threads.
+// These sizes need several slices and several blocks of channels, which threads share.
 TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossTiles) {
   for (int trial = 0; trial < 12; ++trial) {
     SCOPED_TRACE(trial);
     Layer layer = Draw(trial % 3 == 0 ? 2 : 1, trial % 3 == 1);
     layer.batch = 1;
     layer.channels = trial % 2 == 0 ? 35 : trial % 4 == 1 ? 135 / layer.m : 144;
-    if (layer.channels == 144) {  // Enough, and in place, for vectors to be aligned by skewing.
+    // With this many channels, read in place, the kernel shifts its vectors to align them.
+    if (layer.channels == 144) {
       layer.m = 1;
       layer.options.channels_last = true;
     }
@@ -253,7 +256,8 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossTiles) {
   }
 }
 
-// Short filters on staged inputs have wider blocks, and these need two of them.
+// A short filter whose input is first copied to scratch memory takes wider blocks of channels.
+// These layers have enough channels to need two such blocks.
 TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossWideBlocks) {
   for (int trial = 0; trial < 8; ++trial) {
     SCOPED_TRACE(trial);
@@ -268,7 +272,7 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossWideBlocks) {
   }
 }
 
-// Channels first, in rows and planes that are longer than a tile.
+// These layers have channels first, and rows and planes that are longer than a tile.
 TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossSlicesOfAChannel) {
   for (int trial = 0; trial < 36; ++trial) {
     SCOPED_TRACE(trial);
@@ -279,13 +283,13 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionAcrossSlicesOfAChannel) {
     layer.stride[1] = random_.Int(1, 2);
     layer.size[1] = layer.dims == 2 ? random_.Int(60, 130) : random_.Int(4200, 9000);
     if (layer.dims == 2) layer.size[0] = random_.Int(70, 100);
-    if (trial % 12 == 2) layer.pads[1] = layer.pads[3] = 9000;  // Slices of nothing but padding.
+    if (trial % 12 == 2) layer.pads[1] = layer.pads[3] = 9000;  // Some slices are then all padding.
     Check(layer);
     if (layer.dims == 1) CheckStream(layer, 9000);
   }
 }
 
-// It has kernels of its own.
+// A 3 x 3 filter has kernels of its own, so it needs its own test.
 TEST_P(DepthwiseTest, MatchesTheDefinitionForThreeByThree) {
   for (int trial = 0; trial < 60; ++trial) {
     SCOPED_TRACE(trial);
@@ -317,7 +321,7 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionForPlainThreeByThree) {
       layer.channels = 2;
       layer.size[0] += 90;
       layer.size[1] += 90;
-    } else if (trial % 20 < 4) {  // Rows are 4 KiB apart, which shortens the bands.
+    } else if (trial % 20 < 4) {  // With rows 4 KiB apart, the kernel takes fewer rows at a time.
       layer.options.channels_last = true;
       layer.m = 1;
       layer.channels = layer.size[1] = 32;
@@ -326,7 +330,8 @@ TEST_P(DepthwiseTest, MatchesTheDefinitionForPlainThreeByThree) {
   }
 }
 
-// These rows are long enough for the row kernel with channels first, and for sweeps with them last.
+// These rows are long enough to reach the kernels for long rows: the row kernel with channels
+// first, and the pixel kernel's sweeps with channels last.
 TEST_P(DepthwiseTest, MatchesTheDefinitionInLongRows) {
   for (int trial = 0; trial < 96; ++trial) {
     SCOPED_TRACE(trial);

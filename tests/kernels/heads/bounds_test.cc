@@ -1,4 +1,5 @@
-// The screen's claim itself: no row's bound is below the threshold for that row's own score.
+// Tests what makes screening exact: a row's upper bounds always reach the threshold that its own
+// exact score would set, so the screen never rules out a row that should win.
 #include <algorithm>
 #include <numeric>
 
@@ -58,7 +59,7 @@ class HeadBoundsTest : public IsaTest {
     return Bounds{*prepared, estimates.ToVector(), coarse.ToVector(), fine.ToVector()};
   }
 
-  // Returns how many queries the screen took on.
+  // Checks every row's bounds for each query, and returns how many queries the screen accepted.
   int CheckEveryRow(Problem& problem, DType dtype) {
     SCOPED_TRACE(problem.name + " as " + DTypeName(dtype));
     const Screen screen = Build(problem, dtype);
@@ -125,7 +126,8 @@ TEST_P(HeadBoundsTest, HoldWhereTheyAreTight) {
   }
 }
 
-// With two columns, every error is close to parallel to every query.
+// With so few columns, a row's rounding error is often close to parallel to the query, which is
+// where the bounds are tightest.
 TEST_P(HeadBoundsTest, HoldWithVeryFewColumns) {
   for (int width = 1; width <= 3; ++width) {
     for (Problem& problem : AwkwardProblems({1, 300, width}, 5, random_))

@@ -65,7 +65,8 @@ std::vector<long double> Probabilities(std::vector<float> scores, const Settings
   return p;
 }
 
-// How many standard deviations Pearson's statistic is above its mean. Rare rows are pooled.
+// Returns how many standard deviations Pearson's chi-squared statistic is above its mean, for
+// `drawn` against the probabilities `p`. Rare rows are pooled.
 double Misfit(absl::Span<const int32_t> drawn, const std::vector<long double>& p) {
   std::vector<double> counts(p.size());
   for (const int32_t id : drawn) {
@@ -132,7 +133,7 @@ TEST_F(HeadDistributionTest, DrawsFollowTheExactProbabilities) {
     const Tensor drawn = DrawMany(cases[i].For(x_, static_cast<int64_t>(i)));
     EXPECT_LT(Misfit(drawn.values<int32_t>(), Probabilities(problem_.bias, cases[i])), 3.5) << i;
   }
-  // The test can tell a temperature that is a tenth off.
+  // This shows that the test is sensitive enough to catch a temperature that is 10% off.
   EXPECT_GT(Misfit(DrawMany(Settings{.temperature = 1.1}.For(x_, 0)).values<int32_t>(),
                    Probabilities(problem_.bias, {})),
             3.5);

@@ -11,7 +11,7 @@ namespace {
 
 class HeadKernelsTest : public IsaTest {
  protected:
-  // Alternates, so that a sweep covers both ends.
+  // Alternates the side of the guard page, so that a loop of cases covers both ends of an array.
   Guard NextGuard() { return ++cases_ % 2 == 0 ? Guard::kBefore : Guard::kAfter; }
 
   const HeadKernels& kernels_ = HeadKernelsFor(GetParam());
@@ -57,7 +57,7 @@ TEST_P(HeadKernelsTest, ScanSumsF16InF32) {
   EXPECT_EQ(score, 4194304);
 }
 
-// Reads the layout as kernel_table.h describes it.
+// Reads one 6-bit code from the screen's packed layout, as kernel_table.h describes it.
 int CoarseCode(const uint8_t* codes, int64_t width, int64_t row, int64_t column) {
   const uint8_t* at =
       codes + (row / 16 * (width / 16) + column / 16) * 192 + row % 16 * 4 + column % 4;
@@ -72,7 +72,7 @@ TEST_P(HeadKernelsTest, CoarseDotsAreExact) {
     const int even_rows = digit_rows + digit_rows % 2;
     const int rows = 16 * random_.Int(digit_rows < 3 ? 9 : 1, digit_rows < 5 ? 19 : 5);
     const int width = 16 * random_.Int(1, 5);
-    const bool extreme = trial % 3 == 0;  // The values that would saturate first.
+    const bool extreme = trial % 3 == 0;  // These trials use the values that would saturate first.
     const GuardedArray<uint8_t> codes(rows * width * 6 / 8, guard);
     for (int i = 0; !extreme && i < rows * width * 6 / 8; ++i) codes[i] = random_.Int(0, 255);
     const GuardedArray<int8_t> digits(even_rows * width, guard);

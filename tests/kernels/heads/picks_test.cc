@@ -19,7 +19,7 @@ struct Ask {
   std::vector<int32_t> heads;  // Empty means all.
   std::vector<int32_t> banned;
   std::optional<int64_t> top_k;
-  bool per_head = false;  // The problem's queries are dealt out to the heads.
+  bool per_head = false;  // If true, each head has its own query: x is [B, H, D].
 };
 
 TensorView ListOf(const std::vector<int32_t>& ids) {
@@ -88,7 +88,7 @@ TEST_P(HeadPicksTest, MatchOnAwkwardProblems) {
       stats += Check(heads, problem).stats;
       stats += Check(heads, problem, {.banned = {0, 5, 128}, .top_k = 4}).stats;
     }
-    // Both paths were taken.
+    // Check that the problems reached both the full scan and the screen.
     EXPECT_GT(stats.full_scans, 20);
     EXPECT_GT(stats.searches - stats.full_scans, 120);
   }
@@ -161,7 +161,7 @@ TEST_P(HeadPicksTest, DoNotDependOnTheBatch) {
   }
 }
 
-// Large enough for a head's rows, and its queries, to be split between threads.
+// The problem is large enough for a head's rows, and its queries, to be split between threads.
 TEST_P(HeadPicksTest, DoNotDependOnThreadsOrOtherCallers) {
   Problem problem = GaussianProblem({2, 2200, 260}, 2, random_);
   std::fill_n(problem.x.begin(), 260, 0);

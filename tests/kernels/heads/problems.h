@@ -10,7 +10,8 @@
 
 namespace lanewise {
 
-// The documented score: 16 chains of fused multiply-adds, a fixed tree, then the bias.
+// Computes a score in the order that docs/heads.md defines: 16 chains of fused multiply-adds, added
+// in a fixed tree, and then the bias.
 float ReferenceScore(const float* w, const float* x, int64_t width, float bias);
 
 struct Problem {
@@ -23,7 +24,8 @@ struct Problem {
   int64_t batch() const { return std::ssize(x) / shape.width; }
   float* row(int64_t head, int64_t i) { return &weights[(head * shape.vocab + i) * shape.width]; }
 
-  // Rounds this problem's own weights to `dtype` too.
+  // Returns the weights stored as `dtype`. It rounds this problem's own copy too, so that the
+  // reference scores use the same values.
   HeadWeights Store(DType dtype);
 
   std::vector<float> Scores(int64_t head, const float* query) const;

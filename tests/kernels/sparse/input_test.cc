@@ -11,7 +11,7 @@ using testing::ElementsAre;
 
 class SparseInputTest : public testing::Test {
  protected:
-  // W transposed, as the product with the identity.
+  // Packs the weights and reads them back, transposed, by multiplying them with the identity.
   template <typename T>
   std::vector<T> Unpacked(const SparseWeights& weights, const Quantization& quantization = {}) {
     const Sparse sparse = Sparse::Pack(weights).value();

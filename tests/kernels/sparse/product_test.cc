@@ -27,7 +27,8 @@ Tensor Owning(const std::vector<T>& values, const Shape& shape) {
 
 class SparseTest : public IsaTest {
  protected:
-  // Full range, with extremes common, and some rows empty and some full.
+  // Draws weights over the whole int8 range, often at its ends. Some rows are empty and some full,
+  // and the others keep about `percent` of their blocks.
   std::vector<int8_t> DrawWeights(const Sizes& sizes, int percent) {
     const int least = random_.Int(0, 1) == 0 ? -128 : -127;
     std::vector<int8_t> w(sizes.m * sizes.k);
@@ -133,7 +134,7 @@ TEST_P(SparseTest, MatchesTheReferenceOnRaggedSizes) {
   }
 }
 
-// Several tiles, bands and batches, shared between threads.
+// These sizes need several tiles, bands and batches, which threads share.
 TEST_P(SparseTest, MatchesTheReferenceAcrossTiles) {
   for (const SparseKernel kernel : kKernels) {
     for (const int64_t k : {3999, 4000, 4001, 4096}) Check({k % 5 + 1, 19, k}, 20, kernel);
@@ -168,7 +169,7 @@ TEST_P(SparseTest, RoundsInTheStatedOrderAndClampsHugeValues) {
                pool_)
         .value();
   };
-  // (13 * 0.1) / 0.2 would give 7.
+  // The stated order, 13 * (0.1 / 0.2), rounds to 6, whereas (13 * 0.1) / 0.2 would round to 7.
   EXPECT_THAT(requantised({13, 15}, 0.1F, 0.2).values<uint8_t>(), ElementsAre(106, 94, 108, 92));
   EXPECT_THAT(requantised({255}, 1e18F, 1e-19).values<uint8_t>(), ElementsAre(255, 0));
 }
