@@ -1,6 +1,7 @@
 """Adds what is new in the protos, tests/e2e/every_op.py and streams.py to tests/compat/stored.
 
-It changes nothing that is there, and adds nothing unless all that is there still holds.
+It never changes what is already stored, and adds nothing unless all the stored schema lines and
+replies still hold.
 """
 
 import json
@@ -41,7 +42,10 @@ def add_models(stored, samples):
 
 
 def requests_of(channel, sample):
-    """Names, paths and requests that get NumPy's answers. Only the first case takes every route."""
+    """Yields the name, RPC path and request of each call to store, after checking its answer.
+
+    Only a sample's first case is stored on every route.
+    """
     for number, (case, (call, answer)) in enumerate(sample.answers(channel).items()):
         name = f"{sample.name} {case}"
         for route in ROUTES if number == 0 else [TYPED, RUN]:
@@ -66,7 +70,7 @@ def add_calls(stored, samples, channel):
 
 
 def record(stored):
-    """Works on a copy, so that a failure leaves nothing half done."""
+    """Adds to the stored files. It works on a copy, so that a failure leaves nothing half done."""
     samples = every_op() + stream_samples()
     with tempfile.TemporaryDirectory() as folder:
         copy = Stored(shutil.copytree(stored.folder, Path(folder, "stored")))

@@ -15,7 +15,8 @@ from stored import Stored, changed_replies
 
 RELEASE = "5526f28"
 ROOT = Path(__file__).resolve().parents[2]
-# The steps of CHANGELOG.md that an example needs: its page, its text, and the text afterwards.
+# The upgrade steps in CHANGELOG.md that the old examples need. Each has the page, the old text and
+# the new text.
 UPGRADE_STEPS = [
     (
         "docs/python.md",
@@ -23,13 +24,13 @@ UPGRADE_STEPS = [
         'predictor={"config": tts.config.to_dict(), "generation_config": {}}',
     ),
 ]
-# The models whose replies CHANGELOG.md says to record again.
+# The models whose replies have changed on purpose since that release, as CHANGELOG.md says.
 CORRECTED = {"dense-int8"}
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    """Its manual, with the tests that ran it and the protos that those tests call by."""
+    """Extracts the release's manual, protos, stored calls, and the tests that ran the manual."""
     folder = tmp_path_factory.mktemp("release")
     paths = ["README.md", "docs", "proto", "tests/compat/stored", "tests/docs", "tests/e2e"]
     output("git", "archive", f"--output={folder}/files.tar", RELEASE, *paths, cwd=ROOT)

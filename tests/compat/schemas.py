@@ -10,7 +10,7 @@ Field = descriptor_pb2.FieldDescriptorProto
 
 
 def compiled(folder=PROTO):
-    """Each file's descriptor, after those that it imports."""
+    """Compiles the protos, and returns their descriptors with each file after its imports."""
     names = sorted(path.relative_to(folder) for path in folder.rglob("*.proto"))
     command = ["protoc", "--include_imports", "-o/dev/stdout", *names]
     data = subprocess.check_output(command, cwd=folder)
@@ -49,8 +49,8 @@ def lines_of(files):
     lines = []
     for file in files:
         if file.package == "google.protobuf":
-            continue  # It is imported, and differs with the version of protoc.
-        # These name the code that is generated for other languages.
+            continue  # This file is only imported, and differs between versions of protoc.
+        # File options count too, because they name the code that is generated for other languages.
         lines += [f"option {file.name} {key.name} = {to}" for key, to in file.options.ListFields()]
         lines += type_lines(file, file.package, file.message_type, file.enum_type)
         for service in file.service:

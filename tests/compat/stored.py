@@ -13,7 +13,7 @@ from google.protobuf import descriptor_pool, message_factory
 from schemas import compiled
 
 FOLDER = Path(__file__).with_name("stored")
-# Fields and parameters of a reply that are not compared.
+# The fields and parameters of a reply that differ from run to run, and so are not compared.
 VARYING = {"queue_us", "compute_us"}
 ADDED = {"seed", "triton_final_response"}
 
@@ -37,7 +37,7 @@ class Stored:
         return json.loads(self.manifest.read_text())["models"] if self.manifest.exists() else []
 
     def calls(self):
-        """Each has a name, an op, an RPC's path, and a request and a reply in base 64."""
+        """Returns the stored calls: each a name, op, RPC path, and base 64 request and reply."""
         return [json.loads(line) for line in self.lines("calls.jsonl")]
 
 
@@ -73,7 +73,7 @@ def encode(message):
 
 
 def reply_to(channel, path, request):
-    """The request is in base 64. A stream gets the one request."""
+    """Sends a base 64 request, alone or on a stream, and returns its reply without the times."""
     data = base64.b64decode(request)
     if method_at(path).server_streaming:
         [data] = channel.stream_stream(path)(iter([data]), timeout=300)

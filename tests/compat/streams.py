@@ -1,6 +1,7 @@
-"""Streams to store part-way through, so that the states which callers hold keep their meaning.
+"""Chunked calls to store, so that a state from an older server keeps its meaning in a newer one.
 
-Each has a different reason to keep rows: a stride's phase, look-ahead, or a late branch.
+Each model keeps rows in its state for a different reason: a stride's phase, look-ahead, or a branch
+that lags behind another.
 """
 
 import numpy as np
@@ -71,7 +72,7 @@ def stream_samples():
 
 
 def chunk_requests(channel, sample):
-    """Names, paths and requests for each chunk. Joined, the answers are those of one call."""
+    """Yields each chunk's name, RPC path and request, and checks the joined answers at the end."""
     call = Call(sample.op, sample.name, {"x": X}, {})
     whole, parts, state = ask(channel, call), [], {}
     assert isinstance(whole, Answer), f"{sample.name}: {whole}"

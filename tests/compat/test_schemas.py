@@ -1,4 +1,4 @@
-"""The protos keep all that has been released."""
+"""The protos still have every message, field and RPC that has been released, unchanged."""
 
 import pytest
 

@@ -20,7 +20,10 @@ class Proxy:
 
 @contextlib.contextmanager
 def proxy(*replicas):
-    """Its log calls the replicas lanewise/r0, lanewise/r1 and so on. They need not be up yet."""
+    """Runs HAProxy in front of the replicas' addresses, which need not be up yet.
+
+    Its log calls them lanewise/r0, lanewise/r1 and so on.
+    """
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as bound:
         addresses, log_file = Path(folder, "addresses.cfg"), Path(folder, "log")
         lines = [

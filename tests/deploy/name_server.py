@@ -15,14 +15,14 @@ class Handler(socketserver.BaseRequestHandler):
         question = query[12 : query.index(b"\0", 12) + 5]
         hosts = list(self.server.hosts) if question[-4:-2] == TYPE_A else []
         header = query[:2] + struct.pack(">5H", 0x8580, 1, len(hosts), 0, 0)
-        # Each points back at the question's name, and is of class IN with no time to live.
+        # Each record points back at the question's name, and is of class IN with no time to live.
         records = [struct.pack(">3HIH", 0xC00C, 1, 1, 0, 4) + socket.inet_aton(h) for h in hosts]
         sender.sendto(header + question + b"".join(records), self.client_address)
 
 
 @contextlib.contextmanager
 def in_background(server):
-    """Runs any of socketserver's servers."""
+    """Runs a server from the socketserver module on a background thread."""
     with server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
@@ -33,7 +33,7 @@ def in_background(server):
 
 @contextlib.contextmanager
 def name_server(hosts):
-    """Gives its address. `hosts` is a list, which may change meanwhile."""
+    """Runs the DNS server and yields its address. The list `hosts` may change while it runs."""
     with in_background(socketserver.UDPServer(("127.0.0.1", 0), Handler)) as server:
         server.hosts = hosts
         yield f"127.0.0.1:{server.server_address[1]}"

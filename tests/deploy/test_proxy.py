@@ -102,7 +102,7 @@ def test_large_calls_streams_and_errors_pass_through(manifest):
         health = health_pb2_grpc.HealthStub(connection.channel)
         assert health.Check(health_pb2.HealthCheckRequest()).status == 1
         assert health.Watch(health_pb2.HealthCheckRequest()).code() == grpc.StatusCode.UNIMPLEMENTED
-        # Such a target makes the client watch health.
+        # A dns:/// target makes the client call Health.Watch, which the proxy has just refused.
         assert "dense" in output(BIN / "lanewise", "models", f"--target=dns:///{front.address}")
 
         server.process.terminate()

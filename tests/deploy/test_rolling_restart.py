@@ -18,7 +18,7 @@ from harness import wait_for, write_manifest
 from open_stream import assert_same_bits
 from voice_files import write_voice
 
-# With so small a window, a replica cannot send far ahead of what has been read.
+# With so small an HTTP/2 window, a replica cannot send far ahead of what has been read.
 SLOW_READER = {"grpc.http2.bdp_probe": 0, "grpc.http2.lookahead_bytes": 1024}
 
 
@@ -50,7 +50,8 @@ class Listener:
     """Hears the first part of a sentence, and then waits in the middle of it."""
 
     def __init__(self, client, ids, length_scale):
-        # There is noise and no seed, so a replica that takes over must be given the same one.
+        # The call has noise and no seed, so the client must send the seed that it chose to any
+        # replica that takes over.
         self.inputs = sentence(ids, noise=0.3, length_scale=length_scale)
         self.client, self.parts = client, client.run_parts("voice", self.inputs)
         self.heard = [next(self.parts)]
@@ -65,7 +66,7 @@ class Listener:
 
 
 def sentences_finished(replica):
-    """A model's metrics appear with its first call."""
+    """Counts a replica's finished sentences. The metric is absent until the model's first call."""
     if 'calls_total{model="voice",status="OK"}' not in replica.scrape():
         return 0
     return replica.metric("calls_total", model="voice", status="OK")
@@ -131,7 +132,8 @@ def test_a_loads_listeners_lose_nothing(voice, stack):
         for number in range(3):
             stopping = fleet.replicas[number]
             wait_for(functools.partial(has_spoken, stopping))
-            # Sentences gather at it, so that it stops with some in hand.
+            # Pausing the replica lets sentences pile up at it, so that it stops with some
+            # unfinished.
             stopping.pause()
             time.sleep(0.5)
             stopping.process.terminate()

@@ -39,7 +39,7 @@ def test_no_call_is_lost(manifest, balancer):
                 fleet.start(number)
                 wait_for(lambda n=number: fleet.replicas[n].metric("calls_total") > 20)
 
-            # Paused first, so that it dies with calls in flight.
+            # The replica is paused first, so that it dies with calls in flight.
             victim = fleet.replicas.pop(0)
             victim.pause()
             fleet.shares_of_the_next(100)
@@ -49,7 +49,8 @@ def test_no_call_is_lost(manifest, balancer):
 
             fleet.start(3)
             published.append(HOSTS[3])
-            # Unary calls alone would give it an eighth. The rest comes as streams are renewed.
+            # The unary calls alone would give the new replica an eighth of all calls. It gets more
+            # only once streams are renewed and reach it too.
             wait_for(lambda: min(fleet.shares_of_the_next(600)) > 0.16)
 
     for load in (unary, streamed):

@@ -21,7 +21,7 @@ class Example:
 
 
 def examples_in(page):
-    """A block with no language, or with `text`, is a formula or a listing."""
+    """Returns a page's examples. Blocks with no language, or `text`, are formulas or listings."""
     text = page.read_text()
     return [
         Example(page.name, text.count("\n", 0, at.start()) + 1, at[2], textwrap.dedent(at[3]))
@@ -37,7 +37,7 @@ def links_in(page):
 
 
 def anchors_in(page):
-    """As GitHub makes them: a repeated heading gets -1, -2 and so on."""
+    """Returns a page's anchors as GitHub makes them: a repeated heading gets -1, -2 and so on."""
     headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
     counts = Counter(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)
     return {f"{name}-{i}" if i else name for name, count in counts.items() for i in range(count)}

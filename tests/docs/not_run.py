@@ -40,6 +40,6 @@ NOT_RUN = {
 
 
 def entry_for(example):
-    """The start under which an example is listed, or None."""
+    """Returns the opening text under which NOT_RUN lists the example, or None if it does not."""
     starts = NOT_RUN.get(example.page, {})
     return next((start for start in starts if example.text.startswith(start)), None)

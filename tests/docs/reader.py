@@ -35,7 +35,7 @@ def commands_in(script):
 
 class Reader:
     def __init__(self, stack, manifest):
-        """`stack` stops the servers."""
+        """Starts a server with `manifest`. It and any later servers stop when `stack` closes."""
         self.stack = stack
         self.address = stack.enter_context(serve(manifest, "--admin")).address
         self.path = Path("programs").absolute()

@@ -47,13 +47,16 @@ ARRAYS = {
 
 
 def models_of(example):
-    """A JSON example is a manifest, or one model of one."""
+    """Returns the models of a JSON example, which is a whole manifest or a single model's entry."""
     parsed = json.loads(example)
     return parsed.get("models", [parsed])
 
 
 def write_files(folder):
-    """Gives the manifest, which has every model of the JSON examples and of docs/manifests."""
+    """Writes the stand-in files, and returns a manifest of the models that the manual shows.
+
+    Those are the models of the JSON examples and of docs/manifests.
+    """
     save_file(chains.W | seeded(MODEL), folder / "model.safetensors")
     save_file(seeded({"weight": (8, C), "bias": (8,)}), folder / "pruned.safetensors")
     (folder / "whisper-tiny").mkdir()

@@ -24,7 +24,8 @@ def reader(manifest, tmp_path, monkeypatch):
     shutil.copytree(manifest.parent, tmp_path, dirs_exist_ok=True)
     shutil.copytree(ROOT / "docs" / "manifests", tmp_path / "docs" / "manifests")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(BIN), prepend=":")  # For the server of a lanewise.Session.
+    # This lets a lanewise.Session find the server program.
+    monkeypatch.setenv("PATH", str(BIN), prepend=":")
     with contextlib.ExitStack() as stack:
         yield Reader(stack, manifest)
 

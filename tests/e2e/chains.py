@@ -67,7 +67,7 @@ def convolve_fully(x, weight, pads, stride=1):
 
 
 def upsample(x, weight):
-    """Transposed, with four taps, stride 2 and one output removed at each end."""
+    """Applies a transposed convolution of four taps and stride 2, less one output at each end."""
     spread = np.zeros((len(x), 2 * x.shape[1] - 1, x.shape[2]))
     spread[:, ::2] = x
     return convolve(spread, weight[..., ::-1], (2, 2))
@@ -112,7 +112,7 @@ def grid(x):
 
 
 def resampled(x):
-    """Down by two with two groups, and up again by a transposed convolution."""
+    """Downsamples by two in two groups, upsamples by a transposed convolution, and adds x."""
     pairs = zip(np.split(x, 2, -1), np.split(W["halves"], 2), strict=True)
     down = np.concatenate([convolve_fully(part, w, (0, 0), 2) for part, w in pairs], -1)
     spread = np.zeros_like(x[:, 1:])
@@ -128,7 +128,8 @@ def wavenet(x):
 
 UP = depthwise([1, 1], transposed=True, stride=[2])
 AFFINE = {"weight": "g", "bias": "b"}
-# By name: the steps, and y as a function of x, which is [B, L, C].
+# Each case has a chain's steps, and a NumPy function that gives the expected y for an x of
+# [B, L, C].
 ROW_WISE = {
     "swiglu": (
         [
@@ -180,7 +181,8 @@ SIGNALS = {
         [{"scale": AFFINE}, depthwise([1, 0], "twice")],
         lambda x: convolve(x * W["g"] + W["b"], W["twice"], (1, 0)),
     ),
-    # The convolution's result comes late, whichever side of the sum it is on.
+    # The convolution looks ahead, so in a stream its result lags behind the other term. Here the
+    # lagging term is the residual, not the step's input.
     "late_residual": (
         [depthwise([0, 3]) | {"name": "h"}, dense("grid.1.0", input="x"), {"residual": "h"}],
         lambda x: x @ W["grid.1.0"].T + convolve(x, W["dw"], (0, 3)),

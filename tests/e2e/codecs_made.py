@@ -24,7 +24,9 @@ SHARED = {
 
 
 class Codec:
-    """A tensor is made up when the decoder first asks for it. Signals are [B, rows, channels].
+    """A NumPy decoder that makes up each random weight when it first needs it.
+
+    Signals are [B, rows, channels].
 
     With `coarse`, weights take few values, so that their file compresses well enough to be stored.
     """
@@ -82,7 +84,11 @@ class Codec:
         return y[:, : rows * stride] + (0 if depthwise else self.bias(f"{stem}.conv", outputs))
 
     def embed(self, codes, groups, book, sums, width, outputs):
-        """The first of the two `groups` has code 0. `book` is the name of a group's codebook."""
+        """Sums the projected embeddings of each frame's codes.
+
+        The first of the two `groups` has codebook 0, and the second has the rest. `book` is the
+        pattern for a codebook's name within its group.
+        """
         y = 0
         for number in range(codes.shape[1]):
             group = groups[min(number, 1)]
@@ -211,7 +217,7 @@ class Qwen(Codec):
                 y = self.conv(f"{unit}.conv1", self.snake(f"{unit}.act1", x), width, 7, dilation)
                 self.tensor(f"{unit}.conv2.conv.weight", width, width, 1, size=0.1)
                 x = x + self.conv(f"{unit}.conv2", self.snake(f"{unit}.act2", y), width, 1)
-        # Quiet enough that the clamp leaves most samples alone.
+        # The last weights are small, so that the clamp leaves most samples alone.
         self.tensor("decoder.decoder.4.conv.weight", 1, 5, 7, size=0.04)
         y = self.conv("decoder.decoder.4", self.snake("decoder.decoder.3", x), 1, 7)
         return y.clip(-1, 1).transpose(0, 2, 1)

@@ -31,7 +31,10 @@ def failure_of(words, *more, code=1, **options):
 
 @contextlib.contextmanager
 def background_load(words, *more, **options):
-    """A load that is interrupted at the end of the block, which then fills in its `report`."""
+    """Runs `lanewise load` during a `with` block, and interrupts it at the end.
+
+    It yields the process, which afterwards has the attributes `report` and `summary`.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "load.json")
         command = [*CLI, "load", *words.split(), *more, "--duration", "600", "--json", path]
@@ -48,7 +51,7 @@ def background_load(words, *more, **options):
 
 
 class Page(HTMLParser):
-    """The tags and the text of a load's HTML report, which may link to nothing."""
+    """Collects the tags and text of a load's HTML report, and asserts that it has no links."""
 
     def __init__(self, path):
         super().__init__()

@@ -25,7 +25,7 @@ def server(manifest):
 
 @pytest.fixture(scope="session")
 def keys(tmp_path_factory):
-    """A key and a self-signed certificate for each party."""
+    """Returns a folder with a key and a self-signed certificate for each party to a TLS test."""
     folder = tmp_path_factory.mktemp("keys")
     for name in ["server", "client", "stranger"]:
         command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
@@ -36,14 +36,14 @@ def keys(tmp_path_factory):
 
 @pytest.fixture(scope="module", name="run")
 def run_a_graph(tmp_path_factory):
-    """Uploads an ONNX model and calls it."""
+    """Yields a function that uploads an ONNX model to a server and calls it."""
     with runner(tmp_path_factory.mktemp("operators"), "--threads=3") as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def run_plainly(tmp_path_factory):
-    """The same on the scalar set and one thread, which must give the same bits."""
+    """Like `run`, but with the scalar instruction set and one thread. The bits must be the same."""
     flags = ["--isa=scalar", "--threads=1"]
     with runner(tmp_path_factory.mktemp("plain"), *flags, command=NATIVE_SERVER) as running:
         yield running

@@ -11,7 +11,7 @@ def split_mix(value):
 
 
 def draw(scores, counter, *, seed, temperature, top_k, top_p=1.0, first_head=0):
-    """[B, H] from [B, H, V], whose scores must not tie."""
+    """Returns the picks [B, H] that are drawn from `scores` [B, H, V], which must have no ties."""
     picks = np.empty(scores.shape[:2], np.int32)
     for row, head in np.ndindex(picks.shape):
         best = np.argsort(-scores[row, head])[:top_k]

@@ -1,4 +1,7 @@
-"""Samples of every op, for the soak, the stored requests and the images' test of same bits."""
+"""Small models of every op, with calls to them and the expected answers.
+
+The soak test, the stored requests in tests/compat and the container images' tests all use them.
+"""
 
 import json
 import math
@@ -18,11 +21,14 @@ DRAW = {"seed": 7, "temperature": 0.9, "top_k": 12, "top_p": 0.95}
 
 
 class Maker:
-    """`seed` changes the weights and not the inputs. `size` multiplies the shapes, roughly."""
+    """Makes the samples' shapes, inputs and weights.
+
+    `seed` changes the weights but not the inputs. The shapes grow roughly in proportion to `size`.
+    """
 
     def __init__(self, seed, size):
         self.seed = seed
-        # Odd, so that the kernels' loops have tails.
+        # The sizes are odd, so that the kernels' loops have tails.
         self.rows, self.width, self.height = 2 * size + 1, 20 * size - 1, 12 * size + 1
         self.x = gaussian(1, self.rows, self.width)
 
@@ -109,7 +115,10 @@ def dense(make):
 
 
 def whole_and_chunks(x, y, axis):
-    """For a causal model, which gives a step for each that it gets."""
+    """Returns cases that send x whole and in three chunks.
+
+    The model must be causal, so that each step of input gives one step of output.
+    """
     xs, ys = (np.split(each, [2, 5], axis) for each in (x, y))
     return {
         "whole": Case({"x": x}, {}, {"y": y}),
@@ -168,7 +177,7 @@ def chain(make):
 
 
 class CoarsePredictor(Predictor):
-    """Its weights take few values, so that their file compresses well enough to be stored."""
+    """A predictor with few distinct weights, so that its file compresses well enough to store."""
 
     def add(self, name, *shape):
         values = np.rint(super().add(name, *shape) * 4) / 4
@@ -182,7 +191,8 @@ def predictor(make):
     first, counter = np.arange(make.rows, dtype=np.int32) % VOCAB, np.arange(make.rows) + 9
     forced = np.arange(CODES - 1)[None] + 3
 
-    # Each pick depends on those before it, so right codes are those that reproduce themselves.
+    # Each pick depends on those before it. So the reference is fed the server's codes, and must
+    # then draw the same codes.
     def drawn(found):
         logits, embedding = model.frame(x, first, found["codes"])
         return {"codes": draw(logits, counter, **DRAW, first_head=2**16), "embedding": embedding}
@@ -201,14 +211,18 @@ def predictor(make):
 
 
 def conv_chain(make):
-    """Its layers use each scheme, whose tiles decide what a stream's state holds."""
+    """Yields a chain with a layer for each fast convolution algorithm.
+
+    Their tiles decide which rows a stream's state holds.
+    """
     x, taps = gaussian(9, 1, 60 + make.rows, 8), {"winograd": 3, "fft16": 7, "fft32": 11}
     tensors = {name: make.weight(20 + k, 8, 8, k) / 3 for name, k in taps.items()}
     steps = [{"conv": {"weight": name, "pads": [k - 1, 0]}} for name, k in taps.items()]
     y = x.astype(np.float64)
     for name, k in taps.items():
         y = convolve_fully(y, tensors[name], (k - 1, 0))
-    # After 57 steps, tiles of 6, 12 and 24 have given 54, 48 and 48.
+    # A layer gives only whole tiles. The three layers' tiles have 6, 12 and 24 rows, so after 57
+    # rows of input they have given 54, 48 and 48.
     cases = {
         "whole": Case({"x": x}, {}, {"y": y + x}),
         "first": Case({"x": x[:, :57]}, {"stream": True}, {"y": (y + x)[:, :48]}),

@@ -11,7 +11,7 @@ from rpcs import Connection
 
 @contextlib.contextmanager
 def runner(folder, *flags, **options):
-    """Gives a function that uploads a model and calls it."""
+    """Starts a server, and yields a function that uploads an ONNX model to it and calls that."""
     with (
         serve(write_manifest(folder), "--admin", *flags, **options) as server,
         Connection(server.address) as connection,

@@ -11,7 +11,11 @@ LAST = 2**63 - 1
 
 
 class Graph:
-    """`graph.Add(x, 1.0)` adds a node and gives its result's name. Other operands are constants."""
+    """Builds an ONNX model.
+
+    `graph.Add(x, 1.0)` adds a node and returns the name of its result. A string operand names a
+    value, and any other operand becomes a constant.
+    """
 
     def __init__(self, opset=17):
         self.opset, self.nodes, self.constants, self.inputs = opset, [], [], []
@@ -70,7 +74,10 @@ def evaluate(model, inputs):
 
 
 def small_voice(seed=0, width=20, noise=True):
-    """A voice's outline: ids, a length mask, a speaker, a data-dependent length and a vocoder."""
+    """Returns a tiny model with the structure of a Piper voice.
+
+    It has phoneme ids, a length mask, a speaker, a length that depends on the data, and a vocoder.
+    """
     g, numbers = Graph(), iter(range(100))
 
     def weight(*shape):
@@ -116,7 +123,11 @@ def sentence(*lengths, noise=0.0, length_scale=2.0):
 
 
 def styled_voice(width=24):
-    """Another outline: a speed, an LSTM, and branches of style-scaled norms and Snakes."""
+    """Returns a tiny model with the structure of a Kokoro voice.
+
+    It has a speed input, an LSTM, and branches of Snake activations and of norms that a style
+    vector scales.
+    """
     g, numbers = Graph(), iter(range(100))
 
     def weight(*shape):
@@ -152,7 +163,11 @@ def styled_sentence(length=5, speed=1.0):
 
 
 def tangle(seed, batch, length, width=10):
-    """Random steps on signals of one shape, so that regions meet every kind of neighbour."""
+    """Returns a model of randomly wired operators, and inputs for it.
+
+    All its signals have one shape, so any operator can follow any other. That tests the regions of
+    fused operators beside every kind of neighbour.
+    """
     random, g = np.random.default_rng(seed), Graph()
     shapes = {"x": (batch, width, length), "mask": (batch, 1, length), "item": (batch, width, 1)}
     feed = {name: gaussian([seed, i], *shape) for i, (name, shape) in enumerate(shapes.items())}

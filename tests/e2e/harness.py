@@ -68,7 +68,10 @@ class Server:
             return reply.read().decode()
 
     def metric(self, name, **labels):
-        """The sum over the series that have these labels, of which there must be one."""
+        """Returns a metric's sum over the series that have these labels.
+
+        At least one must exist.
+        """
         values = [
             sample.value
             for family in text_string_to_metric_families(self.scrape())
@@ -79,7 +82,7 @@ class Server:
         return sum(values)
 
     def status(self, name):
-        """A number from the kernel's status file. Memory is in KiB."""
+        """Returns a field of the server's /proc/PID/status. Memory is in KiB."""
         text = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{name}:\s+(\d+)", text)[1])
 
@@ -144,7 +147,7 @@ def gaussian(seed, *shape):
 
 
 def head_scores(weights, x):
-    """[B, H, V] in f64, from weights [H, V, D] and x [B, D] or [B, H, D]."""
+    """Returns the f64 scores [B, H, V] of weights [H, V, D] against x, [B, D] or [B, H, D]."""
     spec = "hvd,bd->bhv" if x.ndim == 2 else "hvd,bhd->bhv"
     return np.einsum(spec, weights.astype(np.float64), x.astype(np.float64))
 

@@ -26,13 +26,13 @@ class OpenStream:
         self.connection.channel.close()
 
     def send(self, model, inputs, **parameters):
-        """Gives the request's id."""
+        """Sends a call without waiting for its reply, and returns the request's id."""
         number, call = next(self.numbers), Call("", model, inputs, parameters)
         self.requests.put(RUN.stream_request(call, number).SerializeToString())
         return number
 
     def parts(self, model, inputs, **parameters):
-        """All the replies to one call, as RunResponses."""
+        """Makes a call in parts, and returns all its replies as RunResponses."""
         self.send(model, inputs, parts=True, **parameters)
         replies = []
         while not replies or replies[-1].more:
@@ -47,7 +47,7 @@ class OpenStream:
 
 
 def outcome(reply):
-    """The first output, or the error's code and message."""
+    """Returns a reply's first output, or for an error, a string with its code and message."""
     if reply.HasField("error"):
         return f"{CODES[reply.error.code]}: {reply.error.message}"
     return from_wire(reply.run.outputs[0].tensor)

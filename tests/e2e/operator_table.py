@@ -6,7 +6,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "operators.md"
 _SOURCE = (ROOT / "kernels/graph/nodes/table.cc").read_text()
-# Each operator's letters, as table.h explains them. Those that only a pattern makes are left out.
+# Each operator's input types, as the letters that table.h explains. Operators that exist only as
+# fusions of others are left out.
 _LETTERS = dict(re.findall(r'ROW\((\w+), "([\w+]*)"(?:, true)?\)', _SOURCE))
 OPERATORS = sorted(_LETTERS)
 _TYPES = {"F": "f32", "N": "Numbers", "E": "Numbers and bool", "B": "bool", "AYL": "Any"}
@@ -14,7 +15,7 @@ _TABLE = re.compile(r"^\| Data \| Operators \|\n(?:\|.*\n)*", re.MULTILINE)
 
 
 def _data_letter(op):
-    """That of the first input that is not a condition. A random operator's results are f32."""
+    """Returns the type letter of the first input that is not a condition, or F for a random op."""
     return "F" if op.startswith("Random") else (_LETTERS[op].lstrip("B") or "B")[0]
 
 

@@ -21,7 +21,10 @@ def rms_norm(x, weight):
 
 
 class Predictor:
-    """`family` is "qwen" or "csm". Qwen has a projection only if `input_width` is not WIDTH."""
+    """A seeded checkpoint and its NumPy reference.
+
+    `family` is "qwen" or "csm". Qwen has an input projection only if `input_width` is not WIDTH.
+    """
 
     def __init__(self, family, input_width=40, seed=0):
         self.qwen, self.input_width = family == "qwen", input_width
@@ -96,7 +99,7 @@ class Predictor:
         return folder
 
     def rotate(self, heads):
-        """[B, H, P, HEAD], as complex numbers made of the two halves."""
+        """Applies RoPE to [B, H, P, HEAD]. A head's two halves are real and imaginary parts."""
         frequencies = 100.0 ** -np.arange(0, 1, 2 / HEAD)
         if not self.qwen:
             slowing = np.interp(16 * frequencies / (2 * np.pi), [0.25, 1], [1 / 8, 1])
@@ -128,7 +131,7 @@ class Predictor:
         return stream + (gate / (1 + np.exp(-gate)) * up) @ weight("mlp.down_proj").T
 
     def frame(self, x, first_code, codes):
-        """The logits [B, H, V] and the summed embedding, if the frame has these codes."""
+        """Returns the logits [B, H, V] and the summed embedding of a frame that has these codes."""
         every = np.column_stack([first_code, codes])
         rows = [table[column] for table, column in zip(self.tables, every.T, strict=True)]
         stream = np.stack([x, *rows[:-1]], 1) @ self.projection.T + self.bias

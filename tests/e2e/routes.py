@@ -1,4 +1,7 @@
-"""One call, by any of the ways in which a server takes calls, with an outcome that compares."""
+"""Sends a call by any route: a typed RPC, Run or Open Inference, alone or on a stream.
+
+Every route's outcome has the same form, so that they can be compared.
+"""
 
 import dataclasses
 import functools
@@ -25,7 +28,7 @@ FIELDS = {
     "depthwise": "depthwise_conv",
     "sparse": "sparse_matmul",
     "predictor": "predict_frame",
-    # These have no RPC of their own.
+    # These ops have no typed RPC, so they use Run.
     "graph": "run",
     "codec": "run",
 }
@@ -46,14 +49,20 @@ class Call:
 
 
 class Answer(NamedTuple):
-    """A call's outcome is one of these, or the name of a status code."""
+    """The outcome of a call that succeeded.
+
+    That of a failed call is the name of its status code.
+    """
 
     fingerprint: str
     outputs: frozenset
 
     @classmethod
     def of(cls, fingerprint, arrays):
-        """Leaves out what only some routes send: an empty state, and a built-in's fingerprint."""
+        """Builds an Answer from a reply's fingerprint and outputs.
+
+        It leaves out what only some routes send: an empty state, and a built-in op's fingerprint.
+        """
         outputs = {
             (name, array.dtype, array.shape, array.tobytes())
             for name, array in arrays.items()
@@ -92,7 +101,7 @@ def run_request(call):
 
 
 class Typed:
-    """Each op's own RPC. A route gives the request and the reply's class, and reads the reply."""
+    """The route through each op's typed RPC. A route builds a request and parses its reply."""
 
     name = "typed"
     stream = "/lanewise.v1.Lanewise/Stream"
@@ -137,7 +146,7 @@ class Typed:
         return message_class("StreamResponse").FromString(data)
 
     def stream_outcome(self, reply, _place):
-        """The request's number, and its outcome."""
+        """Returns the number of the request that a stream's reply answers, and its outcome."""
         if reply.HasField("error"):
             return reply.id, CODES[reply.error.code]
         return reply.id, self.answer(getattr(reply, reply.WhichOneof("result")))

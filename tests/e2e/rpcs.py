@@ -88,7 +88,7 @@ def array(message):
 
 
 def failure(call, *arguments, **options):
-    """How the call ends, as its code and message."""
+    """Makes the call, and returns "OK", or "CODE: message" if it fails."""
     try:
         call(*arguments, **options)
     except grpc.RpcError as error:

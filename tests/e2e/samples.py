@@ -16,11 +16,12 @@ from rpcs import schema
 class Case:
     inputs: dict
     parameters: dict
-    # Every output but the state, or a function that gives them from those that came.
+    # The expected outputs, apart from the state. It may also be a function that computes them from
+    # the outputs that came.
     expected: dict | Callable
-    # A share of the largest expected value. Integers must be equal.
+    # The error allowed in floats, as a share of the largest expected value. Integers must be equal.
     tolerance: float = 2e-5
-    # It takes the state that the case before it got.
+    # If true, the call is sent with the state from the previous case's reply.
     continues: bool = False
 
     def check(self, answer, label):
@@ -39,9 +40,9 @@ class Sample:
     name: str
     op: str
     cases: dict
-    # The op's entry in a manifest. Built-in models have none.
+    # The op's options, as in a manifest. Built-in models have none.
     options: dict | None = None
-    # For a graph, the bytes of its file.
+    # The weights by name or, for a graph, the bytes of its ONNX file.
     tensors: dict | bytes | None = None
     file_type: str = "safetensors"
 
@@ -50,7 +51,7 @@ class Sample:
         return self.options is None
 
     def weights(self):
-        """The bytes of its file."""
+        """Returns the bytes of the sample's weight file."""
         if self.file_type == "onnx":
             return self.tensors
         if self.file_type == "safetensors":
@@ -60,13 +61,13 @@ class Sample:
         return file.getvalue()
 
     def save(self, folder):
-        """Writes its file, and gives its entry."""
+        """Writes the sample's weight file, and returns its manifest entry."""
         file = f"{self.name}.{self.file_type}"
         (folder / file).write_bytes(self.weights())
         return {"name": self.name, "file": file, self.op: self.options}
 
     def answers(self, channel):
-        """By each case's name: its call, and the server's answer, which agrees with NumPy's."""
+        """Runs each case and checks it against NumPy. Returns {name: (call, answer)}."""
         found, answer = {}, None
         for name, case in self.cases.items():
             state = {"state": answer.arrays()["state"]} if case.continues else {}
@@ -78,7 +79,7 @@ class Sample:
 
 
 def save_samples(folder, samples):
-    """Gives the manifest's path."""
+    """Writes the samples' weight files and a manifest of them, and returns the manifest's path."""
     return write_manifest(folder, *[each.save(folder) for each in samples if not each.built_in])
 
 

@@ -57,7 +57,7 @@ def y_of(server, model, x, **parameters):
 
 
 def in_chunks(server, model, cuts, axis, **inputs):
-    """Every output, joined."""
+    """Sends the inputs in chunks. Returns a function that joins the chunks of a named output."""
     chunks = zip(*[np.split(each, cuts, axis) for each in inputs.values()], strict=True)
     state, results = np.zeros(0, np.uint8), []
     for i, chunk in enumerate(chunks):

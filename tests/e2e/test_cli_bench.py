@@ -1,4 +1,4 @@
-"""`lanewise bench` runs and adds up. Its figures are not judged."""
+"""`lanewise bench` runs, and its figures are consistent. Their speed is not judged."""
 
 import numpy as np
 import onnx

@@ -1,4 +1,4 @@
-"""`lanewise call` in parts, and so the C++ client's, against real servers."""
+"""Calls in parts against real servers, through `lanewise call` and so through the C++ client."""
 
 import contextlib
 import select
@@ -49,7 +49,11 @@ def relay(caller, server, most_bytes):
 
 @contextlib.contextmanager
 def handover(mortal, heir):
-    """An address of `mortal`, which is killed after most of the audio, and then of `heir`."""
+    """Yields the address of a relay that fails over from one server to another.
+
+    It leads to `mortal` until most of the audio has passed, kills that server, and leads the next
+    connection to `heir`.
+    """
 
     def run():
         with listener.accept()[0] as caller:
@@ -86,7 +90,8 @@ def test_a_call_goes_on_when_its_replica_is_killed(server, folder):
     assert_is_the_whole(folder, server, report["seed"])
 
 
-# Only a part can have told the client the fingerprint, so this also shows that some came first.
+# The client can learn the first server's fingerprint only from a part, so this test also shows that
+# some parts came before the kill.
 def test_it_does_not_go_on_in_another_voice(server, folder):
     with (
         serve(None, folder / "other" / "voice.onnx") as mortal,

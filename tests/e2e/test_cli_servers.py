@@ -40,7 +40,7 @@ def test_uploads_reach_every_target_with_the_manifests_fingerprints(manifest, tm
         {"name": "sparse", "file": "s.npz", "sparse": {}},
     )
     expected = [model["fingerprint"] for model in report_of("check", local)["models"]][:2]
-    # The unused tensor alone would not fit.
+    # The tensor "unused" alone exceeds this limit, so the upload must leave it out.
     flags = ["--admin", "--model-memory", "15MB"]
     with serve(manifest, *flags) as first, serve(manifest, *flags) as second:
         both = f"--target {first.address} --target {second.address}"

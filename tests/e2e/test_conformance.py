@@ -21,7 +21,11 @@ def named_arrays(infos, values):
 
 
 def with_weights(case):
-    """The case as a model has it: with constants for weights, and no outputs for training."""
+    """Returns the case's model as a real model would have it.
+
+    Every input after the first becomes a constant weight, and outputs that only training needs are
+    removed.
+    """
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     for info, value in list(zip(model.graph.input, case.data_sets[0][0], strict=True))[1:]:
@@ -35,7 +39,11 @@ def with_weights(case):
 
 
 def passes(run, case, model):
-    """False if the model is refused, which must be by name."""
+    """Runs the case and checks its outputs.
+
+    Returns False if the server refuses it, which is allowed only for a NaN in the input or with a
+    message that names what is unsupported.
+    """
     try:
         run.upload(model)
     except grpc.RpcError as error:
@@ -58,7 +66,7 @@ def passes(run, case, model):
 
 
 def tolerances(model, expected):
-    """Tighter than ONNX's own thousandth, except for floats that have fewer bits than that."""
+    """Returns tolerances that are tighter than ONNX's own 1e-3, except for 16-bit floats."""
     y = next(iter(expected.values()))
     if model.graph.node[0].op_type in ("Cast", "CastLike") or y.dtype.itemsize != 2:
         size = np.abs(y[np.isfinite(y)]).max(initial=1) if y.dtype.kind == "f" else 1
@@ -74,7 +82,7 @@ def test_each_case_passes_or_is_refused_at_load(run, op):
         models = [case.model, with_weights(case)][: len(case.model.graph.input) or 1]
         results.append(max(passes(run, case, model) for model in models))
     print(f"{op}: {sum(results)} of {len(results)} cases pass")
-    # All of Conv's cases are 2-D.
+    # Conv is exempt because all its cases are 2-D, and Lanewise has only 1-D convolutions.
     assert any(results) or op == "Conv"
 
 

@@ -1,4 +1,4 @@
-"""What exporters write for the same computation, through a server."""
+"""The different ways in which ONNX exporters write the same computation, run on a server."""
 
 import itertools
 
@@ -15,7 +15,7 @@ from harness import gaussian
 
 
 def kinds_in(model, folder, **inputs):
-    """By kind: how many steps are left of a model when it has been loaded."""
+    """Loads a model, and returns how many nodes of each kind are left after optimisation."""
     onnx.save(model, folder / "m.onnx")
     for name, array in inputs.items():
         np.save(folder / f"{name}.npy", array)
@@ -72,7 +72,10 @@ def test_gelu_with_tanh_is_one_step(run, tmp_path):
 
 
 def vocoder(g, x, idle_axis=None, dtype=np.float32):
-    """With an `idle_axis`, 2 or 3, its convolutions are 2-D."""
+    """Adds a small vocoder.
+
+    With an `idle_axis`, 2 or 3, its convolutions are written as 2-D, with one tap along that axis.
+    """
 
     def layer(op, x, seed, shape, **along):
         weight = (gaussian(seed, *shape) / 8).astype(np.float16).astype(dtype)
@@ -135,7 +138,11 @@ def test_weight_norm_on_f16_weights_is_worked_out_at_load(run, tmp_path):
 
 
 def branch(make):
-    """`make` is given a graph, and gives its result. Every branch uses the same names."""
+    """Builds a branch of an If node.
+
+    `make` takes a Graph and returns the name of its result. All branches use the same inner names,
+    so the loader must keep them apart.
+    """
     g = Graph()
     model = g.model(result=make(g))
     for node in model.graph.node:

@@ -1,4 +1,4 @@
-"""A `graph` model wherever a model goes: files, seeds, bad calls, reloads and the command line."""
+"""`graph` models from end to end: files, seeds, bad calls, reloads and the command line."""
 
 import json
 import os
@@ -115,7 +115,7 @@ def test_a_long_call_lets_short_ones_by_in_little_memory_and_can_be_cancelled(tm
         wait_for(lambda: server.metric("call_memory_bytes") > 1e6)
         assert ask(connection.channel, call(1)).arrays()["y"].tolist() == [[[1]]]
         assert not long.future.done()
-        # Any one of its signals would be 246 MB.
+        # Any one of the long call's intermediate signals would take 246 MB if it were whole.
         assert server.metric("call_memory_bytes") < 40e6
         long.future.cancel()
         wait_for(lambda: server.metric("call_memory_bytes") == 0)

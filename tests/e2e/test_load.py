@@ -1,4 +1,4 @@
-"""`lanewise load`. Times are asserted only from below, where a pause makes them certain."""
+"""`lanewise load`. Times get only lower bounds, which pausing the server makes certain."""
 
 import json
 import os
@@ -70,7 +70,7 @@ def test_a_rate_sends_what_it_says(load, server, way):
     assert report["inputs"]["x"]["shape"] == [3, 72]
     latency = report["latency_ms"]
     assert 0 < report["transport_ms"]["p50"] < latency["p50"] <= latency["p99"] <= latency["max"]
-    # The reference implementation reads the same histogram.
+    # The HdrHistogram library must decode the report's histogram to the same figures.
     decoded = HdrHistogram.decode(report["latency_histogram_us"])
     assert decoded.get_total_count() == 30
     for percent in (50, 90):
@@ -110,7 +110,8 @@ def test_a_paused_server_shows_in_the_tail(server, mode):
     assert report["interrupted"]
     assert "interrupted" in load.summary
     assert report["latency_ms"]["p99"] > 800
-    # About 50 calls were due in the pause. Timed from when they were sent, few would be slow.
+    # About 50 calls fell due during the pause. They count as slow only if latency is timed from
+    # when a call was due, rather than from when it was sent.
     decoded = HdrHistogram.decode(report["latency_histogram_us"])
     slow = [each for each in decoded.get_recorded_iterator() if each.value_iterated_to > 300e3]
     assert sum(each.count_at_value_iterated_to for each in slow) >= 28

@@ -1,4 +1,4 @@
-"""`lanewise load` and `call` with a codec. A pause makes the only lateness that is asserted."""
+"""`lanewise load` and `call` with a codec. Lateness is asserted only for a paused server."""
 
 import json
 import re

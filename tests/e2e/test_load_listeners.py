@@ -1,4 +1,4 @@
-"""`lanewise load` with a voice's listeners. A pause makes the only lateness that is asserted."""
+"""`lanewise load` with a voice's listeners. Lateness is asserted only for a paused server."""
 
 import json
 import re
@@ -143,7 +143,7 @@ def test_listeners_lose_nothing_with_a_replica(server, folder):
         with background_load(f"voice --streams 6 --verify {targets}") as load:
             await_sentences(mortal, 30)
             mortal.pause()
-            time.sleep(0.5)  # Sentences gather at it.
+            time.sleep(0.5)  # Sentences pile up at the paused replica.
             mortal.kill()
             await_sentences(server, 30)
     assert (load.report["errors"], load.report["wrong"]) == (0, 0)

@@ -41,7 +41,7 @@ def test_a_mistake_never_gives_the_demo(tmp_path):
 
 def test_an_unreadable_file_gets_the_fix(manifest, tmp_path):
     folder = shutil.copytree(manifest.parent, tmp_path / "models")
-    # Root reads anything, until it gives that up.
+    # Root can read any file, so as root the server is run without its capabilities.
     ordinary = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
     for path, fix in [(folder / "w.npy", f"--user {os.geteuid()})"), (folder, "chmod a+rx")]:
         path.chmod(0)

@@ -237,4 +237,5 @@ def test_calls_at_the_frame_rate_leave_the_server_asleep(manifest):
         for _ in range(25):
             server.infer("codes", x=x)
             time.sleep(0.08)
-        assert server.cpu_seconds() - before < 0.5  # Spinning between them would take 2 or more.
+        # Threads that spun between the calls would use 2 s of CPU or more.
+        assert server.cpu_seconds() - before < 0.5

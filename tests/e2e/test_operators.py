@@ -13,7 +13,7 @@ from harness import gaussian
 
 
 def convolutions():
-    """Every rule for padding, with and without groups, strides and dilation."""
+    """Yields convolutions for each padding rule, with and without groups, strides and dilation."""
     rules = [
         {"pads": [2, 1]},
         {},
@@ -181,7 +181,8 @@ def test_a_norm_over_time_sees_a_small_spread_under_a_large_mean_in_any_batch(ru
     wide = x.astype(np.float64)
     normal = (wide - wide.mean(2, keepdims=True)) / np.sqrt(wide.var(2, keepdims=True) + 1e-5)
     answer = run(model, {"x": x})
-    # The mean is rounded to f32, by up to 3e-5, and the spread is an eighth.
+    # The tolerance is loose because the mean is rounded to f32, by up to 3e-5, and the error is
+    # then divided by a standard deviation of 1/8.
     assert_close(answer, {"y": np.float32(normal * scale[:, None] + bias[:, None])}, atol=1e-3)
     np.testing.assert_array_equal(
         run(model, {"x": x[1:2]}).arrays()["y"], answer.arrays()["y"][1:2]

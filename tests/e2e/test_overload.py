@@ -14,10 +14,11 @@ import pytest
 from harness import METRICS, NATIVE_SERVER, SERVER, gaussian, serve, wait_for, write_manifest
 from rpcs import Connection, failure, tensor
 
-# Each loads and unloads 32 MiB, reconnects and makes 500 calls.
+# The cycles of the leak test. Each loads and unloads 32 MiB, reconnects and makes 500 calls.
 CYCLES = int(os.environ.get("LANEWISE_TEST_CYCLES", "20"))
 ROW = gaussian(60, 1024)
-SLOW = {"model": "slow", "x": tensor(ROW[None]), "heads": [0] * 60000}  # Half a minute or more.
+# This call takes half a minute or more.
+SLOW = {"model": "slow", "x": tensor(ROW[None]), "heads": [0] * 60000}
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from routes import from_wire
 
 MIMI, TANGLES = Mimi(), range(12)
 LONG = sentence(50, 31, noise=0.3, length_scale=70)
-# With so small a window, the server cannot send far ahead of what has been read.
+# With so small an HTTP/2 window, the server cannot send far ahead of what has been read.
 SLOW_READER = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
 
 
@@ -115,7 +115,7 @@ def test_parts_need_a_stream_and_bad_input_ends_only_its_call(server):
 
 def test_a_slow_reader_holds_little_and_delays_nobody_and_hanging_up_frees_it_all(server):
     with OpenStream(server, SLOW_READER) as slow, OpenStream(server) as other:
-        # The whole would be 200 MB.
+        # This call's whole output would be 200 MB.
         slow.send("endless", {"x": gaussian(3, 1, 2, 50000)}, parts=True)
         assert outcome(next(slow.replies)).size < 10000
         for _ in range(3):

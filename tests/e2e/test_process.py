@@ -20,7 +20,7 @@ from harness import (
     write_manifest,
 )
 
-# A CPU for qemu, its best instruction set, and one that it lacks.
+# Each entry has a CPU for qemu to emulate, its best instruction set, and a set that it lacks.
 CPUS = {
     "x86_64": [("Nehalem", "scalar", "avx2"), ("Haswell", "avx2", "avx512")],
     "aarch64": [

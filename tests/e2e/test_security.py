@@ -87,7 +87,8 @@ def test_tokens(manifest, tmp_path):
         assert server.client.is_server_live()
         assert server.client.is_server_ready()
 
-        for reloads, text in [(2, "secret-new\n"), (3, "")]:  # An empty file opens nothing.
+        # An empty token file must not let everyone in.
+        for reloads, text in [(2, "secret-new\n"), (3, "")]:
             (tmp_path / "callers").write_text(text)
             server.process.send_signal(signal.SIGHUP)
             wait_for(lambda n=reloads: server.read_log().count("reloaded the manifest") == n)

@@ -17,7 +17,7 @@ CONFIG = {
 
 
 def write_voice(path, config=CONFIG):
-    """`config` may be the file's bytes, or None for no file."""
+    """Writes the voice and its config. `config` may also be raw bytes, or None for no config."""
     path.write_bytes(small_voice().SerializeToString())
     if config is not None:
         text = config if isinstance(config, bytes) else json.dumps(config).encode()

@@ -64,7 +64,7 @@ def requests() -> Iterator[bytes]:
     infer = 'model_name: "h" id: "a" outputs {name: "index"} inputs {name: "x" datatype: "FP32"'
     infer += ' shape: [1, 4] contents {fp32_contents: [1, 2, 3, 4]}} parameters {key: "top_k"'
     infer += " value {int64_param: 2}}"
-    # The numbers are places in request_fuzzer.cc's list of methods.
+    # Each number is the RPC's index in request_fuzzer.cc's list of methods.
     for number, message, text in [
         (0, "HeadArgmax", f'model: "h" x {tensor(2, 4)} heads: [1, 0] banned: [3] top_k: 2'),
         (0, "HeadArgmax", draw),

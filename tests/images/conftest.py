@@ -14,7 +14,7 @@ def _load_the_native_archive():
 
 @pytest.fixture(scope="session")
 def unpacked(tmp_path_factory):
-    """For each architecture, the image's files and its configuration."""
+    """Unpacks each architecture's image, and returns its root folder and its configuration."""
     roots = {arch: tmp_path_factory.mktemp(arch) for arch in ["amd64", "arm64"]}
     return {
         arch: types.SimpleNamespace(root=root, described=unpack(arch, root))

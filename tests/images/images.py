@@ -1,4 +1,4 @@
-"""The files that ./dev images writes, and containers of them. ./dev test images sets the engine."""
+"""Unpacks and runs the images that ./dev images writes. ./dev test images picks the engine."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from harness import output, run, wait_for
 ROOT = Path(__file__).parents[2]
 ENGINE = shlex.split(os.environ["LANEWISE_ENGINE"])
 NATIVE = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
-# podman's own defaults are above some machines' hard limits.
+# The ulimits are set because podman's defaults are above some machines' hard limits.
 RUN = [*ENGINE, "run", "--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
 CONFINED = ["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
 IMAGE = f"docker.io/library/lanewise:{NATIVE}"
@@ -38,7 +38,7 @@ def once(*options, arguments=()):
 
 
 def cli(*options, arguments):
-    """The image's `lanewise`, which must succeed."""
+    """Runs the image's `lanewise`, which must succeed, and returns its output."""
     return output(*RUN, "--rm", *CONFINED, "--entrypoint=lanewise", *options, IMAGE, *arguments)
 
 
@@ -61,7 +61,7 @@ class Container:
         return "listening on" in self.read_log()
 
     def is_healthy(self):
-        # podman checks on a timer only under systemd.
+        # podman runs periodic health checks only under systemd, so ask it for one.
         if ENGINE[0] == "podman":
             return run(*ENGINE, "healthcheck", "run", self.id).returncode == 0
         return self.state()["Health"]["Status"] == "healthy"
@@ -69,7 +69,7 @@ class Container:
 
 @contextlib.contextmanager
 def container(*options, arguments=()):
-    """A server, which must stop cleanly afterwards."""
+    """Runs the server in a container, and checks that it stops cleanly after the `with` block."""
     flags = ["--detach", "--publish=127.0.0.1::50051", *CONFINED, *options]
     started = Container(output(*RUN, *flags, IMAGE, *arguments).strip())
     try:

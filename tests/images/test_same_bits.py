@@ -1,4 +1,4 @@
-"""Every op and a voice, from this machine to the running image and to both images under qemu."""
+"""Every op and a voice give the same bits in a container and from both images under qemu."""
 
 import types
 
@@ -33,7 +33,7 @@ def manifest(tmp_path_factory):
 
 
 def answers(address):
-    """For each call, the fingerprint and the bytes of each output."""
+    """Makes every sample's calls, and returns each one's fingerprint and output bytes."""
     with Connection(address) as connection:
         assert {sample.op for sample in SAMPLES} == all_ops(connection)
         return {
@@ -51,7 +51,7 @@ def expected(manifest):
 
 @pytest.fixture(params=CPUS, ids=lambda cpu: f"{cpu[0]}-{cpu[2]}")
 def emulated(request, unpacked):
-    """The commands that run an image's two programs on a CPU, and the set that it should use."""
+    """Returns commands that run an image's two programs on an emulated CPU, and its best ISA."""
     arch, machine, cpu, isa = request.param
     root = unpacked[arch].root
     emulator = [f"qemu-{machine}", "-cpu", cpu, "-L", root]
@@ -68,14 +68,14 @@ def test_the_images_own_files_agree(emulated, manifest, expected):
 
 @pytest.fixture(scope="module")
 def voice(tmp_path_factory):
-    """An ONNX file with its config beside it, and no manifest."""
+    """Returns the path of a voice's ONNX file, which has its config beside it but no manifest."""
     path = write_voice(tmp_path_factory.mktemp("voice") / "voice.onnx")
     output("chmod", "-R", "a+rX", path.parent)
     return path
 
 
 def speech(server):
-    """A noisy sentence's fingerprint and audio, which must be the same whole and in parts."""
+    """Returns a noisy sentence's fingerprint and audio, after checking that its parts match it."""
     with Connection(server.address) as connection:
         assert connection.models()["voice"].properties["sample_rate"] == str(SAMPLE_RATE)
     quiet, noisy = sentence(9), sentence(24, noise=0.3, length_scale=70)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-# Not in pytest.ini, whose ".." would stay in the path that the harness finds the build by.
+# These are not set in pytest.ini, because the ".." would then stay in harness.py's own path, from
+# which it finds the build folder.
 sys.path.insert(0, str(Path(__file__).parents[1] / "e2e"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "reference"))
 import lanewise

@@ -7,7 +7,7 @@ from manual import ADDRESS, EXAMPLES
 
 
 def test_the_example_prints_the_pick(server, client, tmp_path):
-    # There is one of each. Any other needs a place here.
+    # The manual has one example in each language. If it gains another, this test must build it too.
     (source,) = [example.text for example in EXAMPLES if example.language == "cpp"]
     (project,) = [example.text for example in EXAMPLES if example.language == "cmake"]
     (tmp_path / "main.cc").write_text(source.replace(ADDRESS, server.address))

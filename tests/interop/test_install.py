@@ -34,7 +34,7 @@ def succeed(*command, **options):
 
 @pytest.fixture(scope="module")
 def repository(root, tmp_path_factory):
-    """What git would hold of the working tree, so that no ignored file can help."""
+    """Returns a new git repository of the package's sources, so that no ignored file can help."""
     folder = tmp_path_factory.mktemp("repository")
     for part in "client/python", "proto":
         shutil.copytree(root / part, folder / part)
@@ -47,7 +47,7 @@ def repository(root, tmp_path_factory):
 
 @pytest.fixture
 def in_venv(tmp_path):
-    """Runs a program of a new virtual environment, which has only git beside it."""
+    """Returns a function that runs a command with only a new venv and git on PATH."""
     succeed(sys.executable, "-m", "venv", tmp_path)
     (tmp_path / "bin" / "git").symlink_to(shutil.which("git"))
     environment = os.environ | {"PATH": str(tmp_path / "bin"), "PYTHONPATH": ""}
@@ -67,7 +67,7 @@ def test_from_git_with_current_protobuf_and_then_tritonclient(
     result = in_venv("lanewise-compare", "voice.onnx", "--server=/bin/true", how=run)
     assert "needs the extra lanewise[compare]" in result.stderr
 
-    # It may hold protobuf back to a version older than the one that built the package.
+    # tritonclient may hold protobuf back to a version older than the one that built the package.
     in_venv("pip", "install", "tritonclient[grpc]")
     in_venv("pip", "check")
     for script in TRITON + USE, USE + TRITON:

@@ -17,7 +17,9 @@ class HalfSent:
         self.socket = socket.create_connection((host, port), timeout=120)
         self.incoming = self.socket.makefile("rb")
         self.initial_window = 65535
-        self.granted = {0: 0}  # By stream, less what has been sent. 0 is the connection.
+        # For each stream, the window that the server has granted less the bytes sent. Stream 0 is
+        # the whole connection.
+        self.granted = {0: 0}
         self.ended = {}  # The last frame of each stream that the server has ended.
         self.socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         self.send_frame(SETTINGS, 0, 0, b"")
@@ -48,7 +50,10 @@ class HalfSent:
             self.ended.setdefault(stream, body)
 
     def begin(self, rpc, claimed, sent):
-        """Sends `sent` bytes of a request of `claimed`, or fewer if the server ends it first."""
+        """Starts a request that claims to have `claimed` bytes, and returns its stream's number.
+
+        It sends only `sent` bytes, or fewer if the server ends the stream first.
+        """
         stream = 2 * len(self.granted) - 1
         self.granted[stream] = 0
         headers = {

@@ -24,7 +24,10 @@ def signal_of(mebibytes):
 
 
 def await_rest(server, resident):
-    """The limit is ten seconds, and this allows for a busy machine. Some tens of MB may stay."""
+    """Waits until the server's memory is back within 100 MB of `resident`.
+
+    That should take under ten seconds, and the wait is twice that to allow for a busy machine.
+    """
     deadline = time.monotonic() + 20
     while server.status("RssAnon") > resident + 100_000:
         assert time.monotonic() < deadline, server.status("RssAnon")
@@ -101,7 +104,7 @@ def test_one_connection_leaves_threads_for_the_probes_of_others(manifest):
 
 def test_reflection_and_uploads_are_refused_before_they_swell(manifest):
     unknown_fields = b"\x78\x00" * 10**7
-    # A graph's initializer, whose one-byte integers would each take eight.
+    # An ONNX graph with one initializer, whose one-byte integers would each take eight once parsed.
     swelling_onnx = b"\x3a\x8a\xad\xe2\x04\x2a\x85\xad\xe2\x04\x3a\x80\xad\xe2\x04" + bytes(10**7)
     with (
         serve(manifest, "--admin", "--model-memory=64MB", command=NATIVE_SERVER) as server,

@@ -8,7 +8,7 @@ from harness import NATIVE_SERVER, serve, startup_error, write_manifest
 
 
 def manifest_of(folder, rows, count):
-    """Dense models of 4 kB for each row."""
+    """Writes a manifest of `count` dense models, whose weights take 4 kB for each of `rows`."""
     np.lib.format.open_memmap(folder / "w.npy", "w+", np.float32, (rows, 1024))
     models = [{"name": f"m{i}", "file": "w.npy", "dense": {}} for i in range(count)]
     return write_manifest(folder, *models)
@@ -31,7 +31,8 @@ def test_too_many_models_for_a_real_cap(tmp_path, capped):
 
 def test_one_model_larger_than_a_real_cap(tmp_path, capped):
     manifest = manifest_of(tmp_path, 50000, 1)
-    for cap in [150, 350]:  # The second holds its weights, but not twice while they are packed.
+    # The second cap has room for the weights, but not for two copies while they are packed.
+    for cap in [150, 350]:
         error = startup_error(manifest, command=capped(cap * 10**6))
         assert re.search(r'their weights need about 20\d MB, of which 20\d MB is for "m0"', error)
     with serve(manifest, command=capped(advised_limit(error))) as server:

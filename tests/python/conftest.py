@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-# Not in pytest.ini, whose ".." would stay in the path that the harness finds the build by.
+# This is not set in pytest.ini, because the ".." would then stay in harness.py's own path, from
+# which it finds the build folder.
 sys.path.insert(0, str(Path(__file__).parents[1] / "e2e"))
 import lanewise
 from harness import serve, write_manifest
@@ -36,7 +37,10 @@ def client(server):
 
 
 class Way:
-    """One of the four ways to call, behind a blocking front, so that one test covers them all."""
+    """Makes calls by a blocking or an async client, with or without a stream.
+
+    All four look like blocking calls here, so that one test covers them all.
+    """
 
     def __init__(self, name, stack):
         self.name, self.stack = name, stack
@@ -80,6 +84,6 @@ def caller(way, server):
 
 @pytest.fixture(params=["blocking", "async"])
 def either(request):
-    """The two clients, for what their streams do not have."""
+    """A blocking or an async client with no stream, for the methods that streams do not have."""
     with contextlib.ExitStack() as stack:
         yield Way(request.param, stack)

@@ -21,10 +21,11 @@ def named(name, array):
 
 @contextlib.contextmanager
 def scripted_replica(*attempts):
-    """Gives its address, and a list that gains each request.
+    """Runs the stand-in, and yields its address and a list of the requests that it has read.
 
-    An attempt is a list of steps. A number sends SIGNAL up to that sample, and the last part if it
-    is the end. A status breaks the stream, and a status with a message fails only the call.
+    Each of `attempts` is the list of steps for one stream. A number sends SIGNAL up to that sample,
+    and the last part if it is the end. A status breaks the stream, and a status with a message
+    fails only the call.
     """
     scripts, seen = iter(attempts), []
 

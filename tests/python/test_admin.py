@@ -45,7 +45,7 @@ def test_a_refused_upload_gives_the_servers_reason(way, manifest):
 def test_cancelling_an_upload_ends_its_thread(server):
     client = lanewise.AsyncClient(server.address, timeout=np.inf)
     upload = client.upload("m", WEIGHTS, **MODELS["up"])
-    # asyncio.run waits for the thread.
+    # asyncio.run waits for the upload's thread, so it returns only if that thread ends.
     with paused(server), pytest.raises(asyncio.TimeoutError):
         asyncio.run(asyncio.wait_for(upload, 0.05))
 

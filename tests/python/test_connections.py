@@ -90,7 +90,7 @@ def test_channel_options_override_the_clients(server):
 
 @contextlib.contextmanager
 def refusing_server(code):
-    """Gives its address, and a list that grows by one for each call that it reads and refuses."""
+    """Runs a server that fails each call with `code`. Yields its address and the requests seen."""
     seen = []
 
     def refuse(request, context):

@@ -162,7 +162,8 @@ def test_a_chain_in_chunks_gives_the_bits_of_the_whole(caller):
     assert_array_equal(np.concatenate(parts, 1), whole)
 
 
-# On each side of the size at which a reply's tensors bypass protobuf, and past gRPC's 4 MiB.
+# These sizes are on each side of the one at which a reply's tensors bypass protobuf's parser, and
+# beyond gRPC's default limit of 4 MiB.
 @pytest.mark.parametrize("rows", [1, 2047, 2048, 81920])
 def test_replies_of_every_size_are_writable(caller, rows):
     x = gaussian(9, rows, 16)
@@ -255,6 +256,7 @@ def test_every_op_of_the_schema_has_a_method():
     calls = lanewise._schema.message_class("StreamRequest").DESCRIPTOR.oneofs_by_name["call"]
     for call in calls.fields:
         arguments = inspect.signature(getattr(lanewise.Client, call.name)).parameters
-        # The arrays themselves say the first two, and the client chooses the last.
+        # These fields need no argument. The client infers scalar and column_major from the
+        # operands, and chooses default_seed itself.
         implied = {"scalar", "column_major", "default_seed"}
         assert set(call.message_type.fields_by_name) <= {*arguments, *implied}

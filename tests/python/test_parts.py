@@ -17,7 +17,7 @@ from models import crash, paused, stop
 from scripted_replica import FINGERPRINT, SIGNAL, scripted_replica
 
 SPEECH = sentence(40, 31, noise=1, length_scale=200)
-# It gives 16 MB, which is more than the connection can hold with these options.
+# This input gives 16 MB of output, more than the connection can buffer with SMALL_WINDOW.
 LONG = {"x": gaussian(1, 1, 8, 1 << 15)}
 SMALL_WINDOW = {"grpc.http2.bdp_probe": 0, "grpc.http2.lookahead_bytes": 1 << 16}
 
@@ -50,7 +50,7 @@ def server(manifest):
 
 
 def read(way, parts):
-    """A plain iterator over parts of either kind."""
+    """Iterates over the parts of a blocking or an async client, as a plain generator."""
     step = anext if "async" in way.name else next
     while (part := way.wait(step, parts, None)) is not None:
         yield part
@@ -186,7 +186,8 @@ def test_pieces_may_be_cut_differently_at_each_attempt(either):
         [4, 20],
     ]
     with scripted_replica(*attempts) as (address, seen):
-        # New samples earn new attempts, so two are enough.
+        # An attempt that brings new samples resets the count of attempts, so a limit of two is
+        # enough.
         results = list(read(either, either.connect(address, max_attempts=2).run_parts("m", {})))
     assert [each.outputs["y"].shape[1] for each in results] == [3, 2, 2, 2, 1, 10]
     assert_array_equal(joined(results), SIGNAL)

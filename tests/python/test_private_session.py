@@ -43,7 +43,11 @@ print(session.run(None, feed)[0].shape)
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
-    """Where the sessions make their folders. `tmp_path` is too deep, and must not be inside."""
+    """Yields the folder in which sessions make their own temporary folders.
+
+    `tmp_path` is too long for a socket's path. It is requested first so that pytest does not create
+    it inside this folder.
+    """
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
         monkeypatch.setenv("PYTHONPATH", str(Path(lanewise.__file__).parents[1]))
@@ -125,7 +129,7 @@ def test_the_server_ends_with_a_parent_that_is_killed(file):
     command = [sys.executable, "-c", WAITING_PARENT, file]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent,
-        # It becomes readable when the process has ended.
+        # A pidfd becomes readable when the process has ended.
         os.fdopen(os.pidfd_open(int(parent.stdout.readline()))) as server,
     ):
         assert not select.select([server], [], [], 0)[0]

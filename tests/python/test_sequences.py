@@ -34,7 +34,7 @@ def whole(client):
 
 
 def opened(way, address):
-    """A new sequence's `push`, as a blocking function."""
+    """Opens a sequence, and returns its `push` as a blocking function."""
     sequence = way.connect(address).sequence("mimi")
     way.stack.callback(way.wait, sequence.close)
     return lambda codes, **options: way.wait(sequence.push, codes, **options)
@@ -114,7 +114,7 @@ def test_ending_a_sequence_frees_its_place(manifest, how):
 
 
 def test_an_upload_needs_the_config_and_leaves_out_the_encoder(client, whole):
-    # It could not be sent, since it is not an array of numbers.
+    # This encoder tensor is not numeric, so the upload would fail if it tried to send it.
     tensors = CODEC.tensors | {"encoder.layers.0.conv.weight": np.array(["text"])}
     with pytest.raises(lanewise.InvalidArgumentError, match=r"codec\.config: missing"):
         client.upload("sent", tensors, codec={})

@@ -16,7 +16,7 @@ if order == "prepared by the caller":
 lanewise = importlib.import_module("lanewise")
 
 X = np.ones((1, 16), np.float32)
-USERS = 30  # More than gevent's pool has threads.
+USERS = 30  # This is more users than gevent's pool has threads.
 everyone_is_connected = importlib.import_module("threading").Barrier(USERS)
 
 

@@ -29,7 +29,8 @@ address, method, before = sys.argv[1:]
 inherited = lanewise.Client(address)
 if __name__ == "__main__":
     if before == "call with no fork handlers":
-        # gRPC reads this later than the package did, and so acts as a build that has none.
+        # The package has already read this variable, but gRPC has not. So gRPC alone acts like a
+        # build that has no fork handlers.
         os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     with inherited.stream() as stream:
         if before == "async":

@@ -15,8 +15,8 @@ from reference_code import transformers
 
 _qwen: Any = importlib.import_module("qwen_tts.core.tokenizer_12hz.modeling_qwen3_tts_tokenizer_v2")
 
-# Where the published decoder differs from the defaults of its class. The code ignores the last
-# three, and so must whatever else reads the file.
+# The settings in which the published decoder differs from the defaults of its class. Qwen's own
+# code ignores the last three, so Lanewise must too.
 QWEN_DECODER = {
     "codebook_dim": 512,
     "head_dim": 64,
@@ -26,7 +26,8 @@ QWEN_DECODER = {
     "semantic_codebook_size": 4096,
     "vector_quantization_hidden_dimension": 512,
 }
-# Seeded audio has this deviation, so that a few samples in a thousand pass Qwen's clamp at 1.
+# Seeded audio has this standard deviation, so that a few samples in a thousand reach Qwen's clamp
+# at 1.
 LOUDNESS = 0.33
 
 
@@ -102,7 +103,7 @@ def seeded_mimi(folder: Path, **config: Any) -> Path:
 
 
 def seeded_qwen(folder: Path, encoder: dict[str, Any] | None = None, **decoder: Any) -> Path:
-    """Laid out as a checkpoint's `speech_tokenizer` folder, by default at the published shapes."""
+    """Saves a seeded `speech_tokenizer` folder, by default at the published shapes."""
     config = _qwen.Qwen3TTSTokenizerV2Config(encoder, QWEN_DECODER | decoder)
     sizes = config.decoder_config
     config.decode_upsample_rate = math.prod([*sizes.upsample_rates, *sizes.upsampling_ratios])
@@ -126,9 +127,10 @@ def seeded_qwen(folder: Path, encoder: dict[str, Any] | None = None, **decoder: 
 
 
 def _seed_weights(model: Any) -> None:
-    """Scaled so that every tensor shows in the audio.
+    """Gives the model random weights, scaled so that every tensor affects the audio.
 
-    The models' own start has empty codebooks and nearly closed branches, which hides mistakes.
+    The models' own initialisation has empty codebooks and nearly closed branches, which hides
+    mistakes.
     """
     generator = torch.Generator().manual_seed(0)
     model.requires_grad_(False)
@@ -149,13 +151,14 @@ def _seed_weights(model: Any) -> None:
             terms = values[0].numel()  # How many products are summed for one output.
             if isinstance(layer, torch.nn.ConvTranspose1d):
                 terms = len(values) // layer.groups * values.shape[2] // layer.stride[0]
-            # Sharper attention, and residual branches that do not swamp what they are added to.
+            # These gains make attention sharper, and keep residual branches from swamping what they
+            # are added to.
             gain = 1.5 if owner.endswith(("q_proj", "k_proj")) else 0.4 if "conv2" in owner else 1
             values.normal_(std=gain / terms**0.5, generator=generator)
 
 
 def _save(model: Any, folder: Path) -> Path:
-    """The folder appears whole, so one that exists can be used again."""
+    """Saves the model under another name and renames it, so a folder that exists is complete."""
     unfinished = folder.with_name(f"{folder.name}.unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
     model.save_pretrained(unfinished)

@@ -36,7 +36,7 @@ def _module(name: str) -> Any:
 
 
 class _Wrapped(torch.nn.Module):  # type: ignore[misc, unused-ignore]
-    """One way of calling a model, with one input."""
+    """Wraps a model so that its forward pass is `call`, which takes a single input."""
 
     def __init__(self, model: Any, call: Callable[[Any, torch.Tensor], Any]) -> None:
         super().__init__()
@@ -58,13 +58,16 @@ def _generator_sizes(rates: list[int]) -> dict[str, Any]:
 
 
 def _hifigan(_: bool) -> Any:
-    """V1, with its weight norm left in."""
+    """Builds HiFi-GAN V1, with its weight norm left in."""
     sizes = _module("hifi_gan.env").AttrDict(_generator_sizes([8, 8, 2, 2]))
     return _module("hifi_gan.models").Generator(sizes)
 
 
 class _FilterForEach:
-    """Stands for a filter whose count of channels the older exporter cannot trace."""
+    """Stands in for one of BigVGAN's filters.
+
+    The older exporter cannot trace how the real one is expanded to all channels.
+    """
 
     def __init__(self, taps: torch.Tensor) -> None:
         self.taps = taps.numpy()
@@ -74,7 +77,7 @@ class _FilterForEach:
 
 
 def _bigvgan(dynamo: bool) -> Any:
-    """The base model."""
+    """Builds BigVGAN's base model."""
     code = _module("bigvgan")
     sizes = _generator_sizes([8, 8, 2, 2]) | {"num_mels": 100, "snake_logscale": True}
     model = code.BigVGAN(code.AttrDict(sizes | {"activation": "snakebeta"}))
@@ -85,7 +88,10 @@ def _bigvgan(dynamo: bool) -> Any:
 
 
 def _vocos(dynamo: bool) -> Any:
-    """Neither exporter takes its `1j`. The older has no inverse FFT, so its files end before it."""
+    """Builds Vocos, with its head rewritten because neither exporter accepts its `1j`.
+
+    The older exporter has no inverse FFT, so its files end before that step.
+    """
     backbone = _module("vocos.models").VocosBackbone(100, 512, 1536, num_layers=8)
     head = _module("vocos.heads").ISTFTHead(512, n_fft=1024, hop_length=256, padding="center")
 
@@ -99,7 +105,7 @@ def _vocos(dynamo: bool) -> Any:
 
 
 def _vits(dynamo: bool) -> Any:
-    """Meta's MMS voices, without noise.
+    """Builds VITS as in Meta's MMS voices, without noise.
 
     The newer exporter cannot trace its durations, so its files give each id one frame.
     """
@@ -130,7 +136,7 @@ def _dac(_: bool) -> Any:
 
 
 def _snac(_: bool) -> Any:
-    """The 24 kHz model, without noise. A frame has seven codes, at three rates."""
+    """Builds SNAC's 24 kHz model, without noise. A frame has seven codes, at three rates."""
     sizes = {"encoder_dim": 48, "encoder_rates": [2, 4, 8, 8], "vq_strides": [4, 2, 1]}
     sizes |= {"decoder_dim": 1024, "decoder_rates": [8, 8, 4, 2], "attn_window_size": None}
     model = _module("snac").SNAC(24_000, **sizes, noise=False)
@@ -144,7 +150,7 @@ def _snac(_: bool) -> Any:
 
 
 def _mimi(_: bool) -> Any:
-    """The older exporter cannot trace its attention's mask."""
+    """Builds Mimi's decoder. The older exporter cannot trace its attention mask."""
     model = transformers.MimiModel(transformers.MimiConfig(num_quantizers=8))
     del model.encoder, model.encoder_transformer
     for name, buffer in model.named_buffers():
@@ -155,8 +161,8 @@ def _mimi(_: bool) -> Any:
 
 @dataclass(frozen=True)
 class Model:
-    build: Callable[[bool], Any]  # Told whether the newer exporter will take it.
-    axes: tuple[int, ...]  # Of its input, between the batch and the length.
+    build: Callable[[bool], Any]  # Its argument says whether the newer exporter will be used.
+    axes: tuple[int, ...]  # The input's axes between the batch and the length.
     per_second: int  # The input's length for a second of audio.
     choices: int = 0  # If the input is ids or codes, how many there are.
 
@@ -184,7 +190,7 @@ TRACED_LENGTH = 12
 
 
 def _seed(model: torch.nn.Module) -> None:
-    """Many layers start as zeros or nearly, which would hide their errors behind the biases."""
+    """Randomises the weights, since many start near zero, where the biases would hide errors."""
     for name, parameter in model.named_parameters():
         if name.endswith(("weight_g", "original0")):
             parameter.uniform_(0.4, 0.8)
@@ -207,7 +213,7 @@ def _widen_scatter_indices(path: Path) -> None:
 
 
 def export(name: str, opset: int, *, dynamo: bool, dynamic: bool) -> Path:
-    """Made once for each version of PyTorch."""
+    """Returns the path of a model's export, which is made once for each version of PyTorch."""
     kind = f"{'dynamo' if dynamo else 'script'}-{opset}-{'dynamic' if dynamic else 'fixed'}"
     path = FOLDER / str(torch.__version__) / f"{name}-{kind}.onnx"
     if not path.exists():
@@ -227,7 +233,8 @@ def _write(name: str, opset: int, dynamo: bool, dynamic: bool, path: Path) -> No
         options["dynamic_shapes"] = ({last: torch.export.Dim.DYNAMIC},) if dynamic else None
     elif dynamic:
         options = {"dynamic_axes": {"x": {last: "length"}}}
-    # Some compile a function with a decorator that PyTorch no longer has. Tracing does without it.
+    # Some packages compile a function with a decorator that PyTorch no longer has. Tracing does
+    # without it.
     uncompiled = mock.patch("torch.jit.script", lambda function: function, create=True)
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), uncompiled:
         torch.manual_seed(0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 RATE = 24_000
 _GENERATOR = "/decoder/decoder/generator"
-# Each is named after the node that ends it.
+# Maps the name of each stage of the model to the node that ends it.
 STAGES = {
     "text encoder": "/encoder/text_encoder/Transpose_2",
     "ALBERT": "/encoder/bert_encoder/Add",
@@ -35,7 +35,7 @@ def download(name: str = "model") -> Path:
 
 
 def styles() -> NDArray[np.float32]:
-    """[510, 1, 256]. They are made up, unless KOKORO_STYLES names a published voice file."""
+    """Returns style vectors [510, 1, 256]: random, unless KOKORO_STYLES names a voice file."""
     if path := os.environ.get("KOKORO_STYLES"):
         return np.fromfile(path, np.float32).reshape(-1, 1, 256)
     return np.random.default_rng(0).standard_normal((510, 1, 256), np.float32) / np.float32(50)

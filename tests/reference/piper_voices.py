@@ -21,7 +21,7 @@ def voice_with(path: Path, session: Any) -> Any:
 
 
 def inputs_for(path: Path, text: str, scales: tuple[float, ...] = QUIET) -> dict[str, NDArray[Any]]:
-    """`text` is one sentence."""
+    """Returns the voice's inputs for `text`, which must be one sentence."""
     voice = voice_with(path, None)
     [phonemes] = voice.phonemize(text)
     ids = np.array([voice.phonemes_to_ids(phonemes)])

@@ -21,9 +21,10 @@ CSM_ROPE_SCALING = {
 
 
 def seed_weights(module: torch.nn.Module) -> None:
-    """Values that bf16 holds exactly, scaled so that every part of a layer shows in the logits.
+    """Sets random weights that bf16 holds exactly, scaled so that each affects the logits.
 
-    The library's own start leaves norms at one and attention nearly uniform, which hides mistakes.
+    The library's own initialisation leaves norms at one and attention nearly uniform, which hides
+    mistakes.
     """
     generator = torch.Generator().manual_seed(0)
     for name, weight in module.named_parameters():
@@ -39,7 +40,11 @@ def seed_weights(module: torch.nn.Module) -> None:
 
 
 class Predictor(abc.ABC):
-    """`x` is [B, width] and `first` is [B]. `codes` is [B, steps + 1], the first code included."""
+    """A code predictor in its model's own PyTorch code.
+
+    In its methods, `x` is [B, width] and `first` is [B]. `codes` is [B, steps + 1], with the first
+    code included.
+    """
 
     config: Any
     generation_config: dict[str, Any]
@@ -51,18 +56,18 @@ class Predictor(abc.ABC):
 
     @abc.abstractmethod
     def logits(self, x: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
-        """[B, steps, vocab], in one pass with the codes forced."""
+        """Returns the logits [B, steps, vocab], from one pass with the codes forced."""
 
     @abc.abstractmethod
     def generate(self, x: torch.Tensor, first: torch.Tensor, **sampling: Any) -> torch.Tensor:
-        """[B, steps], by the call that the model's pipeline makes."""
+        """Returns the codes [B, steps], generated as the model's own pipeline does it."""
 
     @abc.abstractmethod
     def embedding(self, codes: torch.Tensor) -> torch.Tensor:
-        """[B, width]: what the pipeline gives its talker for the next frame."""
+        """Returns the embedding [B, width] that the talker is given for the next frame."""
 
     def save(self, folder: Path) -> None:
-        """In bf16. The weights come last and whole, so their presence marks a finished folder."""
+        """Saves a bf16 checkpoint. The weights are renamed into place last, to mark it finished."""
         self.config.save_pretrained(folder)
         (folder / "generation_config.json").write_text(json.dumps(self.generation_config))
         tensors = {name: each.data.bfloat16() for name, each in self.module.named_parameters()}
@@ -71,7 +76,7 @@ class Predictor(abc.ABC):
 
 
 class Qwen(Predictor):
-    """The talker's width is 1024 in the 0.6B model, and 2048 in the 1.7B."""
+    """Qwen3-TTS's predictor. `width` is the talker's: 1024 in the 0.6B model, 2048 in the 1.7B."""
 
     def __init__(self, width: int) -> None:
         talker = {"hidden_size": width, "num_code_groups": 16}
@@ -138,7 +143,7 @@ class Csm(Predictor):
         self.module = torch.nn.ModuleDict({"depth_decoder": self.decoder}).eval()
         seed_weights(self.module.requires_grad_(False))
 
-    # In both of these, the decoder puts x in the place of a leading dummy code.
+    # In both logits and generate, the decoder puts x in the place of a leading dummy code.
     def logits(self, x: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
         ids = torch.nn.functional.pad(codes[:, :-1], (1, 0))
         return self.decoder(ids, backbone_last_hidden_state=x).logits

@@ -23,7 +23,7 @@ _AUDIO_MODULES = [
 
 
 class _Absent(types.ModuleType):
-    """Can be imported from, but fails if it is used."""
+    """Stands in for a module that is not installed. Imports from it work, but calls fail."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -38,9 +38,11 @@ def _load() -> tuple[Any, Any]:
     if not FOLDER.is_dir():
         raise ModuleNotFoundError(f"no {FOLDER}: ./dev test pytorch and ./dev bench install it")
     sys.path.insert(0, str(FOLDER))
-    # This transformers fails beside a current `kernels`, which only offers it GPU code.
+    # This version of transformers fails if a current `kernels` package is installed, so hide that.
+    # It only supplies GPU code.
     sys.modules["kernels"] = None  # type: ignore[assignment]
-    # First, since they look for those libraries and must not find their stand-ins.
+    # Import these first, because they probe for the audio libraries and must not find the
+    # stand-ins.
     importlib.import_module("torch._dynamo")
     library = importlib.import_module("transformers")
     absent = [name for name in _AUDIO_MODULES if not importlib.util.find_spec(name.split(".")[0])]

@@ -20,7 +20,7 @@ TOO_LATE = ["DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED"]
 
 
 def mistake(question, random):
-    """The same call with one thing wrong."""
+    """Returns the same question with one thing wrong in its call, so that it must be refused."""
     call, status = question.call.but(fingerprint=""), "INVALID_ARGUMENT"
     name, x = next(iter(call.inputs.items()))
     kind = random.choice(["dtype", "missing", "shape", "model", "range"])
@@ -42,10 +42,14 @@ def mistake(question, random):
 
 
 def some_questions(oracle, random, most):
-    """Half of them go to one model, so that they meet in its batches. A tenth are mistakes."""
+    """Draws up to `most` questions, of which about a tenth are mistakes.
+
+    Half of them go to one model, so that they meet in its batches.
+    """
     count, model = random.randint(1, most // 2), random.choice(oracle.questions).call.model
     chosen = random.choices(oracle.by_model[model], k=count)
-    # Every op gets an equal share of the rest, and few of those are refused.
+    # Every op gets an equal share of the rest. The best of three draws is taken, so that few are
+    # calls that the server must refuse.
     for op in random.choices(list(oracle.by_op), k=count):
         offered = random.choices(oracle.by_op[op], k=3)
         chosen.append(max(offered, key=oracle.has_answer))
@@ -54,7 +58,7 @@ def some_questions(oracle, random, most):
 
 
 def unary_calls(soak, random, impatient=False):
-    """If impatient, it cancels some and gives others a deadline that they may miss."""
+    """Sends a burst of unary calls. If `impatient`, some are cancelled or get a tight deadline."""
     oracle, sent = soak.oracle, []
     since = oracle.settled
     for question in some_questions(oracle, random, 24):
@@ -75,7 +79,7 @@ def impatient_calls(soak, random):
 
 
 def streamed_calls(soak, random):
-    """On a new connection, which may leave before the last reply."""
+    """Sends calls on a stream of a new connection, and sometimes leaves before the last reply."""
     oracle, route = soak.oracle, random.choice(ROUTES)
     since, waiting = oracle.settled, dict(enumerate(some_questions(oracle, random, 100)))
     timeout_ms = int(route is not OPEN_INFERENCE and random.random() < 0.2)
@@ -99,7 +103,8 @@ def malformed_requests(soak, random):
     huge = message_class("MatmulRequest")(a={"dtype": "DATA_TYPE_F32", "shape": shape})
     for path, request, status in [
         (route.path(call), good + b"\x0a\x7f cut off", "INVALID_ARGUMENT"),
-        (route.path(call), b"\x07" + random.randbytes(300), "INVALID_ARGUMENT"),  # No wire type.
+        # Protobuf has no wire type 7.
+        (route.path(call), b"\x07" + random.randbytes(300), "INVALID_ARGUMENT"),
         (route.path(call), b"\x0a\x02\xff\xff" + good, "INVALID_ARGUMENT"),
         ("/lanewise.v1.Lanewise/Matmul", huge.SerializeToString(), "INVALID_ARGUMENT"),
         (f"/lanewise.v1.Lanewise/Absent{random.getrandbits(32)}", good, "UNIMPLEMENTED"),
@@ -116,7 +121,7 @@ def malformed_requests(soak, random):
 
 
 def killed_client(soak, random):
-    """It dies with calls in flight, parts unread, sequences open and an upload half sent."""
+    """Kills a client with calls in flight, parts unread, sequences open and an upload half sent."""
     calls = [question.call for question in some_questions(soak.oracle, random, 60)]
     half = message_class("UploadModelRequest")(
         model={"name": "never", "dense": {}}, size=2**21, chunk=bytes(2**20)

@@ -11,7 +11,7 @@ CHUNK = 2**18
 
 
 def write_versions(folder, oracle, versions, *more):
-    """A manifest with each model in its given version."""
+    """Writes a manifest with each model in its given version, followed by the entries in `more`."""
     entries = []
     for name, version in versions.items():
         sample = oracle.models[name][version]
@@ -44,13 +44,16 @@ def reloads_by_signal(soak, random):
 
 
 def failed_reloads(soak, random):
-    """Every model but the last is good, and still none may change."""
+    """Reloads a manifest whose last model is bad. None of the good ones may change either."""
     new_manifest(soak, random, {"name": "bad", "file": "models.json", "dense": {"weight": "w"}})
     admin(soak, "Reload", {}, "INVALID_ARGUMENT")
 
 
 def upload_messages(soak, random, op=None, share=1):
-    """A model's name, its version, and the messages that upload that share of its file."""
+    """Picks a model.
+
+    Returns its name, its version, and messages that upload `share` of its file.
+    """
     names = [name for name, each in soak.oracle.models.items() if op in (None, each[0].op)]
     name, version = random.choice(names), random.choice(VERSIONS)
     sample = soak.oracle.models[name][version]
@@ -76,7 +79,7 @@ def uploads_of_codecs(soak, random):
 
 
 def uploads_of_cut_files(soak, random):
-    """All that was announced arrives, but it is only the start of a voice or a codec."""
+    """Uploads a truncated voice or codec file, whose announced size matches what is sent."""
     op, share = random.choice(list(LONG)), random.uniform(0.1, 0.9)
     _, _, messages = upload_messages(soak, random, op, share)
     admin(soak, "UploadModel", iter(messages), "INVALID_ARGUMENT")

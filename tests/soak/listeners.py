@@ -16,7 +16,7 @@ from routes import OPEN_INFERENCE, RUN, Answer
 from rpcs import Connection
 
 ROUTES = [RUN, OPEN_INFERENCE]
-# With so small a window, the server cannot send far ahead of what has been read.
+# With so small an HTTP/2 window, the server cannot send far ahead of what has been read.
 SLOW_READER = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
 CHUNK_FRAMES = [0, 1, 1, 1, 2, 5, 20, 60]
 
@@ -35,7 +35,7 @@ class Conversation(Connection):
         self.requests.put(None)
 
     def send(self, call):
-        """Gives the request's number."""
+        """Sends a call without waiting for its reply, and returns the request's number."""
         self.requests.put(self.route.stream_request(call, self.sent).SerializeToString())
         self.sent += 1
         return self.sent - 1
@@ -61,7 +61,7 @@ def audio_of(answer):
 
 
 def joined(outcomes):
-    """The outcome of all the pieces together. Only the first may be a status."""
+    """Joins the pieces' outcomes into one. Only the first may be an error, and then it is alone."""
     first, *later = outcomes
     if not isinstance(first, Answer):
         assert not later, f"replies came after {first}"
@@ -74,7 +74,7 @@ def joined(outcomes):
 
 
 def judge_the_start(oracle, question, pieces, since):
-    """For a caller who hung up after these pieces."""
+    """Checks that the pieces heard before a hang-up are the start of a right answer."""
     heard = joined(pieces)
     samples = audio_of(heard)[1].shape[-1]
 
@@ -89,13 +89,13 @@ def judge_the_start(oracle, question, pieces, since):
 
 
 def some_question(oracle, random, op):
-    """Few of them are refused, and most are long enough to have several parts."""
+    """Draws a question to `op`, preferring one that succeeds and is long enough to have parts."""
     offered = random.choices(oracle.by_op[op], k=4)
     return max(offered, key=lambda each: (oracle.has_answer(each), is_long(each)))
 
 
 def read_parts(soak, random):
-    """Several calls share the stream. The caller may read slowly, and may hang up."""
+    """Reads several calls in parts on one stream. It may read slowly, and may hang up."""
     oracle, route = soak.oracle, random.choice(ROUTES)
     since, slow = oracle.settled, random.random() < 0.5
     ops = random.choices(["graph", "codec"], k=random.randint(1, 4))
@@ -137,7 +137,7 @@ class Sequence:
         return self.chunk(self.codes[..., start : self.position], end=self.is_sent())
 
     def bad_chunk(self):
-        """It must be refused, and must leave the sequence as it was."""
+        """Returns a chunk of bad codes, which must be refused and leave the sequence as it was."""
         return self.chunk(np.full_like(self.codes[..., :2], CODEBOOK_SIZE), end=True)
 
     def is_sent(self):
@@ -164,7 +164,7 @@ def feed_each(oracle, stream, sequences, random):
 
 
 def feed_sequences(soak, random):
-    """Several sequences share the stream, and last long enough to meet changes of their models."""
+    """Feeds several sequences on one stream, for long enough that their models may change."""
     oracle, route = soak.oracle, random.choice(ROUTES)
     since, numbers = oracle.settled, range(1, random.randint(2, 6))
     sequences = [Sequence(some_question(oracle, random, "codec"), number) for number in numbers]

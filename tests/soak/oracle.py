@@ -19,7 +19,8 @@ from samples import all_ops, save_samples
 VERSIONS = (0, 1)
 # Small calls are batched. Large ones are split between threads, and can be cancelled midway.
 SIZES = {"small": 1, "large": 24}
-# By op, the inputs and parameters of a call whose audio is long enough to come in several parts.
+# For each op, the inputs and parameters of a call whose audio is long enough to come in several
+# parts.
 LONG = {
     "graph": (sentence(80, noise=0.3, length_scale=70), {"seed": 3}),
     "codec": (
@@ -31,7 +32,7 @@ LONG = {
 
 class Question(NamedTuple):
     call: Call
-    # By the model's version: an Answer, or the name of a status.
+    # The right outcome for each version of the model: an Answer, or the name of a status.
     outcomes: dict
 
 
@@ -44,7 +45,7 @@ def samples_of(version):
 
 
 def learn(manifest, samples):
-    """Calls and their answers, from a server that does nothing else.
+    """Returns the samples' calls with their answers, from a server that does nothing else.
 
     All but the long ones are checked against NumPy.
     """
@@ -78,9 +79,11 @@ def uploaded(name):
 
 
 class Oracle:
-    """Each model has two versions, with different weights. A model that is absent has None.
+    """Tracks which version of each model the server has, and judges outcomes against that.
 
-    One thread at a time may change the models. Any may judge.
+    Each model has two versions, with different weights, and an absent model has the version None.
+
+    One thread at a time may change the models, and any thread may judge.
     """
 
     def __init__(self, lessons):
@@ -90,7 +93,8 @@ class Oracle:
         for question in self.questions:
             self.by_op[question.call.op].append(question)
             self.by_model[question.call.model].append(question)
-        # Every state of the models so far. Those before `settled` are over.
+        # Each state maps every model to its version. A call that begins now can meet only the
+        # states from index `settled` on.
         self.states = [dict.fromkeys(self.models, 0) | dict.fromkeys(map(uploaded, self.models))]
         self.settled = 0
         self.counts, self._lock = collections.Counter(), threading.Lock()
@@ -126,12 +130,12 @@ class Oracle:
         return isinstance(question.outcomes[self.states[-1].get(question.call.model, 0)], Answer)
 
     def allowed(self, question, since):
-        """The right outcomes. `since` is what `settled` was before the call began."""
+        """Returns the right outcomes for a call. `since` is what `settled` was before it began."""
         versions = {state.get(question.call.model, 0) for state in self.states[since:]}
         return [question.outcomes[version] for version in versions]
 
     def judge(self, question, outcome, since, route, also=()):
-        """`also` has further statuses that are right."""
+        """Asserts that `outcome` is right, or is one of the statuses in `also`, and counts it."""
         call, allowed = question.call, self.allowed(question, since)
         assert outcome in allowed or outcome in also, (
             f"{call.model} {call.parameters} by {route}: got {brief(outcome)}, "

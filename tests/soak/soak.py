@@ -23,7 +23,7 @@ from oracle import Lessons, Oracle
 from routes import ROUTES
 from rpcs import Connection
 
-# Each has a thread, and rests this many seconds between rounds, on average.
+# Each activity has a thread, and rests this many seconds between rounds, on average.
 ACTIVITIES = [
     (callers.unary_calls, 0.01),
     (callers.unary_calls, 0.01),
@@ -44,14 +44,15 @@ IN_PIECES = [
     for op, way in [("graph", "parts"), ("codec", "parts"), ("codec", "sequence")]
     for route in listeners.ROUTES
 ]
-# These come by chance, so a run goes on until each has.
+# These events happen only by chance, so a run goes on until it has seen each of them.
 RARE_EVENTS = [
     "hang-ups between parts",
     "hang-ups with sequences open",
     "bad chunks",
     "sequences that outlived their weights",
 ]
-# Old connections are asked to leave, so the age is low enough for that to happen often.
+# The server asks a connection to close once it reaches --max-connection-age, which is low here so
+# that this happens often.
 FLAGS = ["--admin", "--threads=2", "--max-connection-age=20", METRICS]
 
 

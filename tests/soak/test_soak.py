@@ -1,4 +1,4 @@
-"""A short soak, and that it notices what it is meant to."""
+"""Runs a short soak, and checks that the soak notices the faults that it is meant to."""
 
 import signal
 from random import Random

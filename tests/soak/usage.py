@@ -2,7 +2,7 @@
 
 import numpy as np
 
-# How far each may rise. Memory is in MB.
+# How far each resource may rise. Memory is in MB.
 ALLOWED = {"memory": 8, "threads": 4, "descriptors": 4}
 # A run has this many periods. Caches and the allocator fill in the first two.
 PERIODS, WARM = 10, 2

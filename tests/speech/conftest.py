@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-# Not in pytest.ini, whose ".." would stay in the path that the harness finds the build by.
+# This is not set in pytest.ini, because the ".." would then stay in harness.py's own path, from
+# which it finds the build folder.
 sys.path.insert(0, str(Path(__file__).parents[1] / "e2e"))
 from echo_voices import SPEAKERS, write_piper
 from program import KEY, MEDIUM, serving

@@ -38,7 +38,7 @@ def write_piper(path, **settings):
 
 
 def write_kokoro(folder):
-    """With the published tokenizer, laid out as its repository is."""
+    """Writes a Kokoro voice with the published tokenizer, laid out as Kokoro's repository is."""
     g = Graph()
     ids = g.input("input_ids", INT64, 1, "phonemes")
     g.input("style", FLOAT, 1, 256)
@@ -52,7 +52,7 @@ def write_kokoro(folder):
 
 
 def write_style(path):
-    """Each row holds its own number."""
+    """Writes a Kokoro style file in which each row is filled with its own row number."""
     np.arange(510, dtype="<f4").repeat(256).tofile(path)
     return path
 
@@ -62,6 +62,6 @@ def ids_in(samples, speaker=0):
 
 
 def pipers_ids(path, text):
-    """From Piper's own front end, given the whole text, with its sentences' ids joined."""
+    """Returns the ids from Piper's own front end for the whole text, with its sentences joined."""
     voice = voice_with(path, None)
     return [n for each in voice.phonemize(text) if each for n in voice.phonemes_to_ids(each)]

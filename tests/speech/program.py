@@ -33,7 +33,7 @@ def run(*arguments, **options):
 
 
 def say(*arguments, **options):
-    """What a command that must succeed writes to its standard output."""
+    """Runs `lanewise-speech say`, which must succeed, and returns its standard output."""
     result = run("say", *arguments, **options)
     assert result.returncode == 0, result.stderr.decode()
     return result.stdout
@@ -52,7 +52,7 @@ def wav_samples(data):
 
 
 def decoded(data, rate=22_050):
-    """The codec's name, and the samples at that rate."""
+    """Decodes an audio file's bytes, and returns its codec's name and its samples at `rate`."""
     with av.open(io.BytesIO(data)) as file:
         resampler = av.AudioResampler("s16", "mono", rate)
         frames = [x for frame in [*file.decode(), None] for x in resampler.resample(frame)]
@@ -78,7 +78,7 @@ class Service:
 
     @contextlib.contextmanager
     def request(self, path, body=None, headers=None):
-        """Gives the reply, unread. Leaving the block hangs up."""
+        """Sends an HTTP request, and yields the reply unread. Leaving the block hangs up."""
         headers = {"Authorization": f"Bearer {KEY}"} | (headers or {})
         data = body if isinstance(body, bytes | None) else json.dumps(body)
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from program import KEY, MEDIUM, serving
 
-# Notes when each piece of sound is to start, and how long and how loud it is.
+# A script that records when each piece of sound is to start, and how long and how loud it is.
 LISTEN = """
 window.heard = [];
 const start = AudioBufferSourceNode.prototype.start;

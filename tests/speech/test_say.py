@@ -44,7 +44,7 @@ def remote(medium):
 
 @pytest.fixture(scope="module")
 def sentences(remote, medium):
-    """The model's own samples for each, with the seed 7 and no change of gain."""
+    """Returns the model's own samples for each of SENTENCES, with seed 7 and no gain applied."""
     with lanewise.Client(remote.address) as client:
         session = client.session(MEDIUM, seed=7)
         feeds = [inputs_for(medium, each, (0.667, 1, 0.333)) for each in SENTENCES]
@@ -166,7 +166,7 @@ def test_an_unknown_voice_is_refused(tmp_path):
 
 
 def heed_signals():
-    """The tests may have been started with these ignored."""
+    """Restores the default for SIGINT and SIGHUP, which a child could inherit as ignored."""
     for each in signal.SIGINT, signal.SIGHUP:
         signal.signal(each, signal.SIG_DFL)
 
@@ -230,7 +230,7 @@ def test_ctrl_c_ends_the_wait_for_text(echoes):
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": heed_signals}
     command = [*COMMAND, "say", echoes[0], "--output", os.devnull, "--format=wav"]
     with subprocess.Popen(command, env=ENVIRONMENT, **pipes) as process:
-        # It is more than a pipe holds, so the program is reading by the time that this returns.
+        # This is more than a pipe holds, so the program is reading by the time that this returns.
         process.stdin.write(b" " * 200_000)
         process.stdin.flush()
         state = Path(f"/proc/{process.pid}/status")

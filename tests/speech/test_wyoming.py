@@ -26,7 +26,10 @@ ENGLISH = SynthesizeVoice(name="english")
 
 
 def converse(service, *turns):
-    """A turn is the messages to send, and the type of event to read up to. Gives all those read."""
+    """Runs the turns on one connection, and returns every event that was read.
+
+    A turn is the messages to send, followed by the type of event to read up to.
+    """
 
     async def main():
         events = []

@@ -1,5 +1,6 @@
 import sys
 from pathlib import Path
 
-# Not in pytest.ini, whose ".." would stay in the path that the harness finds the build by.
+# This is not set in pytest.ini, because the ".." would then stay in harness.py's own path, from
+# which it finds the build folder.
 sys.path.insert(0, str(Path(__file__).parents[1] / "e2e"))

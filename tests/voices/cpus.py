@@ -9,7 +9,10 @@ ROOT = Path(__file__).parents[2]
 
 
 def other_cpus(client):
-    """Commands for servers that must give the same bits, and whether each is quick."""
+    """Yields (command, is_quick) for servers on other instruction sets and thread counts.
+
+    All must give the same bits. Scalar and emulated servers are not quick.
+    """
     best = client.list_models().isa
     names = re.search(r"has: (.*)", output(*SERVER, "--help"))[1].split(", ")
     for threads, isa in enumerate(names, 1):

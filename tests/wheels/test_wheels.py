@@ -23,7 +23,8 @@ import sys, lanewise
 feed = {"input": [[1]], "input_lengths": [1], "scales": [0, 2], "sid": [0]}
 print(lanewise.Session(sys.argv[1]).run(None, feed)[0].shape)
 """
-# Takes the place of minutes of compiling: it has the same targets, and installs finished programs.
+# A stand-in for the project's CMakeLists.txt that saves minutes of compiling. It has the same
+# targets, but installs programs that are already built.
 READY_MADE = """
 cmake_minimum_required(VERSION 3.25)
 project(lanewise NONE)
@@ -47,7 +48,7 @@ def model(tmp_path):
 
 @pytest.fixture
 def in_venv(tmp_path):
-    """Runs a program of a new virtual environment. Only the `tools` are on PATH beside it."""
+    """Returns a function that runs a command with only a new venv and the `tools` on PATH."""
     output(sys.executable, "-m", "venv", tmp_path / "venv")
     folder = tmp_path / "venv" / "bin"
 

@@ -1,4 +1,4 @@
-"""Both codecs against their own code, past their attention windows."""
+"""Both codecs against their own PyTorch code, on signals longer than their attention windows."""
 
 import contextlib
 
@@ -50,7 +50,7 @@ VARIANTS = {
     "qwen, other attention": ATTENTION | {"rms_norm_eps": 0.1},
     "qwen, other rates": {"upsample_rates": [7, 2, 4], "upsampling_ratios": [3]},
 }
-# The server need not run these, but it must not run them wrongly.
+# The server may refuse these configs, but if it accepts one it must give the right audio.
 UNUSUAL = [
     ("mimi", "attention_bias", True),
     ("mimi", "audio_channels", 2),
@@ -81,13 +81,16 @@ def serving(codec, folder):
 
 
 def upload(client, codec):
-    """From the checkpoint's files, so that the server has the config as it was saved."""
+    """Uploads from the checkpoint's files, so that the server gets the config as it was saved."""
     tensors = safetensors.torch.load_file(codec.folder / "model.safetensors")
     return client.upload("codec", tensors, codec={"config": codec.folder / "config.json"})
 
 
 def assert_decodes(client, codec, codes):
-    """Whole, in parts and live. The last frame is checked alone, lest the rest hide a fault."""
+    """Checks the audio of `codes` when it is decoded whole, in parts and live.
+
+    The last frame is also checked alone, so that the earlier ones cannot hide a fault in it.
+    """
     expected, found = codec.decode(codes), client.run("codec", {"codes": codes}).outputs["y"]
     samples = expected.shape[2] // codes.shape[2]
     assert decibels(expected, found) >= LEAST_DECIBELS
@@ -151,7 +154,7 @@ def test_an_unusual_config_is_right_or_is_refused_by_name(client, tmp_path, kind
 
 @pytest.mark.parametrize("kind", ["mimi", "qwen"])
 def test_the_references_apply_their_windows(tmp_path, kind):
-    """Some versions of transformers do not, and the tests above would then mislead."""
+    """Some versions of transformers ignore the window, which would make the tests above mislead."""
     audio = []
     for window in (8, 9):
         (folder := tmp_path / str(window)).mkdir()

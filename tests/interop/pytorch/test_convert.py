@@ -44,7 +44,7 @@ def test_weight_norm_is_folded(norm, dim):
     net = nn.Sequential(norm(nn.Conv1d(4, 6, 3), dim=dim))
     for parameter in net.parameters():
         nn.init.normal_(parameter)
-    net(torch.zeros(4, 3))  # The old form updates its weight only here.
+    net(torch.zeros(4, 3))  # The older weight_norm updates its weight only in a forward pass.
     expected = {"0.weight": net[0].weight, "0.bias": net[0].bias}
     torch.testing.assert_close(converted(net.state_dict()), expected)
     safetensors.torch.save_file(net.bfloat16().state_dict(), "in.safetensors")
@@ -190,7 +190,7 @@ def test_an_unsafe_torch_is_refused(monkeypatch):
 
 
 def save_onnx(**options):
-    """y = (x A + b) B, named as PyTorch's exporter names it."""
+    """Saves y = (x A + b) B as in.onnx, with the names that PyTorch's exporter would give."""
     arrays = {"onnx::MatMul_7": gaussian(0, 8, 300), "net.fc.bias": gaussian(1, 300)}
     arrays["onnx::MatMul_9"] = gaussian(2, 300, 5)
     nodes = [
@@ -232,7 +232,7 @@ def test_bad_files_are_named_in_one_line_and_leave_the_output_alone():
     torch.save({"weight_g": torch.ones(3, 1), "weight_v": torch.ones(2, 2)}, "odd.pt")
     torch.save({}, "script.pt")
     with zipfile.ZipFile("script.pt", "a") as archive:
-        archive.writestr("script/constants.pkl", b"")  # What marks TorchScript.
+        archive.writestr("script/constants.pkl", b"")  # This entry marks a file as TorchScript.
     for name, data in {
         "cut.pt": Path("whole.pt").read_bytes()[:2000],
         "cut.onnx": Path("in.onnx").read_bytes()[:99],

@@ -40,7 +40,8 @@ def model_of(nodes, tensors, as_constants=False):
 def initialised(model):
     onnx.save(model, "in.onnx")
     convert("in.onnx", "once.safetensors")
-    convert("once.safetensors", "out.safetensors")  # What the graph said must survive this.
+    # A second conversion must keep the notes that the first took from the graph.
+    convert("once.safetensors", "out.safetensors")
     return report_of("init --layers .* out.safetensors")
 
 

@@ -12,8 +12,8 @@ from exports import MODELS, TRACED_LENGTH, export
 from harness import serve
 from piper_voices import decibels
 
-# Each is an opset, whether the newer exporter writes it, and whether its length is free. The older
-# exporter ends at opset 20, and the newer one begins at 18.
+# Each form is an opset, whether the newer (dynamo) exporter writes it, and whether the input may
+# have any length. The older exporter ends at opset 20, and the newer one begins at 18.
 FORMS = [(13, False, True), (17, False, False), (20, False, True)]
 FORMS += [(18, True, False), (23, True, True), (SUPPORTED_MAX_ONNX_OPSET, True, True)]
 # The older exporter cannot trace Mimi, and writes a wrong shape into SNAC that no runtime can run.
@@ -23,7 +23,11 @@ CASES = [
 
 
 def agreement(path, feeds):
-    """In decibels. Seeded weights give a large offset, which would flatter it, and is removed."""
+    """Yields the agreement with ONNX Runtime for each feed, in decibels.
+
+    Seeded weights give the output a large constant offset, which is removed because it would
+    flatter the figure.
+    """
     theirs = onnxruntime.InferenceSession(path)
     with serve(None, path) as server, lanewise.Client(server.address, timeout=300) as client:
         for feed in feeds:

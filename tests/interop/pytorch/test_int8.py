@@ -14,7 +14,7 @@ TEXT = (Path(__file__).parents[3] / "LICENSE").read_text()
 
 
 def through_q8_0(x):
-    """Blocks of 32 values, each with a step of its own that is kept as f16."""
+    """Rounds x as llama.cpp's Q8_0 does: to int8 in blocks of 32, each with its own f16 scale."""
     blocks = x.reshape(-1, 32)
     step = blocks.abs().amax(-1, keepdim=True) / 127
     return ((blocks / step).nan_to_num().round() * step.half()).reshape(x.shape)

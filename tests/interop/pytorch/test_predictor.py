@@ -15,7 +15,8 @@ from harness import serve, write_manifest
 from predictors import Csm, Qwen
 
 MODELS = {"qwen-0.6b": partial(Qwen, 1024), "qwen-1.7b": partial(Qwen, 2048), "csm": Csm}
-# The logits' deviation is 1.5. Both sides hold the same weights, and compute in f32.
+# The largest error allowed in a logit. For scale, the logits' standard deviation is 1.5. Both sides
+# hold the same weights, and compute in f32.
 TOLERANCE = 2e-4
 ROWS = 16
 
@@ -27,7 +28,7 @@ class Served:
         self.reference, self.folder, self.client = reference, folder, client
         random = torch.Generator().manual_seed(1)
         self.x = torch.randn(ROWS, reference.width, generator=random)
-        self.x[1] *= 0.002  # So that the norm's epsilon counts.
+        self.x[1] *= 0.002  # This row is tiny, so that the norm's epsilon matters.
         self.x[2, ::97] *= 50  # Real hidden states have a few huge features.
         self.codes = torch.randint(reference.vocab, (ROWS, reference.steps + 1), generator=random)
         self.codes[0], self.codes[3] = 0, reference.vocab - 1
@@ -44,7 +45,7 @@ class Served:
         return (torch.from_numpy(self.forced(model, logits=True).logits) - self.logits).abs().max()
 
     def upload_with(self, changes):
-        """The model "other": the same tensors, with changes to the predictor's configuration."""
+        """Uploads the same tensors as a model named "other", with `changes` to its config."""
         config = json.loads((self.folder / "config.json").read_text())
         section = config.get("depth_decoder_config")
         (section or config["talker_config"]["code_predictor_config"]).update(copy.deepcopy(changes))
@@ -95,7 +96,9 @@ def test_small_mistakes_would_show(served):
     mistakes = [{"rope_theta": 800000}]
     if isinstance(served.reference, Csm):
         mistakes += [{"rope_scaling": None}, {"rms_norm_eps": 1e-6}]
-    elif served.reference.width == 1024:  # The other's projection has a bias, so no row is small.
+    # The 1.7B model is left out, because its projection adds a bias, so no row stays small enough
+    # for epsilon to matter.
+    elif served.reference.width == 1024:
         mistakes += [{"rms_norm_eps": 1e-5}]
     for changes in mistakes:
         served.upload_with(changes)

@@ -25,7 +25,7 @@ LAYERS = {
     "head_dim": 16,
 }
 CODES = {"num_code_groups": 16}
-# The pipeline keeps the talker's last 1024 ids for control.
+# The pipeline reserves the talker's last 1024 ids for control tokens such as these.
 CONTROL = ["eos_token", "think", "nothink", "think_bos", "think_eos", "pad", "bos"]
 TALKER = {
     **LAYERS,
@@ -69,7 +69,7 @@ def checkpoint(tmp_path_factory):
     model = qwen.Qwen3TTSForConditionalGeneration(qwen.Qwen3TTSConfig(**config))
     seed_weights(model)
     model.save_pretrained(folder)
-    # qwen-tts cannot read the one that it writes.
+    # Replace config.json, because qwen-tts cannot read the one that it has just written.
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "generation_config.json").write_text(json.dumps({"max_new_tokens": FRAMES + 1}))
     save_text_tokenizer(folder)
@@ -108,7 +108,7 @@ def test_the_same_greedy_codes(example, checkpoint, client):
 def test_the_same_audio(example, checkpoint, client):
     pipeline = example["Qwen3TTSModel"].from_pretrained(checkpoint)
     first, second = speak(pipeline, subtalker_dosample=False)
-    # The pipeline pads the shorter one.
+    # The lengths differ, so that the pipeline has to pad the shorter utterance.
     utterances = [{"audio_codes": first}, {"audio_codes": second[:4]}]
     local, rate = pipeline.model.speech_tokenizer.decode(utterances)
 

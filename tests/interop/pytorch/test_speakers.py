@@ -18,7 +18,7 @@ SPEAKERS = 4
 
 
 def export(path):
-    """Piper's medium voice, with fewer encoder layers."""
+    """Exports Piper's medium voice with seeded weights, four speakers and fewer encoder layers."""
     torch.manual_seed(0)
     sizes = {"n_vocab": 256, "spec_channels": 513, "segment_size": 32, "n_heads": 2, "n_layers": 2}
     sizes |= {"inter_channels": 192, "hidden_channels": 192, "filter_channels": 768}

@@ -27,7 +27,7 @@ MARGIN = 0.025
 
 @pytest.fixture(scope="module")
 def error_rate():
-    """Gives the share of words that are misheard in files of the sentences."""
+    """Returns a function that measures Whisper's word error rate on audio files of SENTENCES."""
     folder = snapshot_download(WHISPER, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     processor = transformers.WhisperProcessor.from_pretrained(folder)
     model = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
