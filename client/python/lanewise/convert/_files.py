@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from .._replace import replacing
 from ..errors import InvalidArgumentError
 from ._checkpoint import RECORD_PREFIX, Checkpoint, ConvertError, one_line
 from ._onnx import read_onnx
@@ -38,7 +38,8 @@ def convert(
     except (ConvertError, InvalidArgumentError, OSError, SafetensorError) as error:
         raise ConvertError(f"{source}: {_reason(error)}") from None
     try:
-        _write(checkpoint, output)
+        with replacing(output) as draft:
+            safetensors.numpy.save_file(checkpoint.tensors, draft, checkpoint.metadata() or None)
     except (OSError, SafetensorError) as error:
         raise ConvertError(f"{output}: cannot be written: {_reason(error)}") from None
     return checkpoint
@@ -99,16 +100,3 @@ def _parse_record(key: str, text: str) -> dict[str, Any]:
         if isinstance(record, dict) and isinstance(record.get("options", {}), dict):
             return record
     raise ConvertError(f"has damaged metadata under {key!r}")
-
-
-def _write(checkpoint: Checkpoint, output: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".lanewise-") as folder:
-        draft = Path(folder, "draft")
-        # safetensors makes a file that only its owner can read, and a server may be another user.
-        draft.touch()
-        usual_mode = draft.stat().st_mode
-        safetensors.numpy.save_file(checkpoint.tensors, draft, checkpoint.metadata() or None)
-        draft.chmod(usual_mode)
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(output)

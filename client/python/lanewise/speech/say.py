@@ -5,8 +5,6 @@ import asyncio
 import contextlib
 import io
 import os
-import secrets
-import shutil
 import sys
 import threading
 from collections.abc import Iterator
@@ -16,6 +14,7 @@ from typing import BinaryIO
 
 from tqdm import tqdm
 
+from .._replace import replacing
 from .encoding import Encoder, Outbox
 from .formats import FORMATS, Format
 from .loading import load
@@ -69,20 +68,12 @@ def _open_output(name: str) -> Iterator[BinaryIO]:
         with open(os.dup(sys.stdout.fileno()) if name == "-" else name, "wb") as stream:
             yield stream
         return
-    path = Path(name).resolve()
-    draft = path.with_name(f".lanewise-{secrets.token_hex(6)}.part")
-    try:
-        draft.touch(exist_ok=False)
-    except OSError as error:
-        raise SpeechError("--output", f"cannot write {name!r}: {error.strerror}") from None
-    try:
-        if path.exists():
-            shutil.copymode(path, draft)
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            draft = stack.enter_context(replacing(Path(name)))
+        except OSError as error:
+            raise SpeechError("--output", f"cannot write {name!r}: {error.strerror}") from None
+        yield stack.enter_context(draft.open("wb"))
 
 
 def _with_progress(text: str) -> Iterator[str]:
