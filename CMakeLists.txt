@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(lanewise VERSION 0.1.0 LANGUAGES C CXX)
+project(lanewise VERSION 0.2.0 LANGUAGES C CXX)
 
 option(LANEWISE_SERVICE "Build the server, the client and all else that needs gRPC" ON)
 option(LANEWISE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
