@@ -12,6 +12,7 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "grpcpp/alarm.h"
 #include "kernels/base/status_macros.h"
+#include "proto/wire.h"
 
 namespace lanewise {
 namespace {
@@ -134,12 +135,11 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
   // Calls wait here rather than at the server, which would refuse a long backlog of them. Each is
   // then sent with the time that it really has left.
   bool HasRoomBefore(Calls::const_iterator next) const {
-    constexpr int kMostSent = 64;
     constexpr size_t kMostSentBytes = size_t{16} << 20;
     int sent = 0;
     size_t bytes = 0;
     for (auto call = calls_.begin(); call != next; ++call, ++sent) bytes += call->second.bytes;
-    return sent < 2 || (sent < kMostSent && bytes < kMostSentBytes);
+    return sent < 2 || (sent < kStreamWindowCalls && bytes < kMostSentBytes);
   }
 
   void WriteNext() {

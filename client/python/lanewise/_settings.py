@@ -30,7 +30,7 @@ _CHANNEL_OPTIONS: dict[str, int | str] = {
     "grpc.max_send_message_length": MAX_MESSAGE_BYTES,
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     # A larger request is never retried, and the default is 256 KiB.
-    "grpc.per_rpc_retry_buffer_size": MAX_MESSAGE_BYTES,
+    "grpc.per_rpc_retry_buffer_size": 2 * MAX_MESSAGE_BYTES,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 2000,
     "grpc.dns_min_time_between_resolutions_ms": 1000,

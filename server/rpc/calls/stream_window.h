@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "proto/wire.h"
 #include "server/schedule/timings.h"
 
 namespace lanewise {
@@ -19,7 +20,7 @@ namespace lanewise {
 // Not thread-safe.
 class StreamWindow {
  public:
-  static constexpr int64_t kCalls = 64;
+  static constexpr int64_t kCalls = kStreamWindowCalls;
   static constexpr int64_t kBytes = int64_t{4} << 20;
 
   void AddRequest(int64_t bytes) { requests_.Add(1, bytes); }
