@@ -80,19 +80,20 @@ class FrameJob:
     def work(self, rows: int, int8: bool) -> Work:
         """Counts a frame's work: the layers are read in every pass, and each head's screen once.
 
-        A screen is counted as one byte for each weight.
+        A screen holds six bits for each weight.
         """
         predictor, steps = self.model.predictor, self.model.steps
         last = predictor.model.layers[-1].self_attn
         layers, heads = _matrix_size(predictor.model.layers), _matrix_size(predictor.lm_head)
         pass_bytes = layers * (1 if int8 else 2)
-        bytes_read = steps * pass_bytes + heads
+        screens = heads * 6 // 8
+        bytes_read = steps * pass_bytes + screens
         # At the hidden state's position, the last layer need compute only a key and a value. The
         # screens' int8 multiplies count only if the layers are int8 too, since they cost little
         # beside f32 ones.
         unused = _matrix_size(predictor.model.layers[-1]) - 2 * _matrix_size(last.k_proj)
         multiply_adds = (steps + 1) * layers - unused + (heads if int8 else 0)
-        return Work(bytes_read, rows * multiply_adds, int8, (pass_bytes + heads) / bytes_read)
+        return Work(bytes_read, rows * multiply_adds, int8, (pass_bytes + screens) / bytes_read)
 
     def _forced(self, number: int, rows: int) -> tuple[torch.Tensor, torch.Tensor]:
         x, codes = self.x[number % INPUTS, :rows], self.codes[number % INPUTS, :rows]

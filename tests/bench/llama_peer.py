@@ -56,7 +56,7 @@ def library(isa: str) -> Any:
         install += ["--no-binary=llama-cpp-python", f"--target={folder}", "llama-cpp-python"]
         subprocess.run(install, env=os.environ | flags, check=True)
     sys.path.insert(0, str(folder))
-    llama = importlib.import_module("llama_cpp")
+    llama: Any = importlib.import_module("llama_cpp")
     llama.silent = llama.llama_log_callback(lambda *_: None)  # The module keeps it alive.
     llama.llama_log_set(llama.silent, None)
     llama.llama_backend_init()

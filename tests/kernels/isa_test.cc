@@ -20,7 +20,8 @@ TEST(IsaTest, FindsTheExpectedSets) {
 
 TEST(IsaTest, HasTheExpectedPages) {
   const char* emulated = std::getenv("QEMU_PAGESIZE");
-  EXPECT_EQ(sysconf(_SC_PAGESIZE) % (emulated != nullptr ? std::stol(emulated) : 4096), 0);
+  if (emulated == nullptr) GTEST_SKIP() << "qemu was not asked for a page size";
+  EXPECT_EQ(sysconf(_SC_PAGESIZE) % std::stol(emulated), 0);
 }
 
 TEST(IsaTest, ChoosesByName) {

@@ -139,7 +139,8 @@ def test_a_failed_stream_has_one_error_and_still_stops(service):
 def test_what_is_not_wyoming_ends_its_connection(service, data, reply):
     with socket.create_connection(("127.0.0.1", service.wyoming_port)) as connection:
         connection.sendall(data)
-        assert reply in connection.makefile("rb").read()
+        received = connection.makefile("rb").read()
+    assert reply in received if reply else not received
     assert outline(converse(service, (Describe(), "info"))) == ["info"]
 
 
