@@ -81,7 +81,9 @@ ConvBlocking::ConvBlocking(const Conv& conv, absl::Span<const ConvRows> signals,
   blocks = CeilDiv(units, std::max<int64_t>(most / unit, 1));
   if (parallel && !shared) blocks = std::min(RoundUp(blocks, threads), units);
   block_units = CeilDiv(units, blocks);
-  if (!shared && unit == 1 && cached) block_units = std::min(most, RoundUp(block_units, kTileRows));
+  // Whole register tiles are the fastest for one thread, but several gain more from equal blocks.
+  if (unit == 1 && cached && (!parallel || threads == 1))
+    block_units = std::min(most, RoundUp(block_units, kTileRows));
   blocks = CeilDiv(units, block_units);
   capacity = std::min(block_units * unit, most);
 
