@@ -163,7 +163,7 @@ void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& mod
   const std::filesystem::path folder = checkpoint.path().parent_path();
   std::filesystem::path file;
   std::error_code ignored;
-  const bool qwen = checkpoint.Has("talker.code_predictor.model.norm.weight");
+  const bool qwen = PredictorIn(checkpoint) == PredictorFamily::kQwen3Tts;
   if (checkpoint.Has("audio_head") && checkpoint.Has("decoder.norm.scale")) {
     // CSM is published in both forms, in one folder.
     file = folder / "transformers.safetensors.index.json";
@@ -172,7 +172,7 @@ void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& mod
           "; for whole frames, use the weights as the transformers library saves them";
       return;
     }
-  } else if (!HoldsPredictor(checkpoint)) {
+  } else if (!PredictorIn(checkpoint)) {
     return;
   }
   if (!exists(folder / "config.json", ignored)) {

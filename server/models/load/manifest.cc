@@ -136,7 +136,7 @@ absl::Status ChooseOp(const std::filesystem::path& file, v1::ModelConfig& model)
   } else if (IsModelPath(file)) {
     LANEWISE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(file));
     if (HoldsCodec(checkpoint)) model.mutable_codec();
-    if (HoldsPredictor(checkpoint)) model.mutable_predictor();
+    if (PredictorIn(checkpoint)) model.mutable_predictor();
   }
   if (model.op_case() != v1::ModelConfig::OP_NOT_SET) return absl::OkStatus();
   return Invalid(file.string(),

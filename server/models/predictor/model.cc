@@ -148,9 +148,10 @@ absl::Status MakeSelfContained(v1::PredictorConfig& config, TensorFinder& finder
   return PredictorTensors::Find(configs.spec, finder).status();
 }
 
-bool HoldsPredictor(const Checkpoint& checkpoint) {
-  return checkpoint.Has("talker.code_predictor.model.norm.weight") ||
-         checkpoint.Has("depth_decoder.model.norm.weight");
+std::optional<PredictorFamily> PredictorIn(const Checkpoint& checkpoint) {
+  if (checkpoint.Has("talker.code_predictor.model.norm.weight")) return PredictorFamily::kQwen3Tts;
+  if (checkpoint.Has("depth_decoder.model.norm.weight")) return PredictorFamily::kCsm;
+  return std::nullopt;
 }
 
 }  // namespace lanewise
