@@ -49,7 +49,7 @@ def test_it_finds_the_first_node_that_differs_and_matters(tmp_path):
     ("op", "argument", "message"),
     [
         ("Det", "x=x.npy", "needs what Lanewise lacks: Det"),
-        ("Neg", "y=x.npy", "['x']) are missing"),
+        ("Neg", "y=x.npy", 'got unknown input "y", expected x'),
         ("Neg", "x.npy", "expected NAME=FILE.npy or FILE.npz"),
         ("Neg", "x=absent.npy", "cannot read the inputs"),
     ],
