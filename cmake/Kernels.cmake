@@ -21,6 +21,8 @@ else()
   lanewise_define_isa(neondot neon.h -march=armv8.2-a+dotprod)
   lanewise_define_isa(neoni8mm neon.h -march=armv8.2-a+dotprod+i8mm)
 endif()
+# These sets add only dot products of bytes, so most ops need no code of their own for them.
+set(LANEWISE_BYTE_DOT_ISAS avx512vnni neondot neoni8mm CACHE INTERNAL "")
 option(LANEWISE_LATER_ISAS "Build the sets after AVX2 or plain NEON too" ON)
 if(NOT LANEWISE_LATER_ISAS)
   list(SUBLIST LANEWISE_ISAS 0 2 LANEWISE_ISAS)
@@ -52,9 +54,9 @@ function(lanewise_isa_objects target isa)
     endif()
   endif()
   if(isa STREQUAL "scalar")
-    # This set is the slowest to compile. It is a reference, and a last resort on CPUs with no fused
-    # multiply-add, where the library's stand-in for that takes nearly all the time.
-    target_compile_options(${target} PRIVATE -O1)
+    # This set is built to compile quickly. It is a reference, and a last resort on CPUs with no
+    # fused multiply-add, where the library's stand-in for that takes nearly all the time.
+    target_compile_options(${target} PRIVATE -O1 -DLANEWISE_FREE_INLINING)
     if(NOT LANEWISE_LATER_ISAS)
       target_compile_options(${target} PRIVATE -fno-sanitize=all -g0)
     endif()

@@ -104,11 +104,10 @@ def main() -> int:
     # One emulated body covers the emulation header; the others would only repeat the real ones.
     work = commands(sys.argv[1], r"^(?!.*EMULATE_AVX512.*ops/(?!values))")
     work += commands(sys.argv[2], r"LANEWISE_ISA=neon|detect\.cc|common_runtime")
-    # Each of these instruction sets differs from the next only in a few lines of a header, so they
-    # are checked on the sparse op alone.
-    work = [
-        c for c in work if not re.search(r"ISA=(avx512|neon|neondot) .*ops/(?!sparse)", " ".join(c))
-    ]
+    # Each of these instruction sets differs from the next only in a few lines of a header, so of
+    # the ops that both compile they are checked on sparse alone.
+    repeated = re.compile(r"ISA=(avx512|neon|neondot) .*ops/(gemm|heads)/")
+    work = [command for command in work if not repeated.search(" ".join(command))]
     total = len(work)
     if sys.argv[3:] == ["changed"] and (changed := changed_files()) is not None:
         work = covering(work, changed)

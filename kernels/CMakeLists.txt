@@ -105,13 +105,20 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86
   # Without this, g++ does not interleave the vectors that go through an activation side by side.
   set_source_files_properties(ops/values/body/table.cc PROPERTIES COMPILE_OPTIONS -fschedule-insns)
 endif()
+set(byte_dot_bodies ${bodies})
+list(FILTER byte_dot_bodies INCLUDE REGEX "/ops/(gemm|heads|sparse)/body/")
 set(LANEWISE_KERNEL_BODIES ${bodies} CACHE INTERNAL "")
+set(LANEWISE_BYTE_DOT_BODIES ${byte_dot_bodies} CACHE INTERNAL "")
 
 add_library(lanewise_kernels STATIC isa/detect.cc)
 add_library(lanewise::kernels ALIAS lanewise_kernels)
 target_link_libraries(lanewise_kernels PUBLIC lanewise_kernels_common)
 foreach(isa IN LISTS LANEWISE_ISAS)
-  lanewise_isa_objects(lanewise_${isa} ${isa} SOURCES ${bodies})
+  if(isa IN_LIST LANEWISE_BYTE_DOT_ISAS)
+    lanewise_isa_objects(lanewise_${isa} ${isa} SOURCES ${byte_dot_bodies})
+  else()
+    lanewise_isa_objects(lanewise_${isa} ${isa} SOURCES ${bodies})
+  endif()
   target_sources(lanewise_kernels PRIVATE $<TARGET_OBJECTS:lanewise_${isa}>)
 endforeach()
 

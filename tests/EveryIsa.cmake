@@ -7,7 +7,7 @@ foreach(isa IN LISTS LANEWISE_ISAS)
   # newest set that uses it is also compiled without optimisation, and checked too.
   if(isa MATCHES "^(avx2|avx512vnni|neoni8mm)$")
     lanewise_isa_objects(unoptimised_${isa} ${isa} SOURCES ${LANEWISE_KERNEL_BODIES})
-    target_compile_options(unoptimised_${isa} PRIVATE -O0)
+    target_compile_options(unoptimised_${isa} PRIVATE -O0 -DLANEWISE_FREE_INLINING)
     set_target_properties(unoptimised_${isa} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     list(APPEND objects $<TARGET_OBJECTS:unoptimised_${isa}>)
   endif()
@@ -21,22 +21,27 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # Runs the kernel tests on AVX-512 code that is emulated with AVX2. Compiling that takes minutes,
-  # so the plain avx512 set is emulated only if this CPU cannot run it.
+  # so a set is emulated only if this CPU cannot run it.
   file(STRINGS /proc/cpuinfo has_avx512 REGEX "^flags.* avx512vl" LIMIT_COUNT 1)
+  file(STRINGS /proc/cpuinfo has_vnni REGEX "^flags.* avx512_vnni" LIMIT_COUNT 1)
   set(emulation ${LANEWISE_avx2_FLAGS} -DLANEWISE_EMULATE_AVX512 -Wno-psabi)
   set(avx512 lanewise_avx512)
   if(NOT has_avx512)
     set(avx512 emulated_avx512)
     lanewise_isa_objects(emulated_avx512 avx512 SOURCES ${LANEWISE_KERNEL_BODIES} FLAGS ${emulation})
   endif()
-  lanewise_isa_objects(emulated_avx512vnni avx512vnni SOURCES ${LANEWISE_KERNEL_BODIES}
-    FLAGS ${emulation} -DLANEWISE_SIMD_VNNI)
-  lanewise_test(emulated_avx512_test ${PROJECT_SOURCE_DIR}/kernels/isa/detect.cc
-    LINK kernel_tests lanewise_kernels_common lanewise_scalar lanewise_avx2 ${avx512}
-         emulated_avx512vnni)
-  target_compile_definitions(emulated_avx512_test PRIVATE LANEWISE_EMULATE_AVX512)
-  set_property(TEST emulated_avx512_test PROPERTY ENVIRONMENT GTEST_FILTER=IsaTest.*:*/avx512*)
-  lanewise_expect_isa(emulated_avx512_test avx512vnni)
+  if(has_vnni)
+    lanewise_expect_isa(kernels_test avx512vnni)
+  else()
+    lanewise_isa_objects(emulated_avx512vnni avx512vnni SOURCES ${LANEWISE_BYTE_DOT_BODIES}
+      FLAGS ${emulation} -DLANEWISE_SIMD_VNNI)
+    lanewise_test(emulated_avx512_test ${PROJECT_SOURCE_DIR}/kernels/isa/detect.cc
+      LINK kernel_tests lanewise_kernels_common lanewise_scalar lanewise_avx2 ${avx512}
+           emulated_avx512vnni)
+    target_compile_definitions(emulated_avx512_test PRIVATE LANEWISE_EMULATE_AVX512)
+    set_property(TEST emulated_avx512_test PROPERTY ENVIRONMENT GTEST_FILTER=IsaTest.*:*/avx512*)
+    lanewise_expect_isa(emulated_avx512_test avx512vnni)
+  endif()
 elseif(CMAKE_CROSSCOMPILING)
   # qemu's default CPU has every extension. Running on older CPUs shows that no instruction set uses
   # the instructions of a newer one.

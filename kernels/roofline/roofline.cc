@@ -8,7 +8,7 @@
 
 namespace lanewise {
 
-LANEWISE_DEFINE_DISPATCH(ProbeKernels)
+LANEWISE_DEFINE_BYTE_DOT_DISPATCH(ProbeKernels)
 
 absl::StatusOr<AlignedBuffer> BufferToRead(int64_t size) {
   LANEWISE_ASSIGN_OR_RETURN(AlignedBuffer buffer, AlignedBuffer::Allocate(size));

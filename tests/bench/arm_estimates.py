@@ -111,6 +111,8 @@ def llvm_mca() -> Path:
 
 @cache
 def loops_of(isa: str, op: str) -> list[Loop]:
+    """Lists an op's loops. An op that multiplies no bytes runs plain NEON's in every set."""
+    isa = isa if op in ("gemm", "heads", "sparse") else "neon"
     body = BUILD / f"arm64/kernels/CMakeFiles/lanewise_{isa}.dir/ops/{op}/body/table.cc.o"
     return list(multiply_loops(disassemble("aarch64-linux-gnu-objdump", [body])))
 

@@ -11,7 +11,7 @@
 
 namespace lanewise {
 
-LANEWISE_DEFINE_DISPATCH(GemmKernels)
+LANEWISE_DEFINE_BYTE_DOT_DISPATCH(GemmKernels)
 
 namespace {
 

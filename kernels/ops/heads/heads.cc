@@ -12,7 +12,7 @@
 
 namespace lanewise {
 
-LANEWISE_DEFINE_DISPATCH(HeadKernels)
+LANEWISE_DEFINE_BYTE_DOT_DISPATCH(HeadKernels)
 
 namespace {
 

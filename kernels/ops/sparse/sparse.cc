@@ -10,7 +10,7 @@
 
 namespace lanewise {
 
-LANEWISE_DEFINE_DISPATCH(SparseKernels)
+LANEWISE_DEFINE_BYTE_DOT_DISPATCH(SparseKernels)
 
 namespace {
 

@@ -112,23 +112,22 @@ inline void TransformTiles(const ConvOutputArgs& given, Backward backward) {
   const int64_t stride = args.tiles.dilation * args.y_stride;
   WithWriter(given, [&](const auto write) {
     alignas(64) float sums[kMostTileOutputs * kStrip];
-    ForEachTile(
-        args.tiles, [&](int64_t tile, int64_t output) __attribute__((always_inline)) {
-          const float* planes = args.planes + tile * kStrip;
-          const int64_t first = output * args.y_stride + args.offset;
-          const bool inside =
-              first >= 0 && first + (args.tiles.size - 1) * stride + args.columns <= args.floats;
-          for (int64_t at = 0; at < args.columns; at += kStrip, planes += args.strides.strip) {
-            // Prefetch y and the residuals now, so that they arrive during the transform.
-            if (inside) write.Request(args.tiles.size, first + at, stride);
-            backward(planes, args.strides.plane, args.tiles.size, sums);
-            if (inside && at + kStrip <= args.columns) {
-              write(sums, args.tiles.size, args.bias + at, first + at, stride);
-              continue;
-            }
-            WriteRun(given, write, sums, args.tiles.size, at, first + at, stride);
-          }
-        });
+    ForEachTile(args.tiles, [&](int64_t tile, int64_t output) LANEWISE_INLINED {
+      const float* planes = args.planes + tile * kStrip;
+      const int64_t first = output * args.y_stride + args.offset;
+      const bool inside =
+          first >= 0 && first + (args.tiles.size - 1) * stride + args.columns <= args.floats;
+      for (int64_t at = 0; at < args.columns; at += kStrip, planes += args.strides.strip) {
+        // Prefetch y and the residuals now, so that they arrive during the transform.
+        if (inside) write.Request(args.tiles.size, first + at, stride);
+        backward(planes, args.strides.plane, args.tiles.size, sums);
+        if (inside && at + kStrip <= args.columns) {
+          write(sums, args.tiles.size, args.bias + at, first + at, stride);
+          continue;
+        }
+        WriteRun(given, write, sums, args.tiles.size, at, first + at, stride);
+      }
+    });
   });
 }
 

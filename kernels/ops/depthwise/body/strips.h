@@ -5,10 +5,6 @@
 #include "kernels/ops/depthwise/kernel_table.h"
 #include "kernels/simd/simd.h"
 
-// For the lambdas of a large tile. g++ 12 sometimes leaves one of them out of line in spite of
-// LANEWISE_HOT_LOOP, and the tile's sums then go through memory.
-#define LANEWISE_INLINED __attribute__((always_inline))
-
 namespace lanewise::simd {
 namespace {
 
