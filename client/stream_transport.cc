@@ -12,7 +12,7 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "grpcpp/alarm.h"
 #include "kernels/base/status_macros.h"
-#include "proto/wire.h"
+#include "proto/stream_window.h"
 
 namespace lanewise {
 namespace {

@@ -14,9 +14,6 @@ namespace lanewise {
 // The largest request or reply. gRPC's own default is 4 MiB.
 inline constexpr int kMaxMessageBytes = 256 << 20;
 
-// How many calls of a stream the server reads ahead of its replies, and so how many a client sends.
-inline constexpr int kStreamWindowCalls = 64;
-
 inline constexpr char kDefaultAddress[] = "127.0.0.1:50051";
 
 v1::DataType ToWire(DType dtype);

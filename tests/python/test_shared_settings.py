@@ -30,7 +30,7 @@ def constant(file, name):
     ("file", "name", "in_python"),
     [
         ("proto/wire.h", "kMaxMessageBytes", _wire.MAX_MESSAGE_BYTES),
-        ("proto/wire.h", "kStreamWindowCalls", _pipe._MOST_SENT),
+        ("proto/stream_window.h", "kStreamWindowCalls", _pipe._MOST_SENT),
         ("client/stream_transport.cc", "kMostSentBytes", _pipe._MOST_SENT_BYTES),
         ("client/channel.h", "kFirstBackoff", _settings.FIRST_BACKOFF * 1000),
         ("client/channel.h", "kLongestBackoff", _settings.MAX_BACKOFF * 1000),

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "proto/wire.h"
+#include "proto/stream_window.h"
 #include "server/schedule/timings.h"
 
 namespace lanewise {
