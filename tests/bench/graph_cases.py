@@ -111,8 +111,9 @@ def kokoro_feed(kokoro: Any, text: str, seconds: float) -> Feed:
 
 def kokoro_case(bench: Bench, stack: contextlib.ExitStack, seconds: int) -> Case:
     def as_loud(expected: Tensor, result: Tensor) -> bool:
-        """Its phases are chaotic, so waveforms cannot be compared."""
-        return bool(0.5 < result.std() / expected.std() < 2)
+        """Its phases are chaotic, so waveforms cannot be compared. A made-up style also gives a few
+        huge samples that differ between runtimes, so the typical sample is what counts."""
+        return bool(0.5 < np.median(np.abs(result)) / np.median(np.abs(expected)) < 2)
 
     kokoro = importlib.import_module("kokoro_model")
     feed = kokoro_feed(kokoro, KOKORO_SENTENCES[seconds], seconds)

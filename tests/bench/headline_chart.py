@@ -25,12 +25,15 @@ def row_for(rows: list[Row], case: str) -> Row:
 
 def draw_panel(axes: Axes, title: str, row: Row) -> None:
     ours = row["ours_us"] / 1000
-    peers = [row["peers_us"][name] / 1000 for name in PEERS]
-    bars = axes.barh(["Lanewise", *PEERS], [ours, *peers], color=[OURS, PEER, PEER])
-    labels = [f"{ours:,.0f} ms ({min(peers) / ours:.1f}x)", *(f"{ms:,.0f} ms" for ms in peers)]
+    peers = {name: us / 1000 for name, us in row["peers_us"].items()}
+    times = [ours, *(peers.get(name, 0) for name in PEERS)]
+    labels = [f"{ours:,.0f} ms ({min(peers.values()) / ours:.1f}x)"]
+    # A peer that cannot run the case has a note on why, in place of a time.
+    labels += [f"{peers[name]:,.0f} ms" if name in peers else row["notes"][name] for name in PEERS]
+    bars = axes.barh(["Lanewise", *PEERS], times, color=[OURS, PEER, PEER])
     axes.bar_label(bars, labels, padding=4)
     axes.set_title(title, loc="left", fontweight="bold")
-    axes.set_xlim(0, 1.3 * max(ours, *peers))
+    axes.set_xlim(0, 1.3 * max(times))
     axes.set_xticks([])
     axes.spines["bottom"].set_visible(False)
     axes.invert_yaxis()
