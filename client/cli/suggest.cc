@@ -163,7 +163,7 @@ void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& mod
   const std::filesystem::path folder = checkpoint.path().parent_path();
   std::filesystem::path file;
   std::error_code ignored;
-  const bool qwen = PredictorIn(checkpoint) == PredictorFamily::kQwen3Tts;
+  const std::optional<PredictorFamily> family = PredictorIn(checkpoint);
   if (checkpoint.Has("audio_head") && checkpoint.Has("decoder.norm.scale")) {
     // CSM is published in both forms, in one folder.
     file = folder / "transformers.safetensors.index.json";
@@ -172,13 +172,14 @@ void SuggestPredictor(const Checkpoint& checkpoint, std::vector<Suggestion>& mod
           "; for whole frames, use the weights as the transformers library saves them";
       return;
     }
-  } else if (!PredictorIn(checkpoint)) {
+  } else if (!family) {
     return;
   }
   if (!exists(folder / "config.json", ignored)) {
     models[0].note += "; for whole frames, put the model's config.json beside its weights";
     return;
   }
+  const bool qwen = family == PredictorFamily::kQwen3Tts;
   models.insert(models.begin(),
                 {"frame", "predictor", Report::object(),
                  qwen ? "Qwen3-TTS's code predictor" : "CSM's depth decoder", file});

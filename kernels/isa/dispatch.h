@@ -48,7 +48,7 @@
 // table type, in namespace lanewise. The function's argument must pass CheckSupported.
 #define LANEWISE_DEFINE_DISPATCH(Table) LANEWISE_DISPATCH_AMONG(LANEWISE_FOR_EACH_VECTOR_ISA, Table)
 
-// The same, for a body that multiplies bytes. The op must be among kernels/CMakeLists.txt's
-// byte_dot_bodies, or the program will not link.
+// The same, for a body that multiplies bytes. CMake looks for this macro when it configures, and
+// then compiles the op's body for those sets too.
 #define LANEWISE_DEFINE_BYTE_DOT_DISPATCH(Table) \
   LANEWISE_DISPATCH_AMONG(LANEWISE_FOR_EACH_ISA, Table)

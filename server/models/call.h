@@ -37,6 +37,9 @@ struct Call {
   bool parts = false;  // Whether the reply may come in several parts.
   // For a chunk of a sequence. The scheduler sets it before Model::Begin.
   SequenceState* sequence = nullptr;
+  // If set, the request's string that holds the input "a". Nothing reads it after the op, which may
+  // therefore write its output there and move the string into the reply.
+  std::string* spare_a = nullptr;
 
   std::optional<TensorView> Input(absl::string_view name) const;
 

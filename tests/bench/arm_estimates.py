@@ -112,8 +112,10 @@ def llvm_mca() -> Path:
 @cache
 def loops_of(isa: str, op: str) -> list[Loop]:
     """Lists an op's loops. An op that multiplies no bytes runs plain NEON's in every set."""
-    isa = isa if op in ("gemm", "heads", "sparse") else "neon"
-    body = BUILD / f"arm64/kernels/CMakeFiles/lanewise_{isa}.dir/ops/{op}/body/table.cc.o"
+    built = json.loads((BUILD / "arm64" / "compile_commands.json").read_text())
+    own, plain = (f"lanewise_{each}.dir/ops/{op}/body/table.cc.o" for each in (isa, "neon"))
+    name = own if any(own in entry["command"] for entry in built) else plain
+    body = BUILD / "arm64" / "kernels" / "CMakeFiles" / name
     return list(multiply_loops(disassemble("aarch64-linux-gnu-objdump", [body])))
 
 

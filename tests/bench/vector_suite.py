@@ -21,7 +21,8 @@ from timing import Case, Cases, Row, Work, same_cores
 SIZES = {"256 KiB": 1 << 18, "112 MiB": 112 << 20}
 PAIRS = {"multiply": "multiply", "add": "add", "subtract": "subtract"}
 PAIRS |= {"min": "minimum", "max": "maximum"}
-TIMING: Row = {"times_every_library": True, "turn_calls": 3, "our_time_us": compute_us}
+# Sending the large inputs takes a second, so a turn may be a single call.
+TIMING: Row = {"times_every_library": True, "turn_calls": 1, "our_time_us": compute_us}
 
 
 def operands(dtype: str, size: int) -> Tensor:

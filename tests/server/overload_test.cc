@@ -156,7 +156,7 @@ TEST_F(ForecastTest, AFigureThatRefusesEverythingIsTriedAgainEachSecond) {
 
 TEST(StreamWindowTest, HoldsRequestsBackOnlyWhileTheyHaveTime) {
   StreamWindow window;
-  for (int i = 0; i < StreamWindow::kCalls; ++i) {
+  for (int i = 0; i < kStreamWindowCalls; ++i) {
     EXPECT_TRUE(window.MayRead());
     window.AddRequest(1);
   }

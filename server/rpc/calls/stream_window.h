@@ -20,7 +20,6 @@ namespace lanewise {
 // Not thread-safe.
 class StreamWindow {
  public:
-  static constexpr int64_t kCalls = kStreamWindowCalls;
   static constexpr int64_t kBytes = int64_t{4} << 20;
 
   void AddRequest(int64_t bytes) { requests_.Add(1, bytes); }
@@ -29,7 +28,7 @@ class StreamWindow {
   void AddReply(int64_t bytes) { replies_.Add(1, bytes); }
   void RemoveReply(int64_t bytes) {
     replies_.Add(-1, -bytes);
-    if (all().calls < kCalls / 2 && all().bytes < kBytes / 2) behind_since_.reset();
+    if (all().calls < kStreamWindowCalls / 2 && all().bytes < kBytes / 2) behind_since_.reset();
   }
 
   bool MayRead() {
@@ -46,7 +45,7 @@ class StreamWindow {
       calls += more_calls;
       bytes += more_bytes;
     }
-    bool full() const { return calls >= kCalls || bytes >= kBytes; }
+    bool full() const { return calls >= kStreamWindowCalls || bytes >= kBytes; }
 
     int64_t calls = 0;
     int64_t bytes = 0;

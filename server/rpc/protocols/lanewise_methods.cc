@@ -164,7 +164,7 @@ void MoveOutputs(Outputs& outputs, v1::RunResponse& response) {
 }
 
 template <typename Request>
-absl::Status DecodeAny(const Request& request, Call& call) {
+absl::Status DecodeAny(Request& request, Call& call) {
   if constexpr (requires { request.model(); }) {
     call.model = request.model();
     call.fingerprint = request.fingerprint();
@@ -174,7 +174,10 @@ absl::Status DecodeAny(const Request& request, Call& call) {
   }
   LANEWISE_RETURN_IF_ERROR(AddArguments(request, call));
   if constexpr (requires { request.a(); }) {
-    if (request.has_a()) LANEWISE_RETURN_IF_ERROR(AddInput("a", request.a(), call));
+    if (request.has_a()) {
+      call.spare_a = request.mutable_a()->mutable_data();
+      LANEWISE_RETURN_IF_ERROR(AddInput("a", request.a(), call));
+    }
     if (request.has_b()) LANEWISE_RETURN_IF_ERROR(AddInput("b", request.b(), call));
   }
   return absl::OkStatus();
@@ -212,8 +215,7 @@ class StreamExchange final : public Exchange {
   google::protobuf::Message& request() override { return request_; }
 
   absl::Status Decode(Call& call) override {
-    return WithCall(
-        [&](const auto& request, auto /*response_in*/) { return DecodeAny(request, call); });
+    return WithCall([&](auto& request, auto /*response_in*/) { return DecodeAny(request, call); });
   }
 
   std::optional<Clock::duration> timeout() const override {
@@ -246,28 +248,28 @@ class StreamExchange final : public Exchange {
 
   // Calls body(the request inside, the accessor for its response).
   template <typename Body>
-  absl::Status WithCall(const Body& body) const {
+  absl::Status WithCall(const Body& body) {
     switch (request_.call_case()) {
       case v1::StreamRequest::kHeadArgmax:
-        return body(request_.head_argmax(), &v1::StreamResponse::mutable_head_argmax);
+        return body(*request_.mutable_head_argmax(), &v1::StreamResponse::mutable_head_argmax);
       case v1::StreamRequest::kDense:
-        return body(request_.dense(), &v1::StreamResponse::mutable_dense);
+        return body(*request_.mutable_dense(), &v1::StreamResponse::mutable_dense);
       case v1::StreamRequest::kDepthwiseConv:
-        return body(request_.depthwise_conv(), &v1::StreamResponse::mutable_depthwise_conv);
+        return body(*request_.mutable_depthwise_conv(), &v1::StreamResponse::mutable_depthwise_conv);
       case v1::StreamRequest::kSparseMatmul:
-        return body(request_.sparse_matmul(), &v1::StreamResponse::mutable_sparse_matmul);
+        return body(*request_.mutable_sparse_matmul(), &v1::StreamResponse::mutable_sparse_matmul);
       case v1::StreamRequest::kChain:
-        return body(request_.chain(), &v1::StreamResponse::mutable_chain);
+        return body(*request_.mutable_chain(), &v1::StreamResponse::mutable_chain);
       case v1::StreamRequest::kPredictFrame:
-        return body(request_.predict_frame(), &v1::StreamResponse::mutable_predict_frame);
+        return body(*request_.mutable_predict_frame(), &v1::StreamResponse::mutable_predict_frame);
       case v1::StreamRequest::kElementwise:
-        return body(request_.elementwise(), &v1::StreamResponse::mutable_elementwise);
+        return body(*request_.mutable_elementwise(), &v1::StreamResponse::mutable_elementwise);
       case v1::StreamRequest::kReduce:
-        return body(request_.reduce(), &v1::StreamResponse::mutable_reduce);
+        return body(*request_.mutable_reduce(), &v1::StreamResponse::mutable_reduce);
       case v1::StreamRequest::kMatmul:
-        return body(request_.matmul(), &v1::StreamResponse::mutable_matmul);
+        return body(*request_.mutable_matmul(), &v1::StreamResponse::mutable_matmul);
       case v1::StreamRequest::kRun:
-        return body(request_.run(), &v1::StreamResponse::mutable_run);
+        return body(*request_.mutable_run(), &v1::StreamResponse::mutable_run);
       case v1::StreamRequest::CALL_NOT_SET:
         break;
     }
