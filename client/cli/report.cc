@@ -6,6 +6,7 @@
 
 #include "kernels/base/floats.h"
 #include "proto/wire.h"
+#include "server/models/model.h"
 
 namespace lanewise {
 namespace {
@@ -87,9 +88,8 @@ void PrintModel(const Report& model, std::ostream& out) {
                                      model.value("backend", ""), Megabytes(model["weight_bytes"]),
                                      text("fingerprint"));
   for (const auto& [key, value] : model["properties"].items()) {
-    // A voice's map, or an ONNX file's own notes, would fill the screen.
-    const bool is_long = key == "phoneme_id_map" || key.starts_with("metadata.");
-    absl::StrAppend(&line, " ", key, "=", is_long ? "(see --json)" : value.get<std::string>());
+    absl::StrAppend(&line, " ", key, "=",
+                    IsLongProperty(key) ? "(see --json)" : value.get<std::string>());
   }
   out << Printable(line) << (model.value("uploaded", false) ? "  (uploaded)\n" : "\n");
 }

@@ -48,6 +48,11 @@ struct TensorSpec {
 // Joins the names for a message, such as "x, heads, banned".
 std::string NamesOf(const std::vector<TensorSpec>& specs);
 
+// Whether a property may be too long for one line: a voice's phoneme map, or an ONNX file's notes.
+inline bool IsLongProperty(const std::string& key) {
+  return key == "phoneme_id_map" || key.starts_with("metadata.");
+}
+
 struct ModelDescription {
   std::string op;
   std::vector<TensorSpec> inputs;

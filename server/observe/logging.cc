@@ -56,10 +56,13 @@ void SetUpLogging(bool json, const std::string& level) {
 
 void LogModel(const char* verb, const std::string& name, const Model& model) {
   const ModelDescription& description = model.description();
-  auto properties = description.properties;
-  properties.erase("phoneme_id_map");  // A voice's map would fill the screen.
+  std::vector<std::string> properties;
+  for (const auto& [key, value] : description.properties) {
+    // Values may come from the model's files, so they must not be able to start a new line.
+    if (!IsLongProperty(key)) properties.push_back(absl::StrCat(key, "=", absl::CHexEscape(value)));
+  }
   spdlog::info("{} {} model {}: {}; {:.1f} MB; fingerprint {}; on {}", verb, description.op,
-               Quote(name), absl::StrJoin(properties, " ", absl::PairFormatter("=")),
+               Quote(name), absl::StrJoin(properties, " "),
                static_cast<double>(description.weight_bytes) / 1e6, model.fingerprint(),
                description.backend);
 }

@@ -59,6 +59,15 @@ def test_it_lists_the_files_inputs_and_is_counted(server):
     )
 
 
+def test_a_files_metadata_cannot_forge_a_log_line(tmp_path):
+    voice = small_voice()
+    helper.set_model_props(voice, {"note": "x\nforged"})
+    onnx.save(voice, path := tmp_path / "voice.onnx")
+    with serve(None, path) as running:
+        assert "random=true" in running.log
+        assert "forged" not in running.log
+
+
 def test_each_call_gets_a_fresh_seed_that_repeats_it(server, file):
     noisy = sentence(400, noise=0.5)
     first, second = speak(server, noisy), speak(server, noisy)
