@@ -1,7 +1,7 @@
 #include "server/weights/json.h"
 
-#include <iconv.h>
-
+#include <cstring>
+#include <locale>
 #include <set>
 #include <string>
 #include <vector>
@@ -55,19 +55,25 @@ class Checker : public nlohmann::detail::json_sax_acceptor<Json> {
   absl::Status status_;
 };
 
-absl::StatusOr<std::string> FromUtf16(std::string text) {
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) return Invalid("is UTF-16; save it as UTF-8");
-  std::string utf8(2 * text.size(), '\0');
-  char* from = text.data();
-  char* to = utf8.data();
-  size_t unread = text.size();
-  size_t room = utf8.size();
-  iconv(converter, &from, &unread, &to, &room);
-  iconv_close(converter);
-  if (unread != 0) return Invalid("is not valid UTF-16; save it as UTF-8");
-  utf8.resize(utf8.size() - room);
-  return utf8;
+// `text` starts with a byte order mark. iconv is not used, because it loads a module at run time,
+// which the images and wheels do not have.
+absl::StatusOr<std::string> FromUtf16(const std::string& text) {
+  std::u16string units(text.size() / 2, 0);
+  std::memcpy(units.data(), text.data(), 2 * units.size());
+  if (units[0] != u'\uFEFF') {
+    for (char16_t& unit : units) unit = __builtin_bswap16(unit);
+  }
+  std::u8string utf8(3 * units.size(), 0);
+  const char16_t* const end = units.data() + units.size();
+  const char16_t* read_to = nullptr;
+  char8_t* written_to = nullptr;
+  std::mbstate_t state = {};
+  std::use_facet<std::codecvt<char16_t, char8_t, std::mbstate_t>>(std::locale::classic())
+      .out(state, units.data() + 1, end, read_to, utf8.data(), utf8.data() + utf8.size(),
+           written_to);
+  if (read_to != end || text.size() % 2 != 0)
+    return Invalid("is not valid UTF-16; save it as UTF-8");
+  return std::string(utf8.data(), written_to);
 }
 
 }  // namespace
@@ -95,7 +101,7 @@ absl::StatusOr<Json> ReadJsonFile(const File& file) {
 
 absl::StatusOr<std::string> DecodeText(std::string bytes) {
   if (absl::StartsWith(bytes, "\xFF\xFE") || absl::StartsWith(bytes, "\xFE\xFF"))
-    return FromUtf16(std::move(bytes));
+    return FromUtf16(bytes);
   if (absl::StartsWith(bytes, "\xEF\xBB\xBF")) bytes.erase(0, 3);
   return bytes;
 }

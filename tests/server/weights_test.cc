@@ -146,6 +146,16 @@ TEST_F(WeightsTest, WritesNpyThatReadsBack) {
       "cannot write");
 }
 
+TEST(DecodeTextTest, ReadsUtf16InEitherByteOrder) {
+  using std::string_literals::operator""s;
+  // The last character takes two units.
+  EXPECT_EQ(DecodeText("\xFF\xFE\x7A\0\xAC\x20\x3D\xD8\x0A\xDD"s).value(), "z€\U0001F50A");
+  EXPECT_EQ(DecodeText("\xFE\xFF\0\x7A\x20\xAC\xD8\x3D\xDD\x0A"s).value(), "z€\U0001F50A");
+  EXPECT_EQ(DecodeText("\xFF\xFE").value(), "");
+  for (const std::string& cut : {"\xFF\xFE\x7A"s, "\xFF\xFE\x3D\xD8"s, "\xFF\xFE\x0A\xDD\x7A\0"s})
+    EXPECT_INVALID(DecodeText(cut), "is not valid UTF-16");
+}
+
 TEST_F(WeightsTest, EveryCutIsReportedAndNoDamageCrashes) {
   Random random(5);
   for (const std::string& whole :
