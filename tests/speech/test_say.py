@@ -86,7 +86,7 @@ def test_a_remote_server_with_tls_and_a_token(echoes, tmp_path):
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     names = "-addext", "subjectAltName=IP:127.0.0.1"
     output(*command.split(), *names, "-keyout", key, "-out", certificate)
-    token.write_text("a-token-that-is-long-enough\n")
+    token.write_text("a-token-that-is-long-enough \r\nanother\r\n", "utf-8-sig")
     flags = f"--tls-key={key}", f"--tls-cert={certificate}", f"--token-file={token}"
     with serve(None, echoes[1], *flags) as server:
         arguments = echoes[1], "Hallo.", "--target", server.address, "--tls-ca", certificate

@@ -46,8 +46,8 @@ def _front_end(source: Source, language: str | None) -> Voice:
 def _remote_client(args: argparse.Namespace) -> AsyncClient:
     files = {"ca": args.tls_ca, "cert": args.tls_cert, "key": args.tls_key}
     tls = Tls(**files) if args.tls or any(files.values()) else None
-    token = Path(args.token_file).read_text("latin-1").strip() if args.token_file else None
-    token = token and token.splitlines()[0]
+    token = args.token_file and Path(args.token_file).read_text("utf-8-sig", "replace").strip()
+    token = token and token.splitlines()[0].strip()
     return AsyncClient(args.target, timeout=_TIMEOUT_SECONDS, tls=tls, token=token)
 
 
