@@ -20,7 +20,7 @@ FROM --platform=linux/$TARGETARCH scratch
 COPY --from=build /image /
 ARG VERSION REVISION SOURCE
 LABEL org.opencontainers.image.title="Lanewise" \
-      org.opencontainers.image.description="SIMD kernels for text-to-speech, served over gRPC" \
+      org.opencontainers.image.description="Text-to-speech voices and their kernels, served over gRPC" \
       org.opencontainers.image.licenses="Apache-2.0" \
       org.opencontainers.image.version="$VERSION" \
       org.opencontainers.image.revision="$REVISION" \

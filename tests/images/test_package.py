@@ -20,6 +20,7 @@ lanewise call "$model" --input x.npy --output /models/index.npy
 kill $!
 wait $!
 test -s /usr/share/doc/lanewise/copyright
+test -s /usr/share/doc/lanewise/proto/lanewise/v1/manifest.proto
 apt-get purge -qq lanewise >/dev/null
 test ! -e /usr/bin/lanewise
 """
