@@ -89,6 +89,11 @@ def test_vector_ops_keep_their_dtype(caller, dtype):
     a, b = (np.random.default_rng(0).random((2, 3, 10))[..., ::2]).astype(dtype)
     assert_array_equal(caller.elementwise("subtract", a, b).y, a - b, strict=True)
     assert_array_equal(caller.elementwise("multiply", a.T, 0.1).y, a.T * 0.1, strict=True)
+    # The server writes y over `a`, unless `a` is the smaller of the two.
+    one = a[0, 0, ...]
+    assert_array_equal(caller.elementwise("subtract", one, b).y, one - b, strict=True)
+    assert_array_equal(caller.elementwise("subtract", b, one).y, b - one, strict=True)
+    assert caller.elementwise("square", a[:0]).y.shape == (0, 5)
     for zero in (0.0, -0.0):
         assert (np.signbit(caller.elementwise("min", a, zero).y) == np.signbit(zero)).all()
     assert caller.reduce("max", a, whole=True).y == a.max()

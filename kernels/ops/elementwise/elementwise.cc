@@ -17,6 +17,7 @@ namespace {
 
 // In the order of the enum.
 constexpr const char* kOps[] = {"square", "multiply", "add", "subtract", "min", "max"};
+static_assert(std::size(kOps) == static_cast<int>(ElementwiseOp::kMax) + 1);
 
 // Checks a call, and returns the operand that has the output's shape.
 absl::StatusOr<const TensorView*> Check(const ElementwiseInput& input, const RunOptions& options) {
@@ -67,18 +68,20 @@ absl::Status Run(const ElementwiseInput& input, const TensorView& full, char* y,
   constexpr int64_t kUnitBytes = 256 << 10;  // The least work that is worth waking a thread for.
   constexpr int64_t kCachedBytes = 512 << 10;
   const int64_t bytes = std::ssize(full.bytes);
-  return RunInSlices(
-      {CeilDiv(bytes, kUnitBytes), 1, kUnitBytes * kMultiplyAddsPerByte}, pool,
-      options.limits.supervisor, [&](int64_t begin, int64_t end) {
-        const int64_t first = begin * kUnitBytes;
-        ElementwiseArgs part = args;
-        part.count = (std::min(end * kUnitBytes, bytes) - first) / DTypeSize(dtype);
-        if (!args.a_repeats) part.a += first;
-        if (!args.b_repeats) part.b += first;
-        part.y += first;
-        ElementwiseKernelsFor(options.isa).apply(part, bytes > kCachedBytes * pool.threads());
-        return absl::OkStatus();
-      });
+  // The server writes y over an input that has just arrived. Receiving it took several copies, so
+  // even a smaller one has partly left the cache.
+  const bool from_memory = bytes > (y == args.a ? kCachedBytes / 4 : kCachedBytes * pool.threads());
+  return RunInSlices({CeilDiv(bytes, kUnitBytes), 1, kUnitBytes * kMultiplyAddsPerByte}, pool,
+                     options.limits.supervisor, [&](int64_t begin, int64_t end) {
+                       const int64_t first = begin * kUnitBytes;
+                       ElementwiseArgs part = args;
+                       part.count = (std::min(end * kUnitBytes, bytes) - first) / DTypeSize(dtype);
+                       if (!args.a_repeats) part.a += first;
+                       if (!args.b_repeats) part.b += first;
+                       part.y += first;
+                       ElementwiseKernelsFor(options.isa).apply(part, from_memory);
+                       return absl::OkStatus();
+                     });
 }
 
 }  // namespace
