@@ -16,86 +16,9 @@ target_link_libraries(lanewise_base PUBLIC
   absl::inlined_vector absl::span absl::status absl::statusor absl::strings)
 
 # The rest of what runs on the architecture's oldest CPU, except its detection, which tests replace.
-file(GLOB nodes CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} graph/nodes/*.cc)
-add_library(lanewise_kernels_common OBJECT
-  ${nodes}
-  graph/build.cc
-  graph/deferred.cc
-  graph/fuse.cc
-  graph/graph.cc
-  graph/held_rows.cc
-  graph/lacks.cc
-  graph/node.cc
-  graph/operator.cc
-  graph/order.cc
-  graph/parts.cc
-  graph/patterns.cc
-  graph/port.cc
-  graph/prune.cc
-  graph/region.cc
-  graph/row_stage.cc
-  graph/run.cc
-  graph/runner.cc
-  graph/stream.cc
-  graph/value.cc
-  graph/workspace.cc
-  isa/isa.cc
-  ops/attention/rope.cc
-  ops/chain/chain.cc
-  ops/chain/lower.cc
-  ops/chain/resolve.cc
-  ops/codec/codebooks.cc
-  ops/codec/codec.cc
-  ops/conv/blocking.cc
-  ops/conv/conv.cc
-  ops/conv/packing.cc
-  ops/conv/product.cc
-  ops/conv/tiling.cc
-  ops/dense/dense.cc
-  ops/dense/device_product.cc
-  ops/depthwise/convolution.cc
-  ops/depthwise/depthwise.cc
-  ops/depthwise/direct.cc
-  ops/depthwise/filter.cc
-  ops/depthwise/pixels.cc
-  ops/depthwise/planes.cc
-  ops/depthwise/state.cc
-  ops/elementwise/elementwise.cc
-  ops/fourier/fourier.cc
-  ops/gemm/float_product.cc
-  ops/gemm/int8_product.cc
-  ops/gemm/packing.cc
-  ops/heads/draw.cc
-  ops/heads/head_weights.cc
-  ops/heads/heads.cc
-  ops/heads/bundle.cc
-  ops/heads/picker.cc
-  ops/heads/request.cc
-  ops/heads/screen.cc
-  ops/heads/screen_query.cc
-  ops/heads/top_k.cc
-  ops/math/math.cc
-  ops/matmul/device_product.cc
-  ops/matmul/matmul.cc
-  ops/matmul/product.cc
-  ops/moments/moments.cc
-  ops/predictor/predictor.cc
-  ops/reduce/partition.cc
-  ops/reduce/reduce.cc
-  ops/shared/geometry.cc
-  ops/shared/operands.cc
-  ops/shared/portable_math.cc
-  ops/sparse/block_rows.cc
-  ops/sparse/entries.cc
-  ops/sparse/packing.cc
-  ops/sparse/product.cc
-  ops/sparse/quantization.cc
-  ops/sparse/sparse.cc
-  ops/values/values.cc
-  runtime/cgroup.cc
-  runtime/scratch.cc
-  runtime/slices.cc
-  runtime/thread_pool.cc)
+file(GLOB common CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     graph/*.cc graph/nodes/*.cc ops/*/*.cc runtime/*.cc)
+add_library(lanewise_kernels_common OBJECT ${common} isa/isa.cc)
 target_link_libraries(lanewise_kernels_common PUBLIC
   lanewise_base absl::function_ref Threads::Threads)
 lanewise_compile_together(lanewise_base lanewise_kernels_common)
@@ -109,11 +32,10 @@ set(LANEWISE_KERNEL_BODIES ${bodies} CACHE INTERNAL "")
 
 # An op multiplies bytes if one of its sources says so with this macro from isa/dispatch.h.
 set(LANEWISE_BYTE_DOT_BODIES "" CACHE INTERNAL "")
-file(GLOB op_sources ops/*/*.cc)
-foreach(source IN LISTS op_sources)
+foreach(source IN LISTS common)
   file(STRINGS ${source} multiplies_bytes REGEX "^LANEWISE_DEFINE_BYTE_DOT_DISPATCH")
   if(multiplies_bytes)
-    get_filename_component(op ${source} DIRECTORY)
+    get_filename_component(op ${CMAKE_CURRENT_SOURCE_DIR}/${source} DIRECTORY)
     set(LANEWISE_BYTE_DOT_BODIES ${LANEWISE_BYTE_DOT_BODIES} ${op}/body/table.cc CACHE INTERNAL "")
   endif()
 endforeach()

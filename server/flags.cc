@@ -9,8 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "kernels/isa/isa.h"
-#include "kernels/runtime/cpu_budget.h"
-#include "kernels/runtime/memory_limit.h"
+#include "kernels/runtime/cgroup.h"
 #include "proto/wire.h"
 
 namespace lanewise {

@@ -48,7 +48,7 @@ lanewise_compile_together(kernel_tests)
 
 lanewise_test(kernels_test LINK kernel_tests lanewise_kernels)
 lanewise_test(runtime_test
-  kernels/base_test.cc kernels/cpu_budget_test.cc kernels/runtime_test.cc
+  kernels/base_test.cc kernels/cgroup_test.cc kernels/runtime_test.cc
   LINK lanewise_kernels)
 lanewise_test(graph_test kernels/graph_test.cc kernels/stream_test.cc LINK lanewise_kernels)
 lanewise_test(weights_test server/weights_test.cc LINK lanewise_weights)

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "client/cli/report.h"
 #include "kernels/isa/isa.h"
-#include "kernels/runtime/cpu_budget.h"
+#include "kernels/runtime/cgroup.h"
 
 namespace lanewise {
 

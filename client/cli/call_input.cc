@@ -37,7 +37,7 @@ absl::StatusOr<Tensor> ReadNpyNarrowed(const std::string& path) {
 absl::StatusOr<CallInput> CallInput::Read(const InputFlags& flags) {
   CallInput input = {.fingerprint = flags.fingerprint};
   const bool built_in = absl::StartsWith(flags.model, "lanewise.");
-  const bool takes_f64 = built_in && flags.model != "lanewise.matmul";
+  const bool takes_f64 = flags.model == "lanewise.elementwise" || flags.model == "lanewise.reduce";
   for (const std::string& argument : flags.inputs) {
     const char* unnamed = !built_in ? "x" : input.files.contains("a") ? "b" : "a";
     const auto [name, path] = SplitAssignment(argument, unnamed);

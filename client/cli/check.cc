@@ -6,7 +6,7 @@
 #include "client/cli/local_models.h"
 #include "client/cli/report.h"
 #include "kernels/base/status_macros.h"
-#include "kernels/runtime/cpu_budget.h"
+#include "kernels/runtime/cgroup.h"
 
 namespace lanewise {
 

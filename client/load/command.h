@@ -17,7 +17,7 @@ enum class LoadMode {
   kRate,     // Calls start on a schedule, whatever comes back.
   kCallers,  // Each caller starts a call when its last one ends.
   kSpeech,   // Each stream owes a frame of dependent calls every period.
-  // What speech streams become when the model makes audio.
+  // --streams uses these two in place of kSpeech when the model is a voice or a codec.
   kVoiceListeners,
   kCodecListeners,
 };

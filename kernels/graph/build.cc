@@ -206,7 +206,7 @@ class Builder {
     if (facts_[id].folded) folded_bytes_ -= std::ssize(value.view().bytes);
     value.data = nullptr;
     // Packed weights are mapped on their own, so they would never reuse the memory that malloc has
-    // kept.
+    // kept. This call is for glibc's malloc. The server's allocator is trimmed by the server.
     if (freed_bytes_ > kMostFreedBytes) {
       malloc_trim(0);
       freed_bytes_ = 0;

@@ -14,6 +14,7 @@ namespace {
 // In the order of the enum.
 constexpr const char* kNames[] = {"scalar", "avx2",    "avx512",  "avx512vnni",
                                   "neon",   "neondot", "neoni8mm"};
+static_assert(std::size(kNames) == static_cast<int>(Isa::kNeonI8mm) + 1);
 
 }  // namespace
 

@@ -1,5 +1,5 @@
-// Reads the limits on CPU time and memory that Linux's control groups put on this process, as a
-// container's runtime sets them. It defines the functions of cpu_budget.h and memory_limit.h.
+#include "kernels/runtime/cgroup.h"
+
 #include <sched.h>
 #include <unistd.h>
 
@@ -12,8 +12,6 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_split.h"
-#include "kernels/runtime/cpu_budget.h"
-#include "kernels/runtime/memory_limit.h"
 
 namespace lanewise {
 namespace {

@@ -132,7 +132,7 @@ LANEWISE_INLINE void Zip(F32 (&pair)[2]) {
   Permute(pair, _mm512_set_epi32(23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0), 8);
 }
 
-// Faster forms of simd.h's words.
+// These replace simd.h's generic functions of the same names.
 #define LANEWISE_SIMD_HAS_LOAD_RUN
 // A load that straddles two cache lines takes longer than two aligned ones and a permute.
 template <int kCount>
@@ -261,7 +261,8 @@ LANEWISE_INLINE void AddFlippedDot(SplitQuad values, const uint8_t* weights, I32
 #endif
 
 inline constexpr bool kNarrowPairs = !kWideDots;
-// Loads are the scarcer, so each quad is spread by a shuffle.
+// Loads limit the loop more than shuffles do, so four quads are loaded at once, and a shuffle
+// spreads each over the lanes.
 using Quads = Bytes;
 LANEWISE_INLINE Quads LoadQuads(const int8_t* from) {
   return _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));

@@ -9,6 +9,7 @@ namespace {
 
 // In the order of Parameter.
 constexpr const char* kTypeNames[] = {"a bool", "an integer", "a float", "a string"};
+static_assert(std::size(kTypeNames) == std::variant_size_v<Parameter>);
 
 template <typename T>
 absl::StatusOr<std::optional<T>> FindParameter(const Call& call, absl::string_view name) {

@@ -164,7 +164,7 @@ void Queues::Release(Lane lane, Submissions& taken) {
   }
   const auto unfinished = static_cast<int64_t>(std::erase(taken, nullptr));
   length_ += unfinished;
-  // Whatever arrived during the pass goes before the next.
+  // The model moves to the back, so that other models' calls run before its next pass.
   if (unfinished > 0) turns_[lane].splice(turns_[lane].end(), turns_[lane], queue.turn[lane]);
   ForgetIfIdle(model);
 }

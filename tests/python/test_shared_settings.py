@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lanewise import _method, _pipe, _settings, _wire
+from lanewise import _method, _pipe, _settings, _upload, _wire, ops
 
 ROOT = Path(__file__).resolve().parents[2]
 CONSTANT = re.compile(r"constexpr [\w:]+ (k\w+)(?: = (.+);|\((\d+)\);)")
@@ -56,6 +56,19 @@ def test_both_clients_give_grpc_the_same_channel_arguments():
         for key, value in _settings._CHANNEL_OPTIONS.items()
     }
     assert in_cpp == in_python
+
+
+def test_both_clients_keep_f64_for_the_same_models():
+    [rule] = re.findall(r"takes_f64 =([^;]+);", (ROOT / "client/cli/call_input.cc").read_text())
+    assert tuple(re.findall(r'"(.+?)"', rule)) == ops._TAKE_F64
+
+
+def test_an_uploaded_predictor_has_every_tensor_that_the_server_looks_for():
+    source = (ROOT / "server/models/predictor/tensors.cc").read_text()
+    names = set(re.findall(r'"((?:talker|depth_decoder|backbone_model)\.[\w.]*)"', source))
+    assert _upload._CSM_TABLE in names
+    others = {name for name in names if not name.startswith(_upload._PREDICTOR_PREFIXES)}
+    assert others == {_upload._CSM_BACKBONE_TABLE}
 
 
 def test_the_package_has_the_version_of_the_programs():

@@ -203,7 +203,7 @@ class DepthwiseLayer final : public Node {
 }  // namespace
 
 absl::Status CheckConvLength(int64_t length) {
-  if (length <= Axis::kMaxSteps) return absl::OkStatus();
+  if (length <= Axis::kMaxLength) return absl::OkStatus();
   return Invalid("got ", length, " steps, expected at most 2^40");
 }
 

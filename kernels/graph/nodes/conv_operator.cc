@@ -167,7 +167,7 @@ absl::StatusOr<Operator> MakeConvolution(Setup& setup, bool transposed) {
                              given->view().bytes};
   if (one->taps != -1 && one->taps != weight.shape[2])
     return Invalid("kernel_shape: got ", one->taps, " for a weight of ", ShapeString(given->shape));
-  if (padding.output_length.value_or(1) < 1 || padding.output_length > Axis::kMaxSteps)
+  if (padding.output_length.value_or(1) < 1 || padding.output_length > Axis::kMaxLength)
     return Invalid("output_shape: got ", *padding.output_length, ", expected 1 to 2^40");
 
   std::optional<TensorView> bias;

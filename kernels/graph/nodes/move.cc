@@ -78,7 +78,7 @@ absl::StatusOr<Integers> PadsOf(const OperatorCall& call) {
     return Invalid("pads: got ", given.size(), " values, expected ", 2 * axes.size());
   Integers pads(2 * rank, 0);
   for (size_t i = 0; i < given.size(); ++i) {
-    if (given[i] < -Axis::kMaxSteps || given[i] > Axis::kMaxSteps)
+    if (given[i] < -Axis::kMaxLength || given[i] > Axis::kMaxLength)
       return Invalid("pads: got ", given[i], ", expected at most 2^40");
     pads[(axes[i % axes.size()] + rank) % rank + i / axes.size() * rank] = given[i];
   }

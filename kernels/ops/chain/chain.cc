@@ -182,7 +182,7 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
   if (!input.state.empty() && !program_.convolves)
     return Invalid("state: is given, but a chain without convolutions keeps none");
   const auto [batch, length] = SignalOf(program_, input.x);
-  if (length > Axis::kMaxSteps)
+  if (length > Axis::kMaxLength)
     return Invalid("x: got shape ", ShapeString(input.x.shape), ", expected at most 2^40 steps");
 
   const DepthwiseKernels& kernels = DepthwiseKernelsFor(program_.options.isa);
@@ -217,7 +217,7 @@ absl::StatusOr<ChainOutput> Chain::Apply(const ChainInput& input, ThreadPool& po
 int64_t Chain::Work(const TensorView& x) const {
   if (!CheckX(program_, row_wise(), x).ok()) return 0;
   const auto [batch, length] = SignalOf(program_, x);
-  auto after = ProgressAfter(program_, std::min(length, Axis::kMaxSteps), !streams());
+  auto after = ProgressAfter(program_, std::min(length, Axis::kMaxLength), !streams());
   if (!after.ok()) return 0;
   ThreadPool alone(1);
   const Limits limits;

@@ -68,7 +68,7 @@ struct Lowering {
   }
   Result Along(const Axis& axis, int64_t width, graph::NodePtr node) const {
     const Extent length = After(axis, a.length);
-    constexpr auto kMost = static_cast<double>(Axis::kMaxSteps);
+    constexpr auto kMost = static_cast<double>(Axis::kMaxLength);
     if (length.fixed() ? length.offset > kMost : length.rate > kMost || length.rate < 1 / kMost)
       return Invalid("stride: with those before it, changes the length by more than 2^40 times");
     if (length.fixed() && length.size() == 0)

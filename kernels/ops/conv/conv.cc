@@ -72,7 +72,7 @@ absl::StatusOr<Tensor> Conv::Apply(const TensorView& x, ThreadPool& pool,
                                    const Limits& limits) const {
   LANEWISE_RETURN_IF_ERROR(InContext("x", CheckFloats(x)));
   if (x.dtype != DType::kF32 || x.shape.size() != 3 || x.shape[2] != shape_.inputs ||
-      x.shape[1] > Axis::kMaxSteps) {
+      x.shape[1] > Axis::kMaxLength) {
     return Invalid("x: got ", DTypeName(x.dtype), " ", ShapeString(x.shape),
                    ", expected f32 [B, L, ", shape_.inputs, "] with L at most 2^40");
   }

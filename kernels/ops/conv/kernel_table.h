@@ -24,7 +24,15 @@ enum class ConvScheme : uint8_t {
   kWinograd4,  // At 0, 1, -1 and infinity. It is almost as accurate as the direct scheme.
 };
 
-inline constexpr int kConvSchemes = 7;
+struct ConvSchemeSize {
+  int64_t rows;   // Rows of x in a tile. The scheme has the same number of planes.
+  int64_t pairs;  // Complex bins, each of which has two planes and needs a third product.
+};
+
+// In the order of ConvScheme. body/table.cc checks these against the transforms.
+inline constexpr ConvSchemeSize kConvSchemeSizes[] = {{1, 0}, {8, 0},  {18, 7}, {34, 15},
+                                                      {5, 0}, {10, 3}, {4, 0}};
+inline constexpr int kConvSchemes = sizeof(kConvSchemeSizes) / sizeof(ConvSchemeSize);
 
 // cos(2 pi i / 32), over a quarter turn.
 inline constexpr double kQuarterCosines[] = {1.0,

@@ -8,18 +8,10 @@
 namespace lanewise {
 namespace {
 
-struct SchemeSize {
-  int64_t rows;  // Rows of x in a tile. The scheme has the same number of planes.
-  int64_t pairs;
-};
-
-// In the order of ConvScheme.
-constexpr SchemeSize kSchemeSizes[] = {{1, 0}, {8, 0}, {18, 7}, {34, 15}, {5, 0}, {10, 3}, {4, 0}};
-
 bool Suits(ConvScheme scheme, const Axis& inner) {
   // A tile must give at least two outputs. An FFT's tile must give one more, since one of its
   // outputs is a repaired one.
-  const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
+  const ConvSchemeSize& size = kConvSchemeSizes[static_cast<int>(scheme)];
   return scheme == ConvScheme::kDirect || (inner.stride == 1 && inner.taps > 1 &&
                                            inner.taps + (size.pairs > 0 ? 2 : 1) <= size.rows);
 }
@@ -62,7 +54,7 @@ ConvScheme ChooseForFrames(const Axis& inner, int64_t channels, int64_t columns,
   for (int index = 1; index < kConvSchemes; ++index) {
     const auto scheme = static_cast<ConvScheme>(index);
     if (!Suits(scheme, inner)) continue;
-    const SchemeSize& size = kSchemeSizes[index];
+    const ConvSchemeSize& size = kConvSchemeSizes[index];
     const int64_t period = (size.rows - inner.taps + 1) * inner.dilation;
     const int64_t tiles =
         positions / period * inner.dilation + std::min(positions % period, inner.dilation);
@@ -94,7 +86,7 @@ ConvTiling::ConvTiling(const ConvShape& shape, std::optional<ConvScheme> wanted,
   scheme = wanted && Suits(*wanted, inner) ? *wanted
            : frame_rows > 0                ? ChooseForFrames(inner, channels, columns, frame_rows)
                                            : ChooseScheme(inner, channels, columns);
-  const SchemeSize& size = kSchemeSizes[static_cast<int>(scheme)];
+  const ConvSchemeSize& size = kConvSchemeSizes[static_cast<int>(scheme)];
   const bool direct = scheme == ConvScheme::kDirect;
   tile_positions = direct ? 1 : size.rows - inner.taps + 1;
   if (frame_rows % period() != 0) frame_positions = frame_rows;

@@ -107,7 +107,7 @@ bool Dense::AbsorbScale(absl::Span<const float> scale) {
 }
 
 int64_t Dense::bytes() const {
-  const size_t floats = packed_.bias.size() + packed_.scale.size() + packed_.steps.size();
+  const size_t floats = packed_.bias.size() + packed_.scale.size() + packed_.quanta.size();
   return packed_.values.size() + floats * sizeof(float) + (kept_ ? kept_->bytes : 0);
 }
 

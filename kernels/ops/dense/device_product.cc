@@ -14,7 +14,7 @@ int64_t RowBytes(const GemmProduct& product) {
   return (product.packed.inputs + product.packed.outputs) * sizeof(float);
 }
 
-int64_t BlockRows(const GemmProduct& product) {
+int64_t RowsInBlock(const GemmProduct& product) {
   constexpr int64_t kBlockBytes = 32 << 20;
   return std::max<int64_t>(std::min(product.rows, kBlockBytes / RowBytes(product)), 1);
 }
@@ -22,13 +22,13 @@ int64_t BlockRows(const GemmProduct& product) {
 }  // namespace
 
 int64_t DeviceScratchBytes(const GemmProduct& product) {
-  return BlockRows(product) * RowBytes(product);
+  return RowsInBlock(product) * RowBytes(product);
 }
 
 absl::Status RunDeviceProduct(const GemmProduct& product, const DeviceWeights& kept) {
   const int64_t inputs = product.packed.inputs;
   const int64_t outputs = product.packed.outputs;
-  const int64_t block = BlockRows(product);
+  const int64_t block = RowsInBlock(product);
   LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow(DeviceScratchBytes(product)));
   auto* const x = reinterpret_cast<float*>(scratch.data());
   float* const sums = x + block * inputs;

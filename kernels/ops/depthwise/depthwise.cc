@@ -35,7 +35,7 @@ absl::Status ReadInput(const TensorView& x, Convolution& call) {
   call.batch = shape[0];
   call.height = filter.dims == 2 ? shape[first_axis] : 1;
   call.width = shape[first_axis + filter.dims - 1];
-  if (std::max(call.height, call.width) > Axis::kMaxSteps) {
+  if (std::max(call.height, call.width) > Axis::kMaxLength) {
     return Invalid("got shape ", ShapeString(shape), ", expected axes of at most 2^40");
   }
   call.x = {x.dtype, x.bytes.data(),

@@ -222,7 +222,7 @@ class Slice {
 void AddPlaneCost(const Convolution& call, Cost& cost) {
   const PlaneTiling tiling(call);
   cost.scratch_bytes = CarvedBytes<PlaneBuffers>(tiling);
-  // A huge dilation makes the copies the real work.
+  // With a huge dilation, copying the padded input costs more than multiplying it.
   cost.multiply_adds = std::max(
       cost.multiply_adds,
       SaturatingProduct({call.batch, tiling.slices, tiling.blocks, tiling.in_floats(), 4}));

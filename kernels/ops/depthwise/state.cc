@@ -91,7 +91,7 @@ absl::StatusOr<StreamPosition> OpenState(absl::string_view state, const StreamSh
     return Invalid("is for a batch of ", header.batch, " with ", header.channels,
                    " channels, but x has a batch of ", shape.batch, " with ", shape.channels);
   }
-  if (header.consumed < 0 || header.consumed > Axis::kMaxSteps) return Impossible();
+  if (header.consumed < 0 || header.consumed > Axis::kMaxLength) return Impossible();
   if (reinterpret_cast<uintptr_t>(state.data()) % alignof(float) != 0)
     return Invalid("is not aligned to four bytes");
   return StreamPosition{header.consumed,

@@ -1,5 +1,5 @@
 // Each row is quantised on its own, multiplied in exact integers, and scaled back. Its few outliers
-// would make the steps too coarse for the rest, so they are multiplied apart, in f32.
+// would make the quanta too coarse for the rest, so they are multiplied apart, in f32.
 #include <algorithm>
 
 #include "kernels/base/status_macros.h"
@@ -78,12 +78,12 @@ void RunGroup(const GemmProduct& product, int64_t first_row, int64_t rows, const
          .dots_stride = columns});
     for (int i = 0; i < count; ++i) {
       product.kernels.dequantize(sums.dots + i * columns, x.scales[first + i],
-                                 &packed.steps[strip * kStrip], &packed.bias[strip * kStrip],
+                                 &packed.quanta[strip * kStrip], &packed.bias[strip * kStrip],
                                  columns, sums.row);
       if (const int64_t outliers = x.outlier_counts[first + i]; outliers > 0) {
         product.kernels.add_outliers(
             {x.OutliersOf(first + i), outliers, packed.values + strip * packed.strip_bytes,
-             packed.strip_bytes, strips, &packed.steps[strip * kStrip], sums.row});
+             packed.strip_bytes, strips, &packed.quanta[strip * kStrip], sums.row});
       }
       product.Finish(sums.row, first_row + first + i, 1, strip, strips);
     }

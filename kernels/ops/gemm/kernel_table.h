@@ -77,7 +77,8 @@ struct PlanesArgs {
 
 // One row of activations as int8.
 struct RowScale {
-  float step;  // NaN if the row holds a NaN or an infinity.
+  // The value that a digit of 1 stands for. It is NaN if the row holds a NaN or an infinity.
+  float quantum;
   int32_t sum;
 };
 
@@ -96,8 +97,8 @@ struct OutlierArgs {
   const char* weights;
   int64_t strip_bytes;
   int64_t strips;
-  const float* steps;  // [strips * 16]
-  float* sums;         // The same. Each outlier in turn adds (weight * step) * value.
+  const float* quanta;  // [strips * 16]
+  float* sums;          // The same. Each outlier in turn adds (weight * quantum) * value.
 };
 
 struct GemmKernels {
@@ -118,12 +119,12 @@ struct GemmKernels {
   // docs/dense.md defines them. `width` is a multiple of 16.
   int64_t (*take_outliers)(float* x, int64_t width, Outlier* outliers);
   void (*add_outliers)(const OutlierArgs& args);
-  // digits = round(x / step), where step = max |x| / 127. `width` is a multiple of 16.
+  // digits = round(x / quantum), where quantum = max |x| / 127. `width` is a multiple of 16.
   RowScale (*quantize_row)(const float* x, int64_t width, int8_t* digits);
   void (*interleave)(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel);
   void (*byte_dots)(const ByteDotArgs& args);
-  // sums = (dot * steps) * row.step + bias, over a multiple of 16 columns.
-  void (*dequantize)(const int32_t* dots, RowScale row, const float* steps, const float* bias,
+  // sums = (dot * quanta) * row.quantum + bias, over a multiple of 16 columns.
+  void (*dequantize)(const int32_t* dots, RowScale row, const float* quanta, const float* bias,
                      int64_t columns, float* sums);
 };
 

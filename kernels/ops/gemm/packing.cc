@@ -48,7 +48,7 @@ void ReadOutputs(const MatrixWeights& weights, const PackedMatrix& packed, int64
   ZeroSubnormals(DType::kF32, out, count * packed.inputs);
 }
 
-// Where weight k of a strip's output n lies, if kTogether steps of k share a lane.
+// Where weight k of a strip's output n lies, if kTogether values of k share a lane.
 template <int kTogether>
 int64_t PlaceOf(int64_t n, int64_t k) {
   return (k / kTogether * kStrip + n) * kTogether + k % kTogether;
@@ -72,11 +72,11 @@ absl::Status StoreFloats(const float* row, int64_t output, PackedMatrix& packed)
 absl::Status StoreInt8(const float* row, int64_t output, int offset, PackedMatrix& packed) {
   float max_abs = 0;
   for (int64_t k = 0; k < packed.inputs; ++k) max_abs = std::max(max_abs, std::abs(row[k]));
-  const float step = packed.steps[output] =
+  const float quantum = packed.quanta[output] =
       std::max(max_abs / 127, std::numeric_limits<float>::min());
   uint8_t* strip = packed.values.as<uint8_t>() + output / kStrip * packed.strip_bytes;
   for (int64_t k = 0; k < packed.inputs; ++k) {
-    strip[PlaceOf<4>(output % kStrip, k)] = static_cast<int>(std::rint(row[k] / step)) + offset;
+    strip[PlaceOf<4>(output % kStrip, k)] = static_cast<int>(std::rint(row[k] / quantum)) + offset;
   }
   return absl::OkStatus();
 }
@@ -89,7 +89,7 @@ absl::Status StoreAll(const MatrixWeights& weights, int offset, PackedMatrix& pa
       packed.depth() * kStrip * DTypeSize(dtype) + (dtype == DType::kI8 ? 0 : kCacheLine);
   LANEWISE_ASSIGN_OR_RETURN(packed.values,
                             AlignedBuffer::Allocate(packed.strips() * packed.strip_bytes));
-  if (dtype == DType::kI8) packed.steps.resize(packed.strips() * kStrip);
+  if (dtype == DType::kI8) packed.quanta.resize(packed.strips() * kStrip);
   std::vector<float> rows(std::min(kStrip, packed.outputs) * packed.inputs);
   for (int64_t n = 0; n < packed.outputs; ++n) {
     if (n % kStrip == 0)

@@ -35,7 +35,7 @@ struct StripsView : StripShape {
   const char* values;
   const float* bias = nullptr;
   const float* scale = nullptr;  // Null if there is none.
-  const float* steps = nullptr;
+  const float* quanta = nullptr;
 };
 
 struct PackedMatrix : StripShape {
@@ -48,7 +48,7 @@ struct PackedMatrix : StripShape {
 
   StripsView view() const {
     return {*this, values.as<char>(), bias.data(), scale.empty() ? nullptr : scale.data(),
-            steps.data()};
+            quanta.data()};
   }
   // Float weights as they are held, widened: [outputs][inputs].
   absl::StatusOr<AlignedBuffer> Unpack() const;
@@ -56,8 +56,8 @@ struct PackedMatrix : StripShape {
   AlignedBuffer values;
   // These are padded to whole strips.
   std::vector<float> bias;
-  std::vector<float> scale;  // Empty if there is none.
-  std::vector<float> steps;  // For int8: what one unit of each output's weights stands for.
+  std::vector<float> scale;   // Empty if there is none.
+  std::vector<float> quanta;  // For int8: what one unit of each output's weights stands for.
 };
 
 }  // namespace lanewise

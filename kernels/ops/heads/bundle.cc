@@ -29,7 +29,7 @@ struct Buffers {
   Buffers(const HeadShape& shape, int64_t queries, Carver& memory)
       : x(memory.Take<float>(queries * shape.padded_width())),
         work(memory.Take<float>(shape.padded_width())),
-        digits(memory.Take<int8_t>(2 * queries * RoundUp(shape.width, kFineBlock))),
+        digits(memory.Take<int8_t>(2 * queries * RoundUp(shape.width, kFineGroup))),
         panel(memory.Take<int8_t>(2 * queries * shape.padded_width())),
         results(memory.Take<float>(2 * queries * shape.padded_vocab())) {}
 
@@ -158,7 +158,7 @@ class BundleRun {
   }
 
   absl::Status PickEach(int count, absl::FunctionRef<absl::Status(int, Picker&)> body) {
-    const int64_t grain = CeilDiv(kWeightsPerRange, shape_.vocab * kFineBlock);
+    const int64_t grain = CeilDiv(kWeightsPerRange, shape_.vocab * kFineGroup);
     return pool_.TryForRanges(count, grain, [&](int64_t begin, int64_t end) {
       LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
                                 Scratch::Borrow(CarvedBytes<Picker>(bundle_.head)));

@@ -22,9 +22,9 @@ inline constexpr int64_t kHeadTile = kByteTile;
 // line).
 inline constexpr int64_t kCoarseLineBytes = 64;
 inline constexpr int64_t kCoarseGroupBytes = 3 * kCoarseLineBytes;
-// The lower four bits are the fine code, stored by rows because few rows need it. In each block of
+// The lower four bits are the fine code, stored by rows because few rows need it. In each group of
 // 128 columns, byte j holds column j in its low half and column 64 + j in its high half.
-inline constexpr int64_t kFineBlock = 128;
+inline constexpr int64_t kFineGroup = 128;
 
 struct ScanArgs {
   DType dtype;          // f32, f16 or bf16.
@@ -46,21 +46,21 @@ struct ScreenView {
   const float* column_scale;  // [width]
   const uint8_t* coarse;
   const uint8_t* fine;  // [rows][fine_width / 2]
-  const float* step;
+  const float* quantum;
   const float* bias;
   const float* norm;
   const float* coarse_error;
   const float* fine_error;
   int64_t rows;        // Padded.
   int64_t width;       // Padded.
-  int64_t fine_width;  // Padded to kFineBlock.
+  int64_t fine_width;  // Padded to kFineGroup.
 };
 
 // A query as one or two rows of int8 digits. screen_query.h explains the fields.
 struct QueryDigits {
   int count;
   const int8_t* values;  // [count][fine_width]
-  float step[2];
+  float quantum[2];
   int32_t sum[2];
   float norm;
   float remainder;
@@ -86,8 +86,8 @@ struct HeadKernels {
 
   // scaled = x * column_scale.
   ScaledSums (*scale_query)(const ScreenView& screen, const float* x, float* scaled);
-  // digits = round(values / step), which must be within +-127; then values -= step * digits.
-  DigitSums (*take_digits)(float* values, int64_t width, float step, int8_t* digits);
+  // digits = round(values / quantum), which must be within +-127; then values -= quantum * digits.
+  DigitSums (*take_digits)(float* values, int64_t width, float quantum, int8_t* digits);
   // Lays rows of digits out for coarse_dots. Both arrays have `rows` rounded up to even.
   void (*interleave)(const int8_t* digits, int64_t stride, int rows, int64_t width, int8_t* panel);
   // The exact dot product of every row's coarse codes with every row of digits.

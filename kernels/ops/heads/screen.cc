@@ -23,11 +23,11 @@ struct Arrays {
   Arrays(const HeadShape& shape, Carver& hot, Carver& cold)
       : rows(shape.padded_vocab()),
         width(shape.padded_width()),
-        fine_width(RoundUp(width, kFineBlock)),
+        fine_width(RoundUp(width, kFineGroup)),
         mean(hot.Take<float>(width)),
         column_scale(hot.Take<float>(width)),
         coarse(hot.Take<uint8_t>(rows * width * 6 / 8)),
-        step(hot.Take<float>(rows)),
+        quantum(hot.Take<float>(rows)),
         bias(hot.Take<float>(rows)),
         norm(hot.Take<float>(rows)),
         coarse_error(hot.Take<float>(rows)),
@@ -40,7 +40,7 @@ struct Arrays {
   float* mean;
   float* column_scale;
   uint8_t* coarse;
-  float* step;
+  float* quantum;
   float* bias;
   float* norm;
   float* coarse_error;
@@ -72,25 +72,25 @@ void MeasureColumns(const HeadWeights& weights, int64_t head, const Arrays& out)
   }
 }
 
-// Rounds `u` to codes, and records the row's step and norms.
+// Rounds `u` to codes, and records the row's quantum and norms.
 void Quantise(const std::vector<double>& u, int64_t row, const Arrays& out,
               std::vector<int32_t>& codes) {
   double max_abs = 0;
   for (const double value : u) max_abs = std::max(max_abs, std::abs(value));
-  const float step = std::max(FloatAbove(max_abs / 512), kSmallestScale);
-  const double inverse = 1.0 / step;
+  const float quantum = std::max(FloatAbove(max_abs / 512), kSmallestScale);
+  const double inverse = 1.0 / quantum;
   double norm = 0;
   double coarse_error = 0;
   double fine_error = 0;
   for (size_t k = 0; k < u.size(); ++k) {
     codes[k] = std::min(static_cast<int32_t>(u[k] * inverse + 512), 1023);
-    const double coarse_miss = u[k] - ((codes[k] & ~15) - 504.0) * step;
-    const double fine_miss = u[k] - (codes[k] - 511.5) * step;
+    const double coarse_miss = u[k] - ((codes[k] & ~15) - 504.0) * quantum;
+    const double fine_miss = u[k] - (codes[k] - 511.5) * quantum;
     norm += u[k] * u[k];
     coarse_error += coarse_miss * coarse_miss;
     fine_error += fine_miss * fine_miss;
   }
-  out.step[row] = step;
+  out.quantum[row] = quantum;
   out.coarse_error[row] = std::max(FloatAbove(std::sqrt(coarse_error)), kSmallestScale);
   out.fine_error[row] = std::max(FloatAbove(std::sqrt(fine_error)), kSmallestScale);
   out.norm[row] =
@@ -111,9 +111,9 @@ void StoreCodes(const std::vector<int32_t>& codes, int64_t row, const Arrays& ou
     }
   }
   uint8_t* fine = out.fine + row * out.fine_width / 2;
-  for (int64_t k = 0; k < out.fine_width; k += kFineBlock) {
-    for (int64_t j = 0; j < kFineBlock / 2; ++j) {
-      fine[k / 2 + j] = (codes[k + j] & 15) | ((codes[k + kFineBlock / 2 + j] & 15) << 4);
+  for (int64_t k = 0; k < out.fine_width; k += kFineGroup) {
+    for (int64_t j = 0; j < kFineGroup / 2; ++j) {
+      fine[k / 2 + j] = (codes[k + j] & 15) | ((codes[k + kFineGroup / 2 + j] & 15) << 4);
     }
   }
 }
@@ -185,7 +185,7 @@ ScreenView Screen::view(int64_t head) const {
           .column_scale = arrays.column_scale,
           .coarse = arrays.coarse,
           .fine = arrays.fine,
-          .step = arrays.step,
+          .quantum = arrays.quantum,
           .bias = arrays.bias,
           .norm = arrays.norm,
           .coarse_error = arrays.coarse_error,

@@ -4,8 +4,8 @@
 // is the column's standard deviation. Trained heads have a large common row, and vary least along
 // the features where hidden states are huge, so this tightens the bounds by orders of magnitude.
 //
-// Each row u is then rounded to 10-bit codes n, where n stands for (n - 511.5) * step. Read at ten
-// bits that gives the fine row; the upper six bits alone give the coarse row. For each row:
+// Each row u is then rounded to 10-bit codes n, where n stands for (n - 511.5) * quantum. Read at
+// ten bits that gives the fine row; the upper six bits alone give the coarse row. For each row:
 //   coarse_error >= |u - coarse row|,  fine_error >= |u - fine row|,
 //   norm >= each of |u|, |coarse row| and |fine row|,
 // in Euclidean norms, computed in double and rounded up. `bias` is the row's bias raised by its

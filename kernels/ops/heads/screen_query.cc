@@ -36,8 +36,8 @@ std::optional<ScreenQuery> PrepareQuery(const HeadKernels& kernels, const Screen
   const double tolerated = (precise ? kPreciseShare : kSecondDigitShare) * norm;
   while (out.count < 2 && norm_of(rest.square_sum) > tolerated) {
     int8_t* row = digits + out.count * screen.fine_width;
-    out.step[out.count] = rest.max_abs / 127;
-    rest = kernels.take_digits(work, screen.width, out.step[out.count], row);
+    out.quantum[out.count] = rest.max_abs / 127;
+    rest = kernels.take_digits(work, screen.width, out.quantum[out.count], row);
     std::fill(row + screen.width, row + screen.fine_width, 0);
     out.sum[out.count++] = rest.sum;
   }

@@ -2,7 +2,7 @@
 //
 // With w = mean + column_scale * u (screen.h) and y = column_scale * x,
 //     w.x = mean.x + u.y.
-// Write y = y' + f, where y' is one or two rows of int8 digits times their steps, and u = u' + e,
+// Write y = y' + f, where y' is one or two rows of int8 digits times their quanta, and u = u' + e,
 // where u' is the coarse or the fine row. Then u.y = u'.y' + e.y + u'.f, and by Cauchy-Schwarz
 //     u.y <= u'.y' + |e| |y| + |u'| |f|,
 // in which u'.y' comes from exact integer sums.

@@ -23,7 +23,7 @@ struct FewRowsArgs {
   int64_t columns;
   float* y;
   int64_t y_stride;
-  int64_t y_step;  // Between columns.
+  int64_t y_column_stride;
 };
 
 struct MatmulKernels {

@@ -119,7 +119,7 @@ class Product {
     auto* const memory = reinterpret_cast<float*>(scratch.data());
     const int64_t b_stride = call_.b.transposed ? call_.depth : call_.columns;
     const int64_t y_stride = call_.y_transposed ? 1 : call_.columns;
-    const int64_t y_step = call_.y_transposed ? call_.rows : 1;
+    const int64_t y_column_stride = call_.y_transposed ? call_.rows : 1;
     for (int64_t task = begin; task < end; ++task) {
       const int64_t matrix = task / panels_.count;
       const int64_t column = task % panels_.count * panels_.columns;
@@ -128,11 +128,11 @@ class Product {
       const float* b = call_.b.values +
                        call_.MatrixOf(call_.b, matrix) * call_.depth * call_.columns +
                        column * (call_.b.transposed ? call_.depth : 1);
-      float* y = call_.y + matrix * call_.rows * call_.columns + column * y_step;
+      float* y = call_.y + matrix * call_.rows * call_.columns + column * y_column_stride;
       for (int64_t row = 0; !panels_.packed && row < call_.rows; row += panels_.few_rows) {
         (call_.b.transposed ? kernels_.by_transposed_b : kernels_.by_b)(
             {a + row * call_.depth, static_cast<int>(std::min(panels_.few_rows, call_.rows - row)),
-             call_.depth, b, b_stride, columns, y + row * y_stride, y_stride, y_step});
+             call_.depth, b, b_stride, columns, y + row * y_stride, y_stride, y_column_stride});
       }
       if (!panels_.packed) continue;
       if (supervisor != nullptr && task > begin) {

@@ -13,6 +13,7 @@ namespace {
 // In the order of the enum.
 constexpr const char* kOps[] = {"sum",         "max",         "min",        "argmax",
                                 "sum_squares", "error_count", "error_marks"};
+static_assert(std::size(kOps) == static_cast<int>(ReduceOp::kErrorMarks) + 1);
 
 absl::Status AddLabels(const ReduceInput& input, ReduceArgs& args) {
   const char* name = kOps[static_cast<int>(input.op)];

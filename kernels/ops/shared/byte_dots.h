@@ -30,7 +30,8 @@ struct RowShare {
   int64_t first_unit;
 };
 
-// With so few units, memory sets the pace.
+// With at most this many units, the loop waits for memory rather than for the multipliers. It then
+// reads the weights as several long streams, and prefetches a short way ahead.
 inline constexpr int kMostStreamingUnits = 4;
 
 // `vector` counts vectors of kLanes rows from the first tile. If the kVectors vectors fill several

@@ -20,7 +20,7 @@ struct Range {
 // transposed one adds input i to output i * stride - pad_start + k * dilation.
 struct Axis {
   // Beyond any real signal, and small enough that no position overflows.
-  static constexpr int64_t kMaxSteps = int64_t{1} << 40;
+  static constexpr int64_t kMaxLength = int64_t{1} << 40;
 
   int64_t taps = 1;
   int64_t stride = 1;

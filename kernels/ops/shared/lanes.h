@@ -53,7 +53,7 @@ LANEWISE_INLINE Vector Smaller(Vector a, Vector b) {
   using Bits = decltype(a < b);
   return Vector(Bits(a < b ? a : b) | Bits(b < a ? b : a));
 }
-// The same, except that the sign is their intersection.
+// IEEE 754's maximum. The sign bit is set only if both choices have it, so +0 is above -0.
 template <typename Vector>
 LANEWISE_INLINE Vector Larger(Vector a, Vector b) {
   using Bits = decltype(a < b);

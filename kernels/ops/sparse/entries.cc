@@ -9,10 +9,10 @@ namespace lanewise {
 namespace {
 
 absl::Status CheckAxes(int64_t rows, int64_t columns) {
-  if (std::min(rows, columns) >= 1 && std::max(rows, columns) <= BlockRows::kMaxAxis)
+  if (std::min(rows, columns) >= 1 && std::max(rows, columns) <= SparseRows::kMaxAxis)
     return absl::OkStatus();
   return Invalid("got shape [", rows, ", ", columns, "], expected M and K from 1 to ",
-                 BlockRows::kMaxAxis);
+                 SparseRows::kMaxAxis);
 }
 
 absl::Status CheckValues(const TensorView& weight) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/ops/sparse/block_rows.h"
+#include "kernels/ops/sparse/sparse_rows.h"
 
 namespace lanewise {
 

@@ -63,7 +63,7 @@ void AddGroups(int32_t tile, const TileRows& rows, std::vector<BlockGroup>& grou
 }
 
 // More rows sort better, but long rows need shorter bands to give every thread some.
-int64_t BandEnd(const BlockRows& rows, int64_t first) {
+int64_t BandEnd(const SparseRows& rows, int64_t first) {
   constexpr int64_t kMostRowsTimesBlocks = int64_t{1} << 21;
   for (int64_t count = 64;; count += 64) {
     const int64_t end = std::min(first + count, rows.rows);
@@ -74,7 +74,7 @@ int64_t BandEnd(const BlockRows& rows, int64_t first) {
   }
 }
 
-absl::Status PackBlocks(const BlockRows& rows, bool narrow_pairs, PackedSparse& packed) {
+absl::Status PackBlocks(const SparseRows& rows, bool narrow_pairs, PackedSparse& packed) {
   std::vector<BlockRound> rounds;
   for (int64_t first = 0, end = 0; first < rows.rows; first = end) {
     end = BandEnd(rows, first);
@@ -109,7 +109,7 @@ absl::Status PackBlocks(const BlockRows& rows, bool narrow_pairs, PackedSparse& 
   return absl::OkStatus();
 }
 
-absl::Status PackStrips(const BlockRows& rows, int offset, PackedSparse& packed) {
+absl::Status PackStrips(const SparseRows& rows, int offset, PackedSparse& packed) {
   const int64_t strip_bytes = packed.depth() * kStrip;
   LANEWISE_ASSIGN_OR_RETURN(packed.values,
                             AlignedBuffer::Allocate(CeilDiv(rows.rows, kStrip) * strip_bytes));
@@ -130,7 +130,7 @@ absl::Status PackStrips(const BlockRows& rows, int offset, PackedSparse& packed)
   return absl::OkStatus();
 }
 
-bool DenseIsExact(const BlockRows& rows, const SparseKernels& kernels) {
+bool DenseIsExact(const SparseRows& rows, const SparseKernels& kernels) {
   const auto has_lowest = [](const WeightBlock& block) {
     return std::count(block.weights.begin(), block.weights.end(), -128) > 0;
   };
@@ -139,7 +139,7 @@ bool DenseIsExact(const BlockRows& rows, const SparseKernels& kernels) {
            std::any_of(rows.blocks.begin(), rows.blocks.end(), has_lowest));
 }
 
-absl::Status KeepRowValues(const SparseWeights& weights, BlockRows& rows, PackedSparse& packed) {
+absl::Status KeepRowValues(const SparseWeights& weights, SparseRows& rows, PackedSparse& packed) {
   const int64_t padded = RoundUp(rows.rows, kGroupRows);
   LANEWISE_ASSIGN_OR_RETURN(packed.bias,
                             InContext("bias", PerOutput(weights.bias, rows.rows, padded)));
@@ -163,7 +163,7 @@ absl::Status KeepRowValues(const SparseWeights& weights, BlockRows& rows, Packed
 absl::StatusOr<PackedSparse> PackedSparse::From(const SparseWeights& weights, Isa isa,
                                                 std::optional<SparseKernel> wanted) {
   const SparseKernels& kernels = SparseKernelsFor(isa);
-  LANEWISE_ASSIGN_OR_RETURN(BlockRows rows, BlockRows::From(weights));
+  LANEWISE_ASSIGN_OR_RETURN(SparseRows rows, SparseRows::From(weights));
   PackedSparse packed = {.outputs = rows.rows, .inputs = rows.columns, .bands = {Band{}}};
   LANEWISE_RETURN_IF_ERROR(KeepRowValues(weights, rows, packed));
   const auto share = [&](int64_t blocks) {

@@ -8,8 +8,8 @@
 #include "absl/status/statusor.h"
 #include "kernels/base/aligned_buffer.h"
 #include "kernels/isa/isa.h"
-#include "kernels/ops/sparse/block_rows.h"
 #include "kernels/ops/sparse/kernel_table.h"
+#include "kernels/ops/sparse/sparse_rows.h"
 
 namespace lanewise {
 

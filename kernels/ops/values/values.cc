@@ -16,6 +16,7 @@ namespace {
 // In the order of the enum.
 constexpr const char* kActivations[] = {"none", "relu", "gelu",    "gelu_tanh",
                                         "silu", "tanh", "sigmoid", "elu"};
+static_assert(std::size(kActivations) == static_cast<int>(Activation::kElu) + 1);
 
 }  // namespace
 

@@ -75,7 +75,8 @@ class BuiltInModel : public StackedModel {
     }
     int64_t bytes = 0;
     for (const auto& [name, tensor] : call.inputs) bytes += std::ssize(tensor.bytes);
-    return 2 * bytes * kMultiplyAddsPerByte;  // With an output as large.
+    // The bytes are doubled to count an output as large as the inputs.
+    return 2 * bytes * kMultiplyAddsPerByte;
   }
 
  private:

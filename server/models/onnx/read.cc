@@ -51,7 +51,7 @@ absl::StatusOr<Tensor> TakeTensor(TensorProto& message) {
 class Reader {
  public:
   absl::StatusOr<graph::GraphSpec> Read(onnx::ModelProto& model) {
-    // Exporters write this after the graph.
+    // The opset follows the graph in the file, so a truncated file lacks it.
     if (model.opset_import().empty()) return Invalid("names no opset, and may be cut off");
     const auto take_opset = [&](const auto& owner) {
       for (const auto& opset : owner.opset_import()) {

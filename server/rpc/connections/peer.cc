@@ -106,6 +106,8 @@ void Peer::CancelStalled(Clock::time_point long_ago) {
 }
 
 void Peer::AddSuspects(std::vector<Suspect>& suspects) {
+  // The RPCs that are most likely to hold the backlog come first.
+  enum Rank : uint8_t { kReadingLarge, kReadingSmall, kIdleStream, kHasItsRequest, kRanks };
   // A small request is read within 25 ms, even behind others, so a longer read suggests a large
   // one.
   const Clock::time_point lately = Clock::now() - std::chrono::milliseconds(25);
@@ -113,17 +115,18 @@ void Peer::AddSuspects(std::vector<Suspect>& suspects) {
   const std::optional<int64_t> backlog = Backlog();
   if (backlog && *backlog <= kSmallBacklog) return;
   // If the backlog may be only dropped bytes, this connection's RPCs are ranked behind all others.
-  const int doubt = backlog && *backlog - dropped_ <= kSmallBacklog ? 4 : 0;
+  const int doubt = backlog && *backlog - dropped_ <= kSmallBacklog ? kRanks : 0;
   const size_t first = suspects.size();
   for (const WatchedRpc* rpc : rpcs_) {
     if (rpc->cancelled_) continue;
     const Clock::time_point since = rpc->reading_since_;
     // An RPC that is not reading can hold only what its caller has sent ahead.
-    const int rank = since == WatchedRpc::kNever              ? (rpc->may_idle_ ? 2 : 3)
-                     : since > lately || rpc->last_was_small_ ? 1
-                                                              : 0;
+    const Rank if_reading = since > lately || rpc->last_was_small_ ? kReadingSmall : kReadingLarge;
+    const Rank if_not = rpc->may_idle_ ? kIdleStream : kHasItsRequest;
+    const Rank rank = since == WatchedRpc::kNever ? if_not : if_reading;
     // Where the backlog is not known, a call that has all its request is never the one to blame.
-    if (backlog || rank < 3) suspects.push_back({this, rpc->number_, 0, rank + doubt, since});
+    if (backlog || rank != kHasItsRequest)
+      suspects.push_back({this, rpc->number_, 0, rank + doubt, since});
   }
   const auto own = absl::MakeSpan(suspects).subspan(first);
   if (own.empty()) return;

@@ -255,7 +255,8 @@ class StreamExchange final : public Exchange {
       case v1::StreamRequest::kDense:
         return body(*request_.mutable_dense(), &v1::StreamResponse::mutable_dense);
       case v1::StreamRequest::kDepthwiseConv:
-        return body(*request_.mutable_depthwise_conv(), &v1::StreamResponse::mutable_depthwise_conv);
+        return body(*request_.mutable_depthwise_conv(),
+                    &v1::StreamResponse::mutable_depthwise_conv);
       case v1::StreamRequest::kSparseMatmul:
         return body(*request_.mutable_sparse_matmul(), &v1::StreamResponse::mutable_sparse_matmul);
       case v1::StreamRequest::kChain:

@@ -35,7 +35,7 @@ class StreamInferExchange final : public InferExchange {
         EncodeReply(infer_request(), reply, *response->mutable_infer_response()));
     return response;
   }
-  // The protocol has no place for a code but the text.
+  // An error on this stream has only a message, so the status code goes at the start of that.
   Response EncodeFailure(const absl::Status& status) override {
     auto response = NewResponse(/*last=*/true);
     response->set_error_message(status.ToString());

@@ -31,9 +31,9 @@ class HeadBoundsTest : public IsaTest {
                               bool precise) {
     constexpr Guard kGuard = Guard::kAfter;
     const GuardedArray<uint8_t> fine_codes(view.fine, view.rows * view.fine_width / 2, kGuard);
-    const GuardedArray<float> steps(view.step, view.rows, kGuard);
+    const GuardedArray<float> quanta(view.quantum, view.rows, kGuard);
     view.fine = fine_codes.data();
-    view.step = steps.data();
+    view.quantum = quanta.data();
     std::vector<float> x(view.width);
     std::copy_n(&problem.x[query * problem.shape.width], problem.shape.width, x.begin());
     std::vector<float> work(view.width);

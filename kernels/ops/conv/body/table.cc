@@ -30,26 +30,27 @@ void MixTaps(const float* weights, const double* factors, int64_t taps, int64_t 
   }
 }
 
+// `Schemes` are those after the direct one, in the order of ConvScheme.
+template <typename... Schemes>
+constexpr ConvKernels KernelsOf() {
+  static_assert(1 + sizeof...(Schemes) == kConvSchemes);
+  static_assert([] {
+    int index = 0;
+    return ((Schemes::kRows == kConvSchemeSizes[++index].rows) && ...);
+  }());
+  return {.transform_input = {GatherTaps, TransformInput<Schemes>...},
+          .transform_output = {WriteSums, TransformOutput<Schemes>...},
+          .mix_taps = MixTaps};
+}
+
+constexpr ConvKernels kKernels =
+    KernelsOf<Winograd, Fft<16>, Fft<32>, Winograd5, Fft<8>, Winograd4>();
+
 }  // namespace
 }  // namespace lanewise::simd
 
 namespace lanewise::LANEWISE_ISA {
 
-using simd::Fft;
-using simd::TransformInput;
-using simd::TransformOutput;
-using simd::Winograd;
-using simd::Winograd4;
-using simd::Winograd5;
-
-extern constexpr ConvKernels kConvKernels = {
-    .transform_input = {simd::GatherTaps, TransformInput<Winograd>, TransformInput<Fft<16>>,
-                        TransformInput<Fft<32>>, TransformInput<Winograd5>, TransformInput<Fft<8>>,
-                        TransformInput<Winograd4>},
-    .transform_output = {simd::WriteSums, TransformOutput<Winograd>, TransformOutput<Fft<16>>,
-                         TransformOutput<Fft<32>>, TransformOutput<Winograd5>,
-                         TransformOutput<Fft<8>>, TransformOutput<Winograd4>},
-    .mix_taps = simd::MixTaps,
-};
+extern constexpr ConvKernels kConvKernels = simd::kKernels;
 
 }  // namespace lanewise::LANEWISE_ISA

@@ -53,7 +53,7 @@ template <int kStrips>
 LANEWISE_INLINE void AddOutliersToStrips(const OutlierArgs& args, int64_t first_strip) {
   constexpr uint32_t kOffsets = 0x01010101U * kWeightOffset;
   constexpr int kVectors = kStrips * kParts;
-  const float* const steps = args.steps + first_strip * kStrip;
+  const float* const quanta = args.quanta + first_strip * kStrip;
   float* const out = args.sums + first_strip * kStrip;
   F32 sums[kVectors];
   Unroll<kVectors>([&](auto v) { sums[v] = Load(out + v * kLanes); });
@@ -68,7 +68,7 @@ LANEWISE_INLINE void AddOutliersToStrips(const OutlierArgs& args, int64_t first_
       const Vec<uint32_t> top =
           (LoadLanes(quads + column / 4 * kStrip + v % kParts * kLanes) ^ kOffsets) << shift;
       const F32 weight = ToF32(__builtin_bit_cast(I32, Vec<int32_t>(top) >> 24));
-      sums[v] = MulAdd(Mul(weight, Load(steps + v * kLanes)), value, sums[v]);
+      sums[v] = MulAdd(Mul(weight, Load(quanta + v * kLanes)), value, sums[v]);
     });
   }
   Unroll<kVectors>([&](auto v) { Store(sums[v], out + v * kLanes); });
@@ -95,24 +95,24 @@ inline RowScale QuantizeRow(const float* x, int64_t width, int8_t* digits) {
     __builtin_memset(digits, 0, width);
     return {__builtin_nanf(""), 0};
   }
-  // A subnormal step would be too coarse to keep the digits within 127.
-  const float exact_step = ReduceMax(max_abs) / 127;
-  const float step = exact_step < 0x1p-126F ? 0x1p-126F : exact_step;
-  const F32 inverse = Splat(1 / step);
+  // A subnormal quantum would be too coarse to keep the digits within 127.
+  const float exact_quantum = ReduceMax(max_abs) / 127;
+  const float quantum = exact_quantum < 0x1p-126F ? 0x1p-126F : exact_quantum;
+  const F32 inverse = Splat(1 / quantum);
   I32 sum = ZeroI32();
   for (int64_t k = 0; k < width; k += kLanes) {
     const I32 digit = RoundToI32(Mul(Load(x + k), inverse));
     Store(digit, digits + k);
     sum = Add(sum, digit);
   }
-  return {step, ReduceAdd(sum)};
+  return {quantum, ReduceAdd(sum)};
 }
 
-inline void Dequantize(const int32_t* dots, RowScale row, const float* steps, const float* bias,
+inline void Dequantize(const int32_t* dots, RowScale row, const float* quanta, const float* bias,
                        int64_t columns, float* sums) {
   for (int64_t n = 0; n < columns; n += kLanes) {
     const F32 dot = ToF32(Add(Load(dots + n), Splat(-kWeightOffset * row.sum)));
-    Store(MulAdd(Mul(dot, Load(steps + n)), Splat(row.step), Load(bias + n)), sums + n);
+    Store(MulAdd(Mul(dot, Load(quanta + n)), Splat(row.quantum), Load(bias + n)), sums + n);
   }
 }
 

@@ -7,18 +7,18 @@
 namespace lanewise::simd {
 namespace {
 
-// A coarse code q stands for 16 * (q - 31.5) steps, which is 8 * (2q - 63).
+// A coarse code q stands for 16 * (q - 31.5) quanta, which is 8 * (2q - 63).
 template <int kDigits>
 LANEWISE_HOT_LOOP void CoarseBoundsWith(const ScreenView screen, const QueryDigits query,
                                         const int32_t* dots, float* estimates, float* bounds) {
   for (int64_t row = 0; row < screen.rows; row += kLanes) {
-    F32 steps = Splat(0.0F);
+    F32 quanta = Splat(0.0F);
     Unroll<kDigits>([&](auto d) {
       const I32 dot = Load(dots + d * screen.rows + row);
       const I32 centred = Add(Add(dot, dot), Splat(-63 * query.sum[d]));
-      steps = MulAdd(ToF32(centred), Splat(8 * query.step[d]), steps);
+      quanta = MulAdd(ToF32(centred), Splat(8 * query.quantum[d]), quanta);
     });
-    const F32 estimate = MulAdd(steps, Load(screen.step + row), Load(screen.bias + row));
+    const F32 estimate = MulAdd(quanta, Load(screen.quantum + row), Load(screen.bias + row));
     const F32 margin = MulAdd(Load(screen.coarse_error + row), Splat(query.norm),
                               Mul(Load(screen.norm + row), Splat(query.remainder)));
     Store(estimate, estimates + row);
@@ -39,7 +39,7 @@ inline constexpr int kFineRows = 4;
 LANEWISE_INLINE void FineDots(const uint8_t* const (&rows)[kFineRows],
                               const uint8_t* const (&next)[kFineRows], const int8_t* digits,
                               int64_t width, int32_t (&dots)[kFineRows]) {
-  constexpr int64_t kHalf = kFineBlock / 2;
+  constexpr int64_t kHalf = kFineGroup / 2;
   I32 sums[kFineRows][2] = {};
   for (int64_t k = 0; k < width / 2; k += kHalf) {
     Unroll<kFineRows>([&](auto r) { PrefetchToL1(next[r], k); });
@@ -58,7 +58,7 @@ LANEWISE_INLINE void FineDots(const uint8_t* const (&rows)[kFineRows],
   Unroll<kFineRows>([&](auto r) { dots[r] = ReduceAdd(Add(sums[r][0], sums[r][1])); });
 }
 
-// A fine code r stands for r - 7.5 steps more, which is (2r - 15) / 2.
+// A fine code r stands for r - 7.5 quanta more, which is (2r - 15) / 2.
 LANEWISE_HOT_LOOP void FineBounds(const ScreenView& screen, const QueryDigits& query,
                                   const float* estimates, const int32_t* ids, int64_t count,
                                   float* bounds) {
@@ -73,18 +73,18 @@ LANEWISE_HOT_LOOP void FineBounds(const ScreenView& screen, const QueryDigits& q
       rows[r] = codes_at(first + r);
       next[r] = codes_at(first + kFineRows + r);
     });
-    float steps[kFineRows] = {};
+    float quanta[kFineRows] = {};
     for (int d = 0; d < query.count; ++d) {
       int32_t dots[kFineRows];
       FineDots(rows, next, query.values + d * width, width, dots);
       Unroll<kFineRows>([&](auto r) {
-        steps[r] += static_cast<float>(2 * dots[r] - 15 * query.sum[d]) * (query.step[d] / 2);
+        quanta[r] += static_cast<float>(2 * dots[r] - 15 * query.sum[d]) * (query.quantum[d] / 2);
       });
     }
     for (int64_t r = 0; r < Least(kFineRows, count - first); ++r) {
       const int64_t row = ids[first + r];
       const float margin = screen.fine_error[row] * query.norm + screen.norm[row] * query.remainder;
-      bounds[first + r] = estimates[row] + (steps[r] * screen.step[row] + margin);
+      bounds[first + r] = estimates[row] + (quanta[r] * screen.quantum[row] + margin);
     }
   }
 }

@@ -27,16 +27,16 @@ inline ScaledSums ScaleQuery(const ScreenView& screen, const float* x, float* sc
   return {ReduceMax(max_abs), ReduceAdd(square_sum), ReduceAdd(mean_dot), ReduceAdd(mean_abs)};
 }
 
-inline DigitSums TakeDigits(float* values, int64_t width, float step, int8_t* digits) {
-  const F32 inverse = Splat(1 / step);
-  const F32 minus_step = Splat(-step);
+inline DigitSums TakeDigits(float* values, int64_t width, float quantum, int8_t* digits) {
+  const F32 inverse = Splat(1 / quantum);
+  const F32 minus_quantum = Splat(-quantum);
   I32 sum = ZeroI32();
   F32 max_abs = Splat(0.0F);
   F32 square_sum = max_abs;
   for (int64_t k = 0; k < width; k += kLanes) {
     const F32 value = Load(values + k);
     const I32 digit = RoundToI32(Mul(value, inverse));
-    const F32 rest = MulAdd(ToF32(digit), minus_step, value);
+    const F32 rest = MulAdd(ToF32(digit), minus_quantum, value);
     Store(digit, digits + k);
     Store(rest, values + k);
     sum = Add(sum, digit);

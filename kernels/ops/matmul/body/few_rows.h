@@ -52,11 +52,11 @@ LANEWISE_INLINE void WriteSums(const FewRowsArgs& args, const float* sums, int r
                                int64_t count) {
   // The packed product pads k with zeros, which turns a sum of -0 into +0.
   const F32 padded = Add(Load(sums), Splat(args.depth % kStrip != 0 ? 0.0F : -0.0F));
-  float* const y = args.y + row * args.y_stride + column * args.y_step;
-  if (args.y_step == 1) return StoreSome(padded, y, count);
+  float* const y = args.y + row * args.y_stride + column * args.y_column_stride;
+  if (args.y_column_stride == 1) return StoreSome(padded, y, count);
   float each[kLanes];
   Store(padded, each);
-  for (int64_t i = 0; i < count; ++i) y[i * args.y_step] = each[i];
+  for (int64_t i = 0; i < count; ++i) y[i * args.y_column_stride] = each[i];
 }
 
 // Adds kRowsOfB rows of b, times `factors`, [rows][kRowsOfB]. `sums` is [b's

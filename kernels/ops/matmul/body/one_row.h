@@ -83,7 +83,7 @@ inline void ByTransposedB(const FewRowsArgs& args) {
   for (; args.rows == 1 && rest.columns >= kStrip; rest.columns -= kStrip) {
     MultiplyOneStrip(rest);
     rest.b += kStrip * args.b_stride;
-    rest.y += kStrip * args.y_step;
+    rest.y += kStrip * args.y_column_stride;
   }
   if (rest.columns > 0) ByPatches(rest);
 }

@@ -77,20 +77,20 @@ LANEWISE_HOT_LOOP void TransposeAs(const From* in, int64_t in_stride, int64_t ro
     }
     return;
   }
-  // A ragged last block steps back, and writes some values again.
+  // A ragged last tile steps back, and writes some values again.
   for (int64_t row = 0; row < rows; row += kLanes) {
     for (int64_t column = 0; column < columns; column += kLanes) {
       const int64_t i = Least(row, rows - kLanes);
       const int64_t j = Least(column, columns - kLanes);
-      F32 block[kLanes];
+      F32 tile[kLanes];
       const From* source = in + i * in_stride + j;
-      Unroll<kLanes>([&](auto n) { block[n] = Load(source + n * in_stride); });
+      Unroll<kLanes>([&](auto n) { tile[n] = Load(source + n * in_stride); });
       To* target = out + j * out_stride + i;
-      // The hardware follows this many long rows poorly.
+      // The hardware's prefetcher cannot follow so many output rows at once.
       if (rows > 4 * kLanes)
         Unroll<kLanes>([&](auto n) { PrefetchToL1(target + n * out_stride, 192); });
-      Transpose(block);
-      Unroll<kLanes>([&](auto n) { Store(block[n], target + n * out_stride); });
+      Transpose(tile);
+      Unroll<kLanes>([&](auto n) { Store(tile[n], target + n * out_stride); });
     }
   }
 }

@@ -1,10 +1,9 @@
-#include "kernels/runtime/cpu_budget.h"
+#include "kernels/runtime/cgroup.h"
 
 #include <sched.h>
 
 #include <thread>
 
-#include "kernels/runtime/memory_limit.h"
 #include "tests/support/testing.h"
 
 namespace lanewise {

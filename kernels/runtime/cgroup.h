@@ -1,7 +1,8 @@
-// Finds how many threads this process can keep busy. In a container that is often fewer than the
-// machine has CPUs. cgroup.cc has the definitions.
+// Finds how many CPUs and how much memory this process can use. In a container, Linux's control
+// groups often allow less than the machine has.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 
@@ -18,5 +19,8 @@ std::optional<double> CgroupCpuQuota(const std::filesystem::path& root = "/");
 // down: a thread too many gets the whole process throttled until the next period, which callers see
 // as a stall.
 int CpuBudget(const std::filesystem::path& root = "/");
+
+// The machine's memory in bytes, or the tightest limit on this process's cgroup or any ancestor.
+int64_t MemoryLimit(const std::filesystem::path& root = "/");
 
 }  // namespace lanewise

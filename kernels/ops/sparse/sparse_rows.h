@@ -38,11 +38,11 @@ struct WeightBlock {
   std::array<int8_t, kBlockColumns> weights;
 };
 
-struct BlockRows {
+struct SparseRows {
   static constexpr int64_t kMaxAxis = int64_t{1} << 22;
 
   // Refuses weights for which some uint8 x would take a sum outside int32.
-  static absl::StatusOr<BlockRows> From(const SparseWeights& weights);
+  static absl::StatusOr<SparseRows> From(const SparseWeights& weights);
 
   absl::Span<const WeightBlock> Row(int64_t row) const {
     return absl::MakeConstSpan(blocks.data() + starts[row], blocks.data() + starts[row + 1]);

@@ -1,4 +1,4 @@
-#include "kernels/ops/sparse/block_rows.h"
+#include "kernels/ops/sparse/sparse_rows.h"
 
 #include <algorithm>
 #include <cmath>
@@ -40,12 +40,12 @@ std::vector<float> FittedScales(const Entries& entries, bool per_tensor) {
   return scales;
 }
 
-absl::Status AddRow(const std::vector<Entry>& entries, float step, BlockRows& out) {
+absl::Status AddRow(const std::vector<Entry>& entries, float quantum, SparseRows& out) {
   const int64_t row = std::ssize(out.sums);
   int64_t positive = 0;
   int64_t negative = 0;
   for (const Entry& entry : entries) {
-    const float code = std::rint(entry.value / step);
+    const float code = std::rint(entry.value / quantum);
     if (!(code >= -128 && code <= 127)) {
       return Invalid("the duplicates at [", row, ", ", entry.column, "] add up to ", entry.value,
                      ", which is out of range");
@@ -71,13 +71,13 @@ absl::Status AddRow(const std::vector<Entry>& entries, float step, BlockRows& ou
 
 }  // namespace
 
-absl::StatusOr<BlockRows> BlockRows::From(const SparseWeights& weights) {
+absl::StatusOr<SparseRows> SparseRows::From(const SparseWeights& weights) {
   LANEWISE_ASSIGN_OR_RETURN(const Entries entries, Entries::Of(weights));
-  // The memory that the vectors of BlockRows take, with room for their growth.
+  // The memory that the vectors of SparseRows take, with room for their growth.
   constexpr int64_t kBytesPerRow = 48;
   constexpr int64_t kBytesPerBlock = 2 * sizeof(WeightBlock);
   LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(entries.rows() * kBytesPerRow));
-  BlockRows out = {.rows = entries.rows(), .columns = entries.columns(), .starts = {0}};
+  SparseRows out = {.rows = entries.rows(), .columns = entries.columns(), .starts = {0}};
   const bool floats = weights.weight.dtype != DType::kI8;
   if (floats && weights.scale) {
     return Invalid("weight_scale: is for int8 weights, but these are ",
