@@ -67,12 +67,21 @@ def on_a_server(bench: Bench, path: Path) -> Iterator[tuple[Any, Runner]]:
 
 
 def graph_case(
-    bench: Bench, stack: contextlib.ExitStack, path: Path, feed: Feed, agrees: Callable[..., bool]
+    bench: Bench,
+    stack: contextlib.ExitStack,
+    path: Path,
+    feed: Feed,
+    agrees: Callable[..., bool],
+    least_decibels: float | None = None,
 ) -> Case:
+    """Every result must satisfy `agrees`, and ours must also reach `least_decibels`."""
     ours = stack.enter_context(on_a_server(bench, path))[1]
+    expected = onnx_runtime(path, threads=1)(feed)
+    if least_decibels is not None:
+        agreement = voice_suite.decibels(expected, ours(feed))
+        assert agreement >= least_decibels, f"our result agrees to only {agreement:.0f} dB"
     peers: dict[str, Contender] = {}
     notes: Row = {}
-    expected = onnx_runtime(path, bench.threads)(feed)
     for name, make in PEERS.items():
         try:
             result = (run := make(path, bench.threads))(feed)
@@ -140,9 +149,11 @@ def export_case(bench: Bench, stack: contextlib.ExitStack, name: str) -> Case:
     feed = model.feed(EXPORT_SECONDS * model.per_second)
 
     def close(expected: Tensor, result: Tensor) -> bool:
-        return np.array_equal(expected, result) or voice_suite.decibels(expected, result) >= 60
+        """This is loose, so that ONNX Runtime is still timed where it is slightly wrong. With two
+        threads, its ScatterND sometimes loses one of two additions to the same sample."""
+        return np.array_equal(expected, result) or voice_suite.decibels(expected, result) >= 40
 
-    return graph_case(bench, stack, path, feed, close)
+    return graph_case(bench, stack, path, feed, close, least_decibels=70)
 
 
 def graph_cases(bench: Bench) -> Cases:

@@ -72,10 +72,7 @@ def run_suite(suite: str, args: argparse.Namespace, threads: int) -> None:
         print(
             f"{suite + ': ' + name:66} {row['ours_us']:9.1f} {row['peer_us']:9.1f} "
             f"{row['peer_us'] / row['ours_us']:5.2f}x {row['limit_us']:9.1f}  {row['peer']}",
-            *(
-                f"[{key} {value}]"
-                for key, value in (row["references_us"] | row["notes"]).items()
-            ),
+            *(f"[{key} {value}]" for key, value in (row["references_us"] | row["notes"]).items()),
             flush=True,
         )
         row["ratios"] = {"the fastest peer": row["peer_us"] / row["ours_us"]}

@@ -28,7 +28,10 @@ def agreement(path, feeds):
     Seeded weights give the output a large constant offset, which is removed because it would
     flatter the figure.
     """
-    theirs = onnxruntime.InferenceSession(path)
+    # With more threads, its ScatterND sometimes loses one of two additions to the same sample.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    theirs = onnxruntime.InferenceSession(path, options)
     with serve(None, path) as server, lanewise.Client(server.address, timeout=300) as client:
         for feed in feeds:
             [expected], [found] = (s.run(None, feed) for s in (theirs, client.session(path.stem)))
