@@ -46,7 +46,8 @@ def draw(rows: list[Row]) -> Figure:
         draw_panel(axes, title, row)
     machines = "; ".join(sorted({f"{row['cpu']} ({row['isa']})" for row in shown.values()}))
     figure.supxlabel(
-        f"One thread of {machines}. Lanewise is a remote call, and the peers run in process.\n"
+        f"One thread of {machines}.\n"
+        "Lanewise is a remote call, and the peers run in process. "
         "For first audio, the peers run the vocoder in chunks.",
         fontsize=8,
     )
