@@ -62,8 +62,17 @@ std::shared_ptr<const Model> Sequences::Arrival::ModelOf(const Call& call,
                                                          const SequenceChunk& chunk) const {
   std::unique_lock lock(owner_->mutex_);
   owner_->decided_.wait(lock, [&] { return *owner_->undecided_.begin() == number_; });
-  const auto line = owner_->lines_.find({std::string(call.model), chunk.id});
-  return line == owner_->lines_.end() ? nullptr : line->second.model;
+  const auto found = owner_->lines_.find({std::string(call.model), chunk.id});
+  if (chunk.starts || found == owner_->lines_.end()) return nullptr;
+  // The chunks that still wait may end the open sequence, and start another with the same id.
+  const Line& line = found->second;
+  std::shared_ptr<const Model> model = line.open ? line.open->model : nullptr;
+  bool stays_open = line.open.has_value();
+  for (const Turn* turn : line.turns) {
+    if (turn->chunk_.starts && !stays_open) model = turn->model_;
+    if (turn->chunk_.ends) stays_open = false;
+  }
+  return model;
 }
 
 std::unique_ptr<Sequences::Turn> Sequences::Arrival::Join(
@@ -71,16 +80,14 @@ std::unique_ptr<Sequences::Turn> Sequences::Arrival::Join(
   // Declared before the lock, since a Turn's destructor takes the mutex.
   std::unique_ptr<Turn> turn;
   const std::lock_guard lock(owner_->mutex_);
-  const auto line =
-      owner_->lines_.try_emplace({std::string(call.model), chunk.id}, Line{std::move(model)}).first;
-  turn = std::make_unique<Turn>(owner_, line, chunk);
+  const auto line = owner_->lines_.try_emplace({std::string(call.model), chunk.id}).first;
+  turn = std::make_unique<Turn>(owner_, line, chunk, std::move(model));
   turn->has_come_ = line->second.turns.empty();
   line->second.turns.push_back(turn.get());
   return turn;
 }
 
 Sequences::Turn::~Turn() {
-  started_.reset();  // The state must be freed before its model can be.
   const std::lock_guard lock(owner_->mutex_);
   Line& line = line_->second;
   line.turns.remove(this);
@@ -92,11 +99,15 @@ Sequences::Turn::~Turn() {
   }
 }
 
-// While a line has turns, only the one at its front touches its state, so that needs no lock.
+// Only the turn at the front of a line changes its sequence, so it can read that without the lock.
 absl::StatusOr<SequenceState*> Sequences::Turn::Begin(
     absl::FunctionRef<absl::StatusOr<std::unique_ptr<SequenceState>>()> start) {
   Line& line = line_->second;
-  if (line.open && !chunk_.starts) return line.open->state.get();
+  if (line.open && !chunk_.starts) {
+    if (line.open->model == model_) return line.open->state.get();
+    return Invalid("sequence_id: this chunk follows a start that was refused, and the sequence ",
+                   TextOfId(chunk_.id), " that is open has the weights from before a reload");
+  }
   if (line.open) {
     return Invalid("sequence_start: the sequence ", TextOfId(chunk_.id),
                    " is already open on this stream");
@@ -107,8 +118,9 @@ absl::StatusOr<SequenceState*> Sequences::Turn::Begin(
                    "long (--sequence-timeout)");
   }
   const Budgets& budgets = owner_->budgets_;
-  Open open = {.place = Lease(budgets.places, {budgets.own_places}),
-               .memory = Lease(budgets.memory, {budgets.own_memory, line.model->call_memory()})};
+  Open open = {.model = model_,
+               .place = Lease(budgets.places, {budgets.own_places}),
+               .memory = Lease(budgets.memory, {budgets.own_memory, model_->call_memory()})};
   LANEWISE_RETURN_IF_ERROR(open.place.Grow(1));
   LANEWISE_ASSIGN_OR_RETURN(open.state, start());
   LANEWISE_RETURN_IF_ERROR(open.memory.Grow(open.state->bytes));
@@ -116,9 +128,11 @@ absl::StatusOr<SequenceState*> Sequences::Turn::Begin(
 }
 
 void Sequences::Turn::Commit() {
+  std::optional<Open> ended;  // Declared before the lock, so that it is freed after it.
+  const std::lock_guard lock(owner_->mutex_);
   std::optional<Open>& open = line_->second.open;
   if (chunk_.starts) open = std::exchange(started_, std::nullopt);
-  if (chunk_.ends) open.reset();
+  if (chunk_.ends) ended.swap(open);
 }
 
 }  // namespace lanewise

@@ -58,12 +58,14 @@ class Sequences : public std::enable_shared_from_this<Sequences> {
 
  private:
   struct Open {
+    // A sequence keeps its model through a reload. This comes first, since it must outlive the
+    // state.
+    std::shared_ptr<const Model> model;
     std::unique_ptr<SequenceState> state;
     Lease place;
     Lease memory;
   };
   struct Line {
-    std::shared_ptr<const Model> model;  // A sequence keeps its model through a reload.
     std::optional<Open> open = std::nullopt;
     std::list<Turn*> turns = {};
     Clock::time_point idle_since = {};
@@ -89,7 +91,8 @@ class Sequences::Arrival {
   ~Arrival();
 
   // Waits until every earlier arrival has joined a line or gone. Then returns the model of the
-  // chunk's line, or null if it has no line yet.
+  // sequence that the chunk continues. It returns null if there is none, and so always for a first
+  // chunk, which gets the model that the server has now.
   std::shared_ptr<const Model> ModelOf(const Call& call, const SequenceChunk& chunk) const;
   // Puts the chunk at the end of its line. ModelOf must have been called first.
   std::unique_ptr<Turn> Join(const Call& call, const SequenceChunk& chunk,
@@ -103,8 +106,9 @@ class Sequences::Arrival {
 // A chunk's place in its line, which it leaves when this dies.
 class Sequences::Turn {
  public:
-  Turn(std::shared_ptr<Sequences> owner, Lines::iterator line, SequenceChunk chunk)
-      : owner_(std::move(owner)), line_(line), chunk_(std::move(chunk)) {}
+  Turn(std::shared_ptr<Sequences> owner, Lines::iterator line, SequenceChunk chunk,
+       std::shared_ptr<const Model> model)
+      : owner_(std::move(owner)), line_(line), chunk_(std::move(chunk)), model_(std::move(model)) {}
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
   ~Turn();
@@ -126,6 +130,7 @@ class Sequences::Turn {
   std::shared_ptr<Sequences> owner_;
   Lines::iterator line_;
   SequenceChunk chunk_;
+  std::shared_ptr<const Model> model_;
   std::atomic<bool> has_come_ = false;
   std::optional<Open> started_;
 };

@@ -148,7 +148,7 @@ def test_an_idle_sequence_is_ended(folders):
         assert "--sequence-timeout" in chunk(stream, CODES)
 
 
-def test_a_sequence_keeps_its_weights_through_a_reload(tmp_path):
+def test_a_sequence_keeps_its_weights_through_a_reload_and_the_next_gets_the_new(tmp_path):
     folder = MODELS["mimi"].save(tmp_path / "mimi")
     with serve(None, folder, METRICS) as server, OpenStream(server) as stream:
         expected = whole(server, CODES)
@@ -156,6 +156,10 @@ def test_a_sequence_keeps_its_weights_through_a_reload(tmp_path):
         Mimi(seed=1).save(folder)
         server.process.send_signal(signal.SIGHUP)
         wait_for(lambda: not np.array_equal(whole(server, CODES), expected))
-        rest = chunk(stream, CODES[..., 9:], end=True)
+        # The next sequence takes the same id before the last chunk of this one has its reply.
+        stream.send("mimi", {"codes": CODES[..., 9:]}, sequence_id=1, sequence_end=True)
+        stream.send("mimi", {"codes": CODES[..., :9]}, sequence_id=1, sequence_start=True)
+        stream.send("mimi", {"codes": CODES[..., 9:]}, sequence_id=1)
+        rest, *fresh = (outcome(next(stream.replies)) for _ in range(3))
         assert_same_bits(np.concatenate([first, rest], -1), expected)
-        assert_same_bits(chunk(stream, CODES, start=True), whole(server, CODES))
+        assert_same_bits(np.concatenate(fresh, -1), whole(server, CODES))

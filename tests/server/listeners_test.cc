@@ -76,6 +76,16 @@ class ListenersTest : public testing::Test {
     submission.turn = sequences_->Arrive()->Join({}, {id, starts, false}, model_);
     return submission;
   }
+  // A chunk of sequence 1 that finds its model as the server's do, when `newest` is being served.
+  Submission ChunkFor(std::shared_ptr<const Model> newest, const char* name, bool starts,
+                      bool ends) const {
+    const SequenceChunk chunk = {int64_t{1}, starts, ends};
+    const auto arrival = sequences_->Arrive();
+    Submission submission = {arrival->ModelOf({}, chunk), {.model = name}};
+    if (submission.model == nullptr) submission.model = std::move(newest);
+    submission.turn = arrival->Join({}, chunk, submission.model);
+    return submission;
+  }
   void WhileBusy(const std::function<void()>& submit) {
     Submit({std::make_shared<ScriptedModel>(1, [&](int64_t) { submit(); })});
   }
@@ -87,6 +97,8 @@ class ListenersTest : public testing::Test {
         passes_.push_back(names);
         if (during_next_pass_) std::exchange(during_next_pass_, nullptr)();
       });
+  const std::shared_ptr<Model> reloaded_ = std::make_shared<SpeakingModel>(
+      [this](const std::string& names) { passes_.push_back("reloaded " + names); });
   ThreadPool pool_{1};
   Scheduler scheduler_{{BestIsa(), pool_}, {.max_queue = 4}};
   Budget places_{8, "open sequences", "--max-sequences"};
@@ -215,13 +227,38 @@ TEST_F(ListenersTest, AChunkRunsOnceTheOneBeforeItIsRefusedOrDropped) {
   EXPECT_THAT(passes_, testing::ElementsAre("a", "c", "e"));
 }
 
+TEST_F(ListenersTest, ASequenceThatStartsAfterAReloadGetsTheNewModelThoughItsIdIsStillInUse) {
+  Submit(ChunkFor(model_, "a", true, false));
+  WhileBusy([&] {
+    Submit(ChunkFor(reloaded_, "refused", true, false));
+    Submit(ChunkFor(reloaded_, "b", false, true));
+    Submit(ChunkFor(reloaded_, "c", true, false));
+    Submit(ChunkFor(reloaded_, "d", false, false));
+  });
+  Submit(ChunkFor(model_, "e", false, true));
+  EXPECT_THAT(passes_, testing::ElementsAre("a", "b", "reloaded c", "reloaded d", "reloaded e"));
+  EXPECT_EQ(places_.used(), 0);
+}
+
+TEST_F(ListenersTest, AChunkNeverRunsOnTheStateOfAnotherModel) {
+  Submit(ChunkFor(model_, "a", true, false));
+  WhileBusy([&] {
+    Submit(ChunkFor(reloaded_, "?", false, true));
+    Submit(ChunkFor(reloaded_, "b", true, false));
+    Submit(ChunkFor(reloaded_, "c", false, false));
+  });
+  EXPECT_INVALID(replies_.back().at(0), "follows a start that was refused");
+  Submit(ChunkFor(reloaded_, "d", false, true));
+  EXPECT_THAT(passes_, testing::ElementsAre("a", "d"));
+}
+
 TEST_F(ListenersTest, AChunkWaitsForEarlierRequestsToBeParsed) {
   auto earlier = sequences_->Arrive();
   const auto later = sequences_->Arrive();
   const SequenceChunk chunk = {int64_t{1}, false, false};
   std::shared_ptr<const Model> found;
   std::thread parser([&] { found = later->ModelOf({}, chunk); });
-  const auto turn = std::exchange(earlier, nullptr)->Join({}, chunk, model_);
+  const auto turn = std::exchange(earlier, nullptr)->Join({}, {chunk.id, true, false}, model_);
   parser.join();
   EXPECT_EQ(found, model_);
 }
