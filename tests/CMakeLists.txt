@@ -53,7 +53,8 @@ lanewise_test(runtime_test
 lanewise_test(graph_test kernels/graph_test.cc kernels/stream_test.cc LINK lanewise_kernels)
 lanewise_test(weights_test server/weights_test.cc LINK lanewise_weights)
 lanewise_test(schedule_test
-  server/listeners_test.cc server/overload_test.cc server/scheduler_test.cc server/store_test.cc
+  server/fingerprint_test.cc server/listeners_test.cc server/overload_test.cc
+  server/scheduler_test.cc server/store_test.cc
   LINK lanewise_schedule)
 
 if(LANEWISE_OPENCL)

@@ -194,7 +194,6 @@ class LayerMaker {
     LANEWISE_ASSIGN_OR_RETURN(
         const v1::Manifest manifest,
         ReadManifest(*File::InMemory(JsonText({{"models", Report::array({model})}}))));
-    finder_.TakeFound();  // A load that failed leaves its tensors there.
     return LoadAnyModel(manifest.models(0), finder_, {BestIsa(), pool_}).status();
   }
 

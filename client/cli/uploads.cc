@@ -73,6 +73,7 @@ absl::Status NameSciPySteps(TensorFinder& finder, List& list) {
 // A predictor or a codec finds its tensors by their names in the checkpoint, so they keep them.
 template <typename Config>
 absl::Status CollectKnown(Config& config, TensorFinder& finder, Tensors& tensors) {
+  finder.TakeFound();  // Forgets the tensors of the models before this one.
   LANEWISE_RETURN_IF_ERROR(MakeSelfContained(config, finder));
   for (const auto& [key, found] : finder.TakeFound()) tensors[found[0].name] = found[0];
   return absl::OkStatus();

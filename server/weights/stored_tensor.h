@@ -25,6 +25,8 @@ struct StoredTensor {
   std::string record = {};
   // The record's "transposed": the source had [K, N], and this tensor is [N, K].
   bool was_transposed = false;
+  // The key under which a model has found it, such as "dense.bias", or else empty.
+  std::string key = {};
 
   // `"fc.weight" (f32 [8, 4])`
   std::string Describe() const;

@@ -88,13 +88,19 @@ class ChainModel : public StackedModel {
 absl::StatusOr<std::unique_ptr<Model>> Load(const v1::ChainConfig& config, TensorFinder& finder,
                                             const Engine& engine) {
   LANEWISE_ASSIGN_OR_RETURN(const std::vector<FlatStep> flat, ExpandRepeats(config));
-  std::vector<ChainStep> steps;
-  for (const FlatStep& step : flat) {
-    finder.set_scope(absl::StrCat("steps[", steps.size(), "]."));
-    LANEWISE_ASSIGN_OR_RETURN(ChainStep loaded,
-                              InContext(step.label, LoadStep(step, finder, engine)));
-    steps.push_back(std::move(loaded));
+  // The steps load in the order of their keys, in which "steps[10]" comes before "steps[2]".
+  std::map<std::string, size_t> scopes;
+  for (size_t i = 0; i < flat.size(); ++i) scopes[absl::StrCat("steps[", i, "].")] = i;
+  std::map<size_t, ChainStep> loaded;
+  for (const auto& [scope, i] : scopes) {
+    finder.set_scope(scope);
+    LANEWISE_ASSIGN_OR_RETURN(ChainStep step,
+                              InContext(flat[i].label, LoadStep(flat[i], finder, engine)));
+    loaded.emplace(i, std::move(step));
   }
+  std::vector<ChainStep> steps;
+  steps.reserve(loaded.size());
+  for (auto& [i, step] : loaded) steps.push_back(std::move(step));
   ChainOptions options = {.isa = engine.isa,
                           .channels_first = config.channels_first(),
                           .outputs = {config.outputs().begin(), config.outputs().end()}};

@@ -74,13 +74,14 @@ TensorStack CodecBuilder::Find(const std::string& name, const Shape& shape) {
 }
 
 CodecBuilder::Signal CodecBuilder::Add(Signal like, const std::vector<Signal>& inputs,
-                                       MakeNode make) {
+                                       const TensorStack& weight, MakeNode make) {
   like.layer = static_cast<int>(layers_.size());
-  layers_.emplace_back([this, inputs, make = std::move(make)]() -> absl::StatusOr<int> {
-    LANEWISE_ASSIGN_OR_RETURN(graph::NodePtr node, make());
+  const auto node = std::make_shared<graph::NodePtr>();
+  reads_.Add(weight, *node, std::move(make));
+  layers_.emplace_back([this, inputs, node] {
     graph::SignalIds ids;
     for (const Signal& input : inputs) ids.push_back(signals_[input.layer]);
-    return region_.Add(std::move(node), std::move(ids), "codec");
+    return region_.Add(std::move(*node), std::move(ids), "codec");
   });
   return like;
 }
@@ -90,14 +91,18 @@ CodecBuilder::Signal CodecBuilder::Codes(const Quantizer& semantic, const Quanti
   const int64_t size = spec_.codebook_size;
   const int64_t width = spec_.codebook_width;
   codebooks_ = {spec_.codebooks, least, spec_.semantic_codebooks, size, width};
-  TensorStack sums;
-  TensorStack usages;
+  reads_.Add({}, codebooks_.rows, [=, this] {
+    return AlignedBuffer::Allocate(codebooks_.count * size * width * sizeof(float));
+  });
   for (int64_t book = 0; book < codebooks_.count; ++book) {
     const bool first = book < codebooks_.semantic;
     const Quantizer& group = first ? semantic : acoustic;
     const std::string stem = absl::StrCat(group.layers, first ? book : book - codebooks_.semantic);
-    search_.Add(stem + group.sums, {size, width}, sums);
-    search_.Add(stem + group.usage, {size}, usages);
+    const TensorStack sums = Find(stem + group.sums, {size, width});
+    const TensorStack usage = Find(stem + group.usage, {size});
+    reads_.Add(sums, [=, this] {
+      return ReadCodebook(sums[0], usage[0], codebooks_.rows.as<float>() + book * size * width);
+    });
   }
   search_.Forbid(absl::StrCat(semantic.layers, codebooks_.semantic, semantic.sums),
                  "num_semantic_quantizers");
@@ -105,17 +110,8 @@ CodecBuilder::Signal CodecBuilder::Codes(const Quantizer& semantic, const Quanti
   for (const Quantizer* group : {&semantic, &acoustic})
     search_.Add(group->projection, {spec_.latent_width, width, 1}, projections);
 
-  return Add({.width = spec_.latent_width, .frame_rows = 1}, {Signal()},
-             [=, this]() -> absl::StatusOr<graph::NodePtr> {
-               LANEWISE_ASSIGN_OR_RETURN(
-                   codebooks_.rows,
-                   AlignedBuffer::Allocate(codebooks_.count * size * width * sizeof(float)));
-               for (int64_t book = 0; book < codebooks_.count; ++book) {
-                 LANEWISE_RETURN_IF_ERROR(ReadCodebook(
-                     sums[book], usages[book], codebooks_.rows.as<float>() + book * size * width));
-               }
-               return ProjectionNode(projections, isa_);
-             });
+  return Add({.width = spec_.latent_width, .frame_rows = 1}, {Signal()}, projections,
+             [=, this] { return ProjectionNode(projections, isa_); });
 }
 
 CodecBuilder::Signal CodecBuilder::Convolve(const std::string& stem, const Signal& x,
@@ -136,7 +132,7 @@ CodecBuilder::Signal CodecBuilder::Convolve(const std::string& stem, const Signa
   const bool depthwise = layer.groups > 1 && layer.groups == x.width && x.width == layer.outputs;
   return Add(
       {.width = layer.outputs, .frame_rows = SaturatingProduct({x.frame_rows, layer.lengthening})},
-      {x}, [=]() -> absl::StatusOr<graph::NodePtr> {
+      {x}, weight, [=]() -> absl::StatusOr<graph::NodePtr> {
         LANEWISE_ASSIGN_OR_RETURN(const auto weights, ReadStack(weight));
         LANEWISE_ASSIGN_OR_RETURN(const auto biases, ReadStack(bias));
         return About(weight,
@@ -149,7 +145,7 @@ CodecBuilder::Signal CodecBuilder::Linear(const std::string& stem, const Signal&
   const DenseTensors tensors = {Find(stem + "weight", {outputs, x.width}),
                                 Find(stem + "bias", {outputs}),
                                 scale.empty() ? TensorStack() : Find(scale, {outputs})};
-  return Add({.width = outputs, .frame_rows = x.frame_rows}, {x},
+  return Add({.width = outputs, .frame_rows = x.frame_rows}, {x}, tensors.weight,
              [=, this]() -> absl::StatusOr<graph::NodePtr> {
                LANEWISE_ASSIGN_OR_RETURN(Dense dense,
                                          tensors.Pack({.isa = isa_, .activation = activation}));
@@ -161,7 +157,7 @@ CodecBuilder::Signal CodecBuilder::LayerNorm(const std::string& stem, const Sign
                                              float epsilon) {
   const TensorStack weight = Find(stem + "weight", {x.width});
   const TensorStack bias = Find(stem + "bias", {x.width});
-  return Add(x, {x}, [=]() -> absl::StatusOr<graph::NodePtr> {
+  return Add(x, {x}, weight, [=]() -> absl::StatusOr<graph::NodePtr> {
     LANEWISE_ASSIGN_OR_RETURN(auto weights, ReadVector(weight));
     LANEWISE_ASSIGN_OR_RETURN(auto biases, ReadVector(bias));
     return graph::NormNode(/*centred=*/true, epsilon, graph::Channels::Of(std::move(weights)),
@@ -172,7 +168,7 @@ CodecBuilder::Signal CodecBuilder::LayerNorm(const std::string& stem, const Sign
 CodecBuilder::Signal CodecBuilder::Snake(const std::string& stem, const Signal& x) {
   const TensorStack alpha = Find(stem + "alpha", {x.width});
   const TensorStack beta = Find(stem + "beta", {x.width});
-  return Add(x, {x}, [=]() -> absl::StatusOr<graph::NodePtr> {
+  return Add(x, {x}, alpha, [=]() -> absl::StatusOr<graph::NodePtr> {
     // Beyond this, a frequency would overflow f32.
     constexpr float kMostAlpha = 88;
     constexpr double kLeastDivisor = 1e-9;
@@ -194,29 +190,34 @@ CodecBuilder::Signal CodecBuilder::Transformer(const std::string& stem, const Si
   const std::vector<LayerTensors> tensors =
       LayerTensors::Find(stem, spec_.layers, shape, {.layer_scales = true}, search_);
   const TensorStack norm = final_norm ? Find(stem + "norm.weight", {shape.width}) : TensorStack();
-  layers_.emplace_back([=, this]() -> absl::StatusOr<int> {
-    LANEWISE_ASSIGN_OR_RETURN(auto layers, PackLayers(tensors, shape, {.isa = isa_}));
-    LANEWISE_ASSIGN_OR_RETURN(auto weights, ReadVector(norm));
-    return AddTransformer(region_, signals_[x.layer], shape, std::move(layers), std::move(weights));
+  const auto layers = std::make_shared<std::vector<TransformerLayer>>();
+  const auto weights = std::make_shared<std::vector<float>>();
+  reads_.Add(tensors[0].attention_norm, *layers,
+             [=, this] { return PackLayers(tensors, shape, {.isa = isa_}); });
+  reads_.Add(norm, *weights, [=] { return ReadVector(norm); });
+  layers_.emplace_back([=, this] {
+    return AddTransformer(region_, signals_[x.layer], shape, std::move(*layers),
+                          std::move(*weights));
   });
   return {static_cast<int>(layers_.size()) - 1, x.width, x.frame_rows};
 }
 
 CodecBuilder::Signal CodecBuilder::Elu(const Signal& x) {
-  return Add(x, {x}, [] { return graph::ActivationNode(Activation::kElu); });
+  return Add(x, {x}, {}, [] { return graph::ActivationNode(Activation::kElu); });
 }
 
 CodecBuilder::Signal CodecBuilder::Clamp(const Signal& x, float bound) {
-  return Add(x, {x}, [=] { return graph::ClampNode(-bound, bound); });
+  return Add(x, {x}, {}, [=] { return graph::ClampNode(-bound, bound); });
 }
 
 CodecBuilder::Signal CodecBuilder::Sum(const Signal& x, const Signal& residual) {
-  return Add(x, {x, residual}, graph::ResidualNode);
+  return Add(x, {x, residual}, {}, graph::ResidualNode);
 }
 
 absl::StatusOr<Codec> CodecBuilder::Build() {
   const ScopedIeeeMode mode;
   LANEWISE_RETURN_IF_ERROR(search_.status());
+  LANEWISE_RETURN_IF_ERROR(InContext("codec", reads_.Run()));
   for (const auto& add : layers_) {
     LANEWISE_ASSIGN_OR_RETURN(signals_.emplace_back(), InContext("codec", add()));
   }

@@ -69,14 +69,17 @@ class CodecBuilder {
   using MakeNode = std::function<absl::StatusOr<graph::NodePtr>()>;
 
   TensorStack Find(const std::string& name, const Shape& shape);
-  // Adds a layer whose node `make` will build. Its result has the width and frame_rows of `like`.
-  Signal Add(Signal like, const std::vector<Signal>& inputs, MakeNode make);
+  // Adds a layer whose node `make` will build from `weight`, which may be empty, and any tensors
+  // that go with it. Its result has the width and frame_rows of `like`.
+  Signal Add(Signal like, const std::vector<Signal>& inputs, const TensorStack& weight,
+             MakeNode make);
 
   const CodecSpec& spec_;
   TensorSearch search_;
   Isa isa_;
   Codebooks codebooks_ = {};
   graph::Region region_;
+  OrderedReads reads_;  // Build runs these first, and they read and pack all the weights.
   // For each layer, `layers_` has a function that adds it to the region, and Build puts the
   // resulting signal in `signals_`.
   std::vector<std::function<absl::StatusOr<int>()>> layers_ = {

@@ -124,7 +124,6 @@ absl::Status MakeSelfContained(v1::CodecConfig& config, TensorFinder& finder) {
   LANEWISE_ASSIGN_OR_RETURN(const Json json, finder.ReadConfig(kCodecConfigKey, config.config()));
   LANEWISE_ASSIGN_OR_RETURN(const CodecSpec spec, InContext(kCodecConfigKey, ReadCodecSpec(json)));
   config.set_config(json.dump());
-  finder.TakeFound();
   CodecBuilder builder(spec, finder, BestIsa());
   AddDecoder(spec, builder);
   return builder.search().status();

@@ -71,10 +71,10 @@ absl::StatusOr<Dense> LoadDense(const v1::DenseConfig& config, TensorFinder& fin
     LANEWISE_ASSIGN_OR_RETURN(const auto found, finder.FindWeight("dense.weight", config.weight()));
     LANEWISE_RETURN_IF_ERROR(InContext("dense", found[0].CheckNotTransposed(config.layout())));
   }
-  LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
-                            finder.ReadWeight("dense.weight", config.weight()));
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("dense.bias", config.bias()));
   LANEWISE_ASSIGN_OR_RETURN(const auto scale, finder.Read("dense.scale", config.scale()));
+  LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
+                            finder.ReadWeight("dense.weight", config.weight()));
   const DenseWeights weights = {weight.view(), transposed, ViewOf(bias), ViewOf(scale)};
   return InContext(finder.Context("dense", config.weight()), Dense::Pack(weights, options));
 }

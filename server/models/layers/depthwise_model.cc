@@ -69,9 +69,9 @@ absl::StatusOr<Depthwise> LoadDepthwise(const v1::DepthwiseConfig& config, Tenso
       options.activation, InContext("depthwise.activation", ActivationNamed(config.activation())));
   LANEWISE_ASSIGN_OR_RETURN(const bool taps_first,
                             IsSecondChoice("depthwise.layout", config.layout(), "CK", "KC"));
+  LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("depthwise.bias", config.bias()));
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
                             finder.ReadWeight("depthwise.weight", config.weight()));
-  LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("depthwise.bias", config.bias()));
   const DepthwiseWeights weights = {weight.view(), taps_first, ViewOf(bias)};
   return InContext(finder.Context("depthwise", config.weight()), Depthwise::Pack(weights, options));
 }

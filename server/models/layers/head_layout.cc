@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -77,46 +78,70 @@ absl::StatusOr<Layout> LayoutOf(absl::Span<const StoredTensor> tensors, const st
   return result;
 }
 
-absl::Status ReadHead(const StoredTensor& tensor, const Layout& layout, int64_t head,
-                      HeadWeights& weights) {
-  // Lines are rows or columns, whichever are contiguous. A batch of columns fills a cache line.
+// Reads `heads` heads from `tensor`, from `first_head` on. It takes a batch of lines from each in
+// turn. Lines are rows or columns, whichever are contiguous.
+absl::Status ReadHeads(const StoredTensor& tensor, const Layout& layout, int64_t first_head,
+                       int64_t heads, HeadWeights& weights) {
   const int64_t lines = layout.by_rows ? layout.shape.vocab : layout.shape.width;
   const int64_t length = layout.by_rows ? layout.shape.width : layout.shape.vocab;
+  // A batch of columns fills at least a cache line of each row.
   const int64_t batch = std::min(lines, std::max<int64_t>(16, (1 << 16) / length));
   const int64_t line_bytes = length * DTypeSize(weights.dtype());
-  const int64_t start = head * layout.head_stride;
   std::vector<char> buffer(batch * line_bytes);
   for (int64_t first = 0; first < lines; first += batch) {
     const int64_t count = std::min(batch, lines - first);
-    if (layout.by_rows) {
-      LANEWISE_RETURN_IF_ERROR(
-          tensor.ReadFloats(start + first * length, count * length, buffer.data()));
-      weights.SetRows(head, first, count, buffer.data());
-      continue;
+    for (int64_t head = first_head; head < first_head + heads; ++head) {
+      const int64_t start = head * layout.head_stride;
+      if (layout.by_rows) {
+        LANEWISE_RETURN_IF_ERROR(
+            tensor.ReadFloats(start + first * length, count * length, buffer.data()));
+        weights.SetRows(head, first, count, buffer.data());
+        continue;
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        LANEWISE_RETURN_IF_ERROR(tensor.ReadFloats(start + (first + i) * layout.column_stride,
+                                                   length, &buffer[i * line_bytes]));
+      }
+      weights.SetColumns(head, first, count, buffer.data());
     }
-    for (int64_t i = 0; i < count; ++i) {
-      LANEWISE_RETURN_IF_ERROR(tensor.ReadFloats(start + (first + i) * layout.column_stride, length,
-                                                 &buffer[i * line_bytes]));
-    }
-    weights.SetColumns(head, first, count, buffer.data());
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
+absl::StatusOr<HeadWeights> AllocateHeadWeights(absl::Span<const StoredTensor> tensors,
+                                                const std::string& layout,
+                                                std::optional<int64_t> count) {
+  LANEWISE_ASSIGN_OR_RETURN(const DType dtype, tensors[0].FloatType());
+  LANEWISE_ASSIGN_OR_RETURN(const Layout found, LayoutOf(tensors, layout, count));
+  return InContext("tensor " + tensors[0].Describe(), HeadWeights::Allocate(found.shape, dtype));
+}
+
+// The fingerprint hashes tensors from start to end and in the order of their keys, so this reads
+// them in the same way.
+absl::Status FillHeadWeights(absl::Span<const StoredTensor> tensors, const std::string& layout,
+                             std::optional<int64_t> count, HeadWeights& weights) {
+  LANEWISE_ASSIGN_OR_RETURN(const Layout found, LayoutOf(tensors, layout, count));
+  const bool heads_alternate = tensors.size() == 1 && found.head_stride < found.column_stride;
+  if (heads_alternate) return ReadHeads(tensors[0], found, 0, found.shape.heads, weights);
+  const auto tensor_of = [&](int64_t head) -> const StoredTensor& {
+    return tensors[tensors.size() > 1 ? head : 0];
+  };
+  std::vector<int64_t> heads(found.shape.heads);
+  std::iota(heads.begin(), heads.end(), 0);
+  std::stable_sort(heads.begin(), heads.end(),
+                   [&](int64_t a, int64_t b) { return tensor_of(a).key < tensor_of(b).key; });
+  for (const int64_t head : heads)
+    LANEWISE_RETURN_IF_ERROR(ReadHeads(tensor_of(head), found, head, 1, weights));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<HeadWeights> ReadHeadWeights(absl::Span<const StoredTensor> tensors,
                                             const std::string& layout,
                                             std::optional<int64_t> count) {
-  LANEWISE_ASSIGN_OR_RETURN(const DType dtype, tensors[0].FloatType());
-  LANEWISE_ASSIGN_OR_RETURN(const Layout found, LayoutOf(tensors, layout, count));
-  LANEWISE_ASSIGN_OR_RETURN(
-      HeadWeights weights,
-      InContext("tensor " + tensors[0].Describe(), HeadWeights::Allocate(found.shape, dtype)));
-  for (int64_t head = 0; head < found.shape.heads; ++head) {
-    LANEWISE_RETURN_IF_ERROR(
-        ReadHead(tensors[tensors.size() > 1 ? head : 0], found, head, weights));
-  }
+  LANEWISE_ASSIGN_OR_RETURN(HeadWeights weights, AllocateHeadWeights(tensors, layout, count));
+  LANEWISE_RETURN_IF_ERROR(FillHeadWeights(tensors, layout, count, weights));
   return weights;
 }
 

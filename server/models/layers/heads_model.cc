@@ -142,8 +142,9 @@ absl::StatusOr<Heads> LoadHeads(const v1::HeadsConfig& config, const std::string
                             finder.FindWeight(key + ".weight", config.weight()));
   const std::string context = finder.Context(key + ".weight", config.weight());
   const auto count = config.has_count() ? std::optional<int64_t>(config.count()) : std::nullopt;
-  LANEWISE_ASSIGN_OR_RETURN(HeadWeights weights,
-                            InContext(context, ReadHeadWeights(tensors, config.layout(), count)));
+  LANEWISE_ASSIGN_OR_RETURN(
+      HeadWeights weights,
+      InContext(context, AllocateHeadWeights(tensors, config.layout(), count)));
   if (!config.bias().empty()) {
     LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Find(key + ".bias", config.bias()));
     if (bias.size() > 1 && bias[0].number != tensors[0].number) {
@@ -155,6 +156,8 @@ absl::StatusOr<Heads> LoadHeads(const v1::HeadsConfig& config, const std::string
   }
   LANEWISE_ASSIGN_OR_RETURN(
       auto tables, LoadTables(config, key + ".embedding", finder, weights.shape(), engine.isa));
+  LANEWISE_RETURN_IF_ERROR(
+      InContext(context, FillHeadWeights(tensors, config.layout(), count, weights)));
   const HeadsOptions options = {.isa = engine.isa,
                                 .screen = !config.has_screen() || config.screen(),
                                 .device = engine.device};

@@ -23,6 +23,12 @@ namespace lanewise {
 absl::StatusOr<HeadWeights> ReadHeadWeights(absl::Span<const StoredTensor> tensors,
                                             const std::string& layout,
                                             std::optional<int64_t> count);
+// These are the two halves of ReadHeadWeights, for a caller that has other tensors to read between.
+absl::StatusOr<HeadWeights> AllocateHeadWeights(absl::Span<const StoredTensor> tensors,
+                                                const std::string& layout,
+                                                std::optional<int64_t> count);
+absl::Status FillHeadWeights(absl::Span<const StoredTensor> tensors, const std::string& layout,
+                             std::optional<int64_t> count, HeadWeights& weights);
 
 absl::Status ReadHeadBias(absl::Span<const StoredTensor> tensors, HeadWeights& weights);
 

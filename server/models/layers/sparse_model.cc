@@ -109,13 +109,13 @@ absl::Status AdoptSciPyFile(TensorFinder& finder, v1::SparseConfig& config) {
 
 absl::StatusOr<Sparse> Pack(const v1::SparseConfig& config, TensorFinder& finder,
                             const SparseOptions& options) {
-  LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
-                            finder.ReadWeight("sparse.weight", config.weight()));
+  LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("sparse.bias", config.bias()));
   LANEWISE_ASSIGN_OR_RETURN(const auto indices, finder.Read("sparse.indices", config.indices()));
   LANEWISE_ASSIGN_OR_RETURN(const auto indptr, finder.Read("sparse.indptr", config.indptr()));
+  LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
+                            finder.ReadWeight("sparse.weight", config.weight()));
   LANEWISE_ASSIGN_OR_RETURN(const auto scales,
                             finder.Read("sparse.weight_scales", config.weight_scales()));
-  LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("sparse.bias", config.bias()));
   SparseWeights weights = {.weight = weight.view(), .scale = ViewOf(scales), .bias = ViewOf(bias)};
   if (indices && indptr && config.shape_size() == 2) {
     weights.index = {indices->view(), indptr->view(), config.shape(0), config.shape(1)};

@@ -21,10 +21,11 @@ absl::StatusOr<TransformerLayer> PackLayer(const LayerTensors& tensors, bool gat
                                            const DenseOptions& options) {
   DenseOptions up_options = options;
   if (!gated) up_options.activation = Activation::kGelu;
+  // The feed-forward weights' keys come before the attention's.
+  LANEWISE_ASSIGN_OR_RETURN(Dense down, tensors.down.Pack(options));
+  LANEWISE_ASSIGN_OR_RETURN(Dense up, tensors.up.Pack(up_options));
   LANEWISE_ASSIGN_OR_RETURN(Dense query_key_value, tensors.query_key_value.Pack(options));
   LANEWISE_ASSIGN_OR_RETURN(Dense output, tensors.output.Pack(options));
-  LANEWISE_ASSIGN_OR_RETURN(Dense up, tensors.up.Pack(up_options));
-  LANEWISE_ASSIGN_OR_RETURN(Dense down, tensors.down.Pack(options));
   TransformerLayer layer = {.query_key_value = std::move(query_key_value),
                             .output = std::move(output),
                             .up = std::move(up),
@@ -56,6 +57,11 @@ void TensorSearch::Forbid(const std::string& name, const char* key) {
   if (!finder_.FileHas(name)) return;
   status_.Update(Invalid(op_, ": the file has tensor ", Quote(name), ", but the config's ", key,
                          " leaves it out"));
+}
+
+absl::Status OrderedReads::Run() const {
+  for (const auto& [key, read] : reads_) LANEWISE_RETURN_IF_ERROR(read());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<Tensor>> ReadStack(const TensorStack& stack) {
@@ -123,11 +129,16 @@ std::vector<LayerTensors> LayerTensors::Find(const std::string& model, int64_t c
 absl::StatusOr<std::vector<TransformerLayer>> PackLayers(const std::vector<LayerTensors>& tensors,
                                                          const TransformerShape& shape,
                                                          const DenseOptions& options) {
-  std::vector<TransformerLayer> layers;
-  for (const LayerTensors& stored : tensors) {
-    LANEWISE_ASSIGN_OR_RETURN(TransformerLayer layer, PackLayer(stored, shape.gated, options));
-    layers.push_back(std::move(layer));
+  std::vector<std::optional<TransformerLayer>> packed(tensors.size());
+  OrderedReads reads;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    reads.Add(tensors[i].attention_norm, packed[i],
+              [&, i] { return PackLayer(tensors[i], shape.gated, options); });
   }
+  LANEWISE_RETURN_IF_ERROR(reads.Run());
+  std::vector<TransformerLayer> layers;
+  layers.reserve(packed.size());
+  for (auto& layer : packed) layers.push_back(std::move(layer).value());
   return layers;
 }
 

@@ -1,6 +1,8 @@
 // Finds and packs the tensors of a model that Lanewise knows by their names.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -36,6 +38,30 @@ class TensorSearch {
   const char* op_;
   TensorFinder& finder_;
   absl::Status status_;
+};
+
+// The parts of a load, each of which reads some tensors. They run in the order of those tensors'
+// keys, which is the order in which the fingerprint hashes them.
+class OrderedReads {
+ public:
+  // `read` takes its place from the first tensor of `stack`. With an empty stack, it comes first.
+  void Add(const TensorStack& stack, std::function<absl::Status()> read) {
+    reads_.emplace(stack.empty() ? "" : stack[0].key, std::move(read));
+  }
+  // As above, for a function that returns a StatusOr of what to put in `result`.
+  template <typename Result, typename Make>
+  void Add(const TensorStack& stack, Result& result, Make make) {
+    Add(stack, [&result, make] {
+      LANEWISE_ASSIGN_OR_RETURN(result, make());
+      return absl::OkStatus();
+    });
+  }
+
+  // Stops at the first error.
+  absl::Status Run() const;
+
+ private:
+  std::multimap<std::string, std::function<absl::Status()>> reads_;
 };
 
 // Puts the stack's name before an error about it.

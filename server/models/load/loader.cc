@@ -1,5 +1,6 @@
 #include "server/models/load/loader.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "kernels/base/status_macros.h"
 #include "server/models/chain/model.h"
 #include "server/models/codec/model.h"
@@ -48,9 +49,13 @@ absl::StatusOr<std::unique_ptr<Model>> LoadAnyModel(const v1::ModelConfig& confi
     LANEWISE_ASSIGN_OR_RETURN(
         chosen.device, InContext("backend", DeviceFor(config.backend(), engine.device_source)));
   }
+  Fingerprinter fingerprinter;
+  finder.set_fingerprinter(&fingerprinter);
+  const absl::Cleanup detach = [&] { finder.set_fingerprinter(nullptr); };
   LANEWISE_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, LoadOp(config, finder, chosen));
-  LANEWISE_ASSIGN_OR_RETURN(std::string fingerprint, FingerprintOf(config, finder.TakeFound()));
+  LANEWISE_ASSIGN_OR_RETURN(std::string fingerprint, fingerprinter.Finish(config));
   model->set_fingerprint(std::move(fingerprint));
+  finder.TakeFound();  // Lets go of the model's npy files.
   return model;
 }
 

@@ -14,8 +14,11 @@ absl::StatusOr<Checkpoint> TensorFinder::Open(const std::string& path) const {
 
 absl::StatusOr<std::vector<StoredTensor>> TensorFinder::Note(
     const std::string& key, absl::StatusOr<std::vector<StoredTensor>> tensors) {
-  if (tensors.ok()) found_[scope_ + key] = *tensors;
-  return InContext(key, std::move(tensors));
+  if (!tensors.ok()) return InContext(key, std::move(tensors));
+  for (StoredTensor& tensor : *tensors) tensor.key = scope_ + key;
+  found_[scope_ + key] = *tensors;
+  if (fingerprinter_ != nullptr) fingerprinter_->Add(scope_ + key, *tensors);
+  return tensors;
 }
 
 absl::StatusOr<OnnxSource> TensorFinder::onnx() const {
@@ -110,9 +113,11 @@ absl::StatusOr<Json> TensorFinder::ReadConfig(const std::string& key,
 }
 
 void TensorFinder::NoteMeaning(const std::string& key, std::string meaning) {
+  if (fingerprinter_ == nullptr) return;
   const auto text = File::InMemory(std::move(meaning));
-  found_[key] = {
+  std::vector<StoredTensor> as_tensors = {
       {.dtype = DType::kU8, .shape = {text->size()}, .read = std::bind_front(&File::Read, text)}};
+  fingerprinter_->Add(key, as_tensors);
 }
 
 int64_t TensorFinder::TakeStoredBytes() {

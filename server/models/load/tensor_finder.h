@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "lanewise/v1/manifest.pb.h"
+#include "server/models/load/fingerprint.h"
 #include "server/models/onnx/source.h"
 #include "server/weights/checkpoint.h"
 #include "server/weights/json.h"
@@ -37,7 +38,8 @@ class TensorFinder {
   absl::StatusOr<OnnxSource> onnx() const;
 
   // In the methods below, `key` is the reference's path in the manifest, such as "dense.bias".
-  // Errors name it.
+  // Errors name it. Read tensors in the alphabetical order of their keys, so that the fingerprint
+  // needs no second pass over the file.
 
   // Finds the op's main tensor, which needs no reference if the model's file is an npy file.
   absl::StatusOr<std::vector<StoredTensor>> FindWeight(const std::string& key,
@@ -62,8 +64,8 @@ class TensorFinder {
                                                const std::string& usual);
   // Calls ReadJson for the checkpoint's config.json, which is required.
   absl::StatusOr<Json> ReadConfig(const std::string& key, const std::string& reference);
-  // Adds text to what has been found, so that it goes into the fingerprint. Models use it for the
-  // settings in their configs that affect their answers.
+  // Adds text to the fingerprint. Models use it for the settings in their configs that affect their
+  // answers.
   void NoteMeaning(const std::string& key, std::string meaning);
 
   bool is_upload() const { return !folder_; }
@@ -72,6 +74,9 @@ class TensorFinder {
   // Sets a prefix for the keys of what is found from now on, since the steps of a chain have the
   // same keys.
   void set_scope(std::string scope) { scope_ = std::move(scope); }
+
+  // What is found from now on is added to `fingerprinter`, unless that is null.
+  void set_fingerprinter(Fingerprinter* fingerprinter) { fingerprinter_ = fingerprinter; }
 
   // Returns and forgets what has been found so far.
   Found TakeFound() { return std::exchange(found_, {}); }
@@ -96,6 +101,7 @@ class TensorFinder {
   std::optional<OnnxSource> onnx_;
   std::string scope_;
   Found found_;
+  Fingerprinter* fingerprinter_ = nullptr;
 };
 
 inline std::optional<TensorView> ViewOf(const std::optional<Tensor>& tensor) {

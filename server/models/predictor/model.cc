@@ -144,7 +144,6 @@ absl::Status MakeSelfContained(v1::PredictorConfig& config, TensorFinder& finder
   config.set_config(configs.model.dump());
   config.set_generation_config(
       configs.generation.value_or(PublishedGenerationConfig(configs.spec.family)).dump());
-  finder.TakeFound();
   return PredictorTensors::Find(configs.spec, finder).status();
 }
 

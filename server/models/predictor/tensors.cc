@@ -80,22 +80,31 @@ absl::StatusOr<Predictor> PackPredictor(const PredictorSpec& spec, const Predict
                                         std::optional<DType> precision, const Engine& engine) {
   const DenseOptions options = {.isa = engine.isa, .precision = precision};
   PredictorLayers layers = {.shape = spec.shape, .isa = engine.isa};
-  if (!tensors.projection.weight.empty()) {
-    LANEWISE_ASSIGN_OR_RETURN(layers.projection, tensors.projection.Pack(options));
-  }
-  LANEWISE_ASSIGN_OR_RETURN(layers.layers, PackLayers(tensors.layers, spec.shape, options));
-  LANEWISE_ASSIGN_OR_RETURN(layers.final_norm, ReadVector(tensors.final_norm));
-
   const int64_t count = spec.shape.positions - 1;
   const char* const layout = tensors.heads[0].shape.size() == 3 ? "HDV" : "VD";
-  LANEWISE_ASSIGN_OR_RETURN(HeadWeights weights,
-                            About(tensors.heads, ReadHeadWeights(tensors.heads, layout, count)));
-  LANEWISE_ASSIGN_OR_RETURN(Embeddings tables, PackTables(tensors.tables, count, engine.isa));
+  std::optional<HeadWeights> weights;
+  std::optional<Embeddings> first_table;
+  std::optional<Embeddings> tables;
+
+  OrderedReads reads;
+  if (!tensors.projection.weight.empty()) {
+    reads.Add(tensors.projection.weight, layers.projection,
+              [&] { return tensors.projection.Pack(options); });
+  }
+  reads.Add(tensors.layers[0].attention_norm, layers.layers,
+            [&] { return PackLayers(tensors.layers, spec.shape, options); });
+  reads.Add(tensors.final_norm, layers.final_norm, [&] { return ReadVector(tensors.final_norm); });
+  reads.Add(tensors.heads, weights,
+            [&] { return About(tensors.heads, ReadHeadWeights(tensors.heads, layout, count)); });
+  reads.Add(tensors.first_table, first_table,
+            [&] { return PackTables(tensors.first_table, 1, engine.isa); });
+  reads.Add(tensors.tables, tables, [&] { return PackTables(tensors.tables, count, engine.isa); });
+  LANEWISE_RETURN_IF_ERROR(reads.Run());
+
   LANEWISE_ASSIGN_OR_RETURN(
-      Heads heads, About(tensors.heads, Heads::Pack(std::move(weights), engine.pool,
+      Heads heads, About(tensors.heads, Heads::Pack(std::move(weights).value(), engine.pool,
                                                     {.isa = engine.isa}, std::move(tables))));
-  LANEWISE_ASSIGN_OR_RETURN(Embeddings first_table, PackTables(tensors.first_table, 1, engine.isa));
-  return Predictor::Of(std::move(layers), std::move(heads), std::move(first_table));
+  return Predictor::Of(std::move(layers), std::move(heads), std::move(first_table).value());
 }
 
 }  // namespace lanewise
