@@ -37,7 +37,7 @@ absl::StatusOr<const TensorView*> Check(const ElementwiseInput& input, const Run
                      " as a has, or []");
     }
   }
-  const TensorView* full = b && a.shape.empty() ? &*b : &a;
+  const TensorView* full = input.a_gives_the_shape() ? &a : &b.value();
   LANEWISE_RETURN_IF_ERROR(options.limits.Check(
       {.output_bytes = std::ssize(full->bytes), .multiply_adds = full->elements()}));
   return full;

@@ -18,6 +18,9 @@ absl::StatusOr<ElementwiseOp> ElementwiseOpNamed(absl::string_view name);
 // Every op but a square needs one of `b` and `scalar`. `b` has the dtype and the shape of `a`,
 // except that either may have the shape [], and then stands for every element.
 struct ElementwiseInput {
+  // Whether the result has the shape of `a`. If not, it has that of `b`.
+  bool a_gives_the_shape() const { return !b || !a.shape.empty(); }
+
   ElementwiseOp op;
   TensorView a;
   std::optional<TensorView> b = std::nullopt;

@@ -21,8 +21,8 @@ absl::StatusOr<Tensor> RunElementwise(const Call& call, ThreadPool& pool,
   ElementwiseInput input = {.a = call.Input("a").value(), .b = call.Input("b")};
   LANEWISE_ASSIGN_OR_RETURN(input.op, OpOf(call, ElementwiseOpNamed));
   LANEWISE_ASSIGN_OR_RETURN(input.scalar, call.NumberParameter("scalar"));
-  const bool y_is_like_a = !input.b || !input.a.shape.empty();
-  if (call.spare_a == nullptr || !y_is_like_a) return Elementwise(input, pool, options);
+  if (call.spare_a == nullptr || !input.a_gives_the_shape())
+    return Elementwise(input, pool, options);
   // Writing over `a` saves fetching the output's memory into the cache, or faulting it in.
   LANEWISE_RETURN_IF_ERROR(ElementwiseInto(input, absl::MakeSpan(*call.spare_a), pool, options));
   return Tensor{input.a.dtype, input.a.shape, std::move(*call.spare_a)};
