@@ -110,11 +110,15 @@ def llvm_mca() -> Path:
 
 
 @cache
+def compile_commands() -> str:
+    return (BUILD / "arm64" / "compile_commands.json").read_text()
+
+
+@cache
 def loops_of(isa: str, op: str) -> list[Loop]:
     """Lists an op's loops. An op that multiplies no bytes runs plain NEON's in every set."""
-    built = json.loads((BUILD / "arm64" / "compile_commands.json").read_text())
     own, plain = (f"lanewise_{each}.dir/ops/{op}/body/table.cc.o" for each in (isa, "neon"))
-    name = own if any(own in entry["command"] for entry in built) else plain
+    name = own if own in compile_commands() else plain
     body = BUILD / "arm64" / "kernels" / "CMakeFiles" / name
     return list(multiply_loops(disassemble("aarch64-linux-gnu-objdump", [body])))
 

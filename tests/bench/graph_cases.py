@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import voice_suite
@@ -147,11 +148,14 @@ def export_case(bench: Bench, stack: contextlib.ExitStack, name: str) -> Case:
     model = exports.MODELS[name]
     path = exports.export(name, 20, dynamo=name in exports.WHOLE_ONLY_WITH_DYNAMO, dynamic=True)
     feed = model.feed(EXPORT_SECONDS * model.per_second)
+    # With two threads, ONNX Runtime's ScatterND sometimes loses one of two additions to the same
+    # sample. A looser bound for such a file lets it be timed all the same.
+    nodes = onnx.load(path, load_external_data=False).graph.node
+    races = bench.threads > 1 and any(node.op_type == "ScatterND" for node in nodes)
+    least = 40 if races else 60
 
     def close(expected: Tensor, result: Tensor) -> bool:
-        """This is loose, so that ONNX Runtime is still timed where it is slightly wrong. With two
-        threads, its ScatterND sometimes loses one of two additions to the same sample."""
-        return np.array_equal(expected, result) or voice_suite.decibels(expected, result) >= 40
+        return np.array_equal(expected, result) or voice_suite.decibels(expected, result) >= least
 
     return graph_case(bench, stack, path, feed, close, least_decibels=70)
 

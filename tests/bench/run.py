@@ -83,11 +83,12 @@ def run_suite(suite: str, args: argparse.Namespace, threads: int) -> None:
         for against, ratio in row["ratios"].items():
             ratios.setdefault(against, []).append(ratio)
     if rows and hasattr(module, "summary"):
-        print(f"{suite}, {module.summary(rows)}")
+        print(f"{suite}, {module.summary(rows)}", flush=True)
     for against, each in ratios.items():
         print(
             f"{suite}, against {against}: geometric mean {geometric_mean(each):.2f}x, "
-            f"worst {min(each):.2f}x"
+            f"worst {min(each):.2f}x",
+            flush=True,
         )
 
 

@@ -14,7 +14,7 @@ import torch
 from matmul_cases import matmul_cases
 from native import Bench, Tensor
 from served import Served, compute_us
-from timing import Case, Cases, Row, Work, same_cores
+from timing import Case, Cases, Contender, Row, Work, same_cores
 
 # The size of one input in bytes. The first fits in the L2 cache, and the second in no cache. Two
 # inputs must fit in one request.
@@ -30,25 +30,37 @@ def operands(dtype: str, size: int) -> Tensor:
 
 
 def elementwise(served: Served, op: Any, dtype: str, size: int, scalar: bool) -> Case:
-    """Builds an elementwise case. The peers write into an existing array, so allocate nothing."""
+    """Builds an elementwise case.
+
+    The server writes its result over the `a` that has just arrived. So the peers may do the same
+    with a fresh copy of `a`, or else write into another array. Neither way allocates.
+    """
     a, b = operands(dtype, size)
-    y = np.empty_like(a)
-    inputs = [a] if op == "square" else [a, np.array(b[0]) if scalar else b]
+    y, fresh = np.empty_like(a), a.copy()
+    others = [] if op == "square" else [np.array(b[0]) if scalar else b]
     name = PAIRS.get(op, op)
-    expected = getattr(np, name)(*inputs)
-    ours = partial(served.client.elementwise, op, *inputs)
-    numpy = partial(getattr(np, name), *inputs, out=y)
-    in_torch = partial(
-        getattr(torch, name), *map(torch.from_numpy, inputs), out=torch.from_numpy(y)
-    )
+    expected = getattr(np, name)(a, *others)
+    ours = partial(served.client.elementwise, op, a, *others)
+
+    def peer(library: Any, wrap: Callable[[Tensor], Any], first: Tensor, out: Tensor) -> Contender:
+        run = partial(getattr(library, name), *map(wrap, [first, *others]), out=wrap(out))
+        return lambda _: run()
+
+    peers = {
+        "NumPy: into another array": peer(np, np.asarray, a, y),
+        "NumPy: in place": peer(np, np.asarray, fresh, fresh),
+        "PyTorch: into another array": peer(torch, torch.from_numpy, a, y),
+        "PyTorch: in place": peer(torch, torch.from_numpy, fresh, fresh),
+    }
+    refresh = partial(np.copyto, fresh, a)
 
     def check(_: int, found: Any) -> None:
         assert np.array_equal(getattr(found, "y", found), expected)
         y.fill(np.nan)
+        refresh()
 
-    moved = y.nbytes + sum(each.nbytes for each in inputs)
-    peers = {"NumPy": lambda _: numpy(), "PyTorch": lambda _: in_torch()}
-    return Case(lambda _: ours(), peers, check, Work(moved, 0), **TIMING)
+    work = Work(sum(each.nbytes for each in [a, *others]), 0)
+    return Case(lambda _: ours(), peers, check, work, before_each=refresh, **TIMING)
 
 
 def reduce(served: Served, op: Any, dtype: str, size: int, length: int | None) -> Case:
