@@ -243,7 +243,7 @@ Timings& Scheduler::TimingsOf(const std::shared_ptr<const Model>& model) {
 void Scheduler::Submit(Submission submission) {
   auto owned = std::make_unique<Submission>(std::move(submission));
   if (const absl::Status status = Enqueue(owned); !status.ok()) {
-    owned->done(status);
+    owned->End(status);
     // The next chunk of its sequence may have been waiting for it.
     if (std::exchange(owned, nullptr)->turn == nullptr) return;
   }
@@ -274,8 +274,7 @@ void Scheduler::Deliver(Submissions& submissions) {
   for (std::unique_ptr<Submission>& submission : submissions) {
     absl::StatusOr<Reply> reply = std::exchange(submission->result, std::nullopt).value();
     if (!reply.ok() || !reply->more) {
-      submission->task = nullptr;  // It borrows from the request.
-      submission->done(std::move(reply));
+      submission->End(std::move(reply));
       continue;
     }
     const auto done = submission->done;

@@ -64,13 +64,13 @@ std::shared_ptr<const Model> Sequences::Arrival::ModelOf(const Call& call,
   owner_->decided_.wait(lock, [&] { return *owner_->undecided_.begin() == number_; });
   const auto found = owner_->lines_.find({std::string(call.model), chunk.id});
   if (chunk.starts || found == owner_->lines_.end()) return nullptr;
-  // The chunks that still wait may end the open sequence, and start another with the same id.
+  // The chunks that still wait may end the open sequence, and start another with the same id. This
+  // assumes that they succeed, and Begin refuses the chunk if that turns out to be wrong.
   const Line& line = found->second;
   std::shared_ptr<const Model> model = line.open ? line.open->model : nullptr;
-  bool stays_open = line.open.has_value();
   for (const Turn* turn : line.turns) {
-    if (turn->chunk_.starts && !stays_open) model = turn->model_;
-    if (turn->chunk_.ends) stays_open = false;
+    if (turn->chunk_.starts && model == nullptr) model = turn->model_;
+    if (turn->chunk_.ends) model = nullptr;
   }
   return model;
 }
@@ -105,8 +105,8 @@ absl::StatusOr<SequenceState*> Sequences::Turn::Begin(
   Line& line = line_->second;
   if (line.open && !chunk_.starts) {
     if (line.open->model == model_) return line.open->state.get();
-    return Invalid("sequence_id: this chunk follows a start that was refused, and the sequence ",
-                   TextOfId(chunk_.id), " that is open has the weights from before a reload");
+    return Invalid("sequence_id: a start or an end of the sequence ", TextOfId(chunk_.id),
+                   " failed around a reload, so this chunk has other weights than the sequence");
   }
   if (line.open) {
     return Invalid("sequence_start: the sequence ", TextOfId(chunk_.id),
@@ -133,6 +133,14 @@ void Sequences::Turn::Commit() {
   std::optional<Open>& open = line_->second.open;
   if (chunk_.starts) open = std::exchange(started_, std::nullopt);
   if (chunk_.ends) ended.swap(open);
+}
+
+void Sequences::Turn::Settle() {
+  started_.reset();
+  std::shared_ptr<const Model> model;  // Declared before the lock, so that it is freed after it.
+  const std::lock_guard lock(owner_->mutex_);
+  model.swap(model_);
+  chunk_.starts = chunk_.ends = false;  // Whatever it was going to do has now happened or failed.
 }
 
 }  // namespace lanewise

@@ -123,6 +123,9 @@ class Sequences::Turn {
   // Opens or ends the sequence if the chunk asks for that. Call it once the chunk has been
   // computed.
   void Commit();
+  // Call this before the chunk's reply is sent, since its caller may then send more at once. It
+  // gives up all that the chunk holds but its place in the line, which keeps the replies in order.
+  void Settle();
 
  private:
   friend class Arrival;

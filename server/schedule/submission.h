@@ -46,6 +46,16 @@ struct Submission {
     return absl::OkStatus();
   }
 
+  // Sends the last reply. Its caller may then count on the call's memory, its model and its
+  // sequence being free, so they are given up first.
+  void End(absl::StatusOr<Reply> reply) {
+    task = nullptr;
+    task_memory.Set(0);
+    if (turn != nullptr) turn->Settle();
+    model = nullptr;
+    done(std::move(reply));
+  }
+
   // Whether this is audio that someone is listening to, and whose next pass is short: a call in
   // parts after its first part, or a small chunk of a sequence.
   bool plays() const { return call.parts ? passes > 0 : turn != nullptr && rows > 0; }

@@ -150,16 +150,17 @@ def test_an_idle_sequence_is_ended(folders):
 
 def test_a_sequence_keeps_its_weights_through_a_reload_and_the_next_gets_the_new(tmp_path):
     folder = MODELS["mimi"].save(tmp_path / "mimi")
+    codes = MODELS["mimi"].codes(3000)  # Enough that the last chunk still runs when the next comes.
     with serve(None, folder, METRICS) as server, OpenStream(server) as stream:
-        expected = whole(server, CODES)
-        first = chunk(stream, CODES[..., :9], start=True)
+        expected = whole(server, codes)
+        first = chunk(stream, codes[..., :9], start=True)
         Mimi(seed=1).save(folder)
         server.process.send_signal(signal.SIGHUP)
-        wait_for(lambda: not np.array_equal(whole(server, CODES), expected))
+        wait_for(lambda: not np.array_equal(whole(server, codes), expected))
         # The next sequence takes the same id before the last chunk of this one has its reply.
-        stream.send("mimi", {"codes": CODES[..., 9:]}, sequence_id=1, sequence_end=True)
-        stream.send("mimi", {"codes": CODES[..., :9]}, sequence_id=1, sequence_start=True)
-        stream.send("mimi", {"codes": CODES[..., 9:]}, sequence_id=1)
+        stream.send("mimi", {"codes": codes[..., 9:]}, sequence_id=1, sequence_end=True)
+        stream.send("mimi", {"codes": codes[..., :9]}, sequence_id=1, sequence_start=True)
+        stream.send("mimi", {"codes": codes[..., 9:]}, sequence_id=1)
         rest, *fresh = (outcome(next(stream.replies)) for _ in range(3))
         assert_same_bits(np.concatenate([first, rest], -1), expected)
-        assert_same_bits(np.concatenate(fresh, -1), whole(server, CODES))
+        assert_same_bits(np.concatenate(fresh, -1), whole(server, codes))

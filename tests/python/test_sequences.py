@@ -110,6 +110,8 @@ def test_ending_a_sequence_frees_its_place(manifest, how):
             holder.close()
         del holder
         wait_for(lambda: server.metric("streams") == 1)
+        if how != "final":  # The last chunk's thread may hold the sequence for a moment longer.
+            wait_for(lambda: server.metric("sequences") == 0)
         assert_allclose(waiting.push(FIRST), CODEC.decode(FIRST), atol=1e-4)
 
 

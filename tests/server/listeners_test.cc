@@ -247,9 +247,24 @@ TEST_F(ListenersTest, AChunkNeverRunsOnTheStateOfAnotherModel) {
     Submit(ChunkFor(reloaded_, "b", true, false));
     Submit(ChunkFor(reloaded_, "c", false, false));
   });
-  EXPECT_INVALID(replies_.back().at(0), "follows a start that was refused");
+  EXPECT_INVALID(replies_.back().at(0), "has other weights than the sequence");
   Submit(ChunkFor(reloaded_, "d", false, true));
   EXPECT_THAT(passes_, testing::ElementsAre("a", "d"));
+}
+
+TEST_F(ListenersTest, AFailedCallHoldsNothingOnceItHasItsReply) {
+  auto model = std::make_shared<SpeakingModel>([](const std::string& /*names*/) {});
+  const std::weak_ptr<Model> watched = model;
+  Submission submission = ChunkFor(std::move(model), "?", true, false);
+  bool answered = false;
+  submission.done = [&](const absl::StatusOr<Reply>& reply) {
+    EXPECT_INVALID(reply, "refused");
+    EXPECT_EQ(places_.used(), 0);
+    EXPECT_TRUE(watched.expired());
+    answered = true;
+  };
+  scheduler_.Submit(std::move(submission));
+  EXPECT_TRUE(answered);
 }
 
 TEST_F(ListenersTest, AChunkWaitsForEarlierRequestsToBeParsed) {

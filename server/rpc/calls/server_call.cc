@@ -98,6 +98,9 @@ void ServerCall::StartOperations() {
   }
   if (closing_ && sent_ == received_) {
     finished_ = true;
+    // A caller that has seen its stream end may count on opening another.
+    sequences_.reset();
+    place_.Set(0);
     rpc_->BeginWrite();
     stream_.Finish(ToWire(*closing_), TagFor(finish_));
   }
