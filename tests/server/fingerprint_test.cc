@@ -120,5 +120,14 @@ TEST(FingerprintTest, ALoadReadsEachByteOnce) {
   EXPECT_EQ(BytesReadTwice("chain {" + steps + "}", norms), 0);
 }
 
+TEST(FingerprintTest, AChainReportsItsFirstFaultThoughItLoadsInAnotherOrder) {
+  v1::ModelConfig config;
+  for (int i = 0; i < 12; ++i)
+    config.mutable_chain()->add_steps()->set_activation(i < 2 ? "relu" : "wrong");
+  TensorFinder finder(std::filesystem::path("."));
+  ThreadPool pool(1);
+  EXPECT_INVALID(LoadAnyModel(config, finder, {BestIsa(), pool}), "steps[2]");
+}
+
 }  // namespace
 }  // namespace lanewise

@@ -88,16 +88,26 @@ class ChainModel : public StackedModel {
 absl::StatusOr<std::unique_ptr<Model>> Load(const v1::ChainConfig& config, TensorFinder& finder,
                                             const Engine& engine) {
   LANEWISE_ASSIGN_OR_RETURN(const std::vector<FlatStep> flat, ExpandRepeats(config));
-  // The steps load in the order of their keys, in which "steps[10]" comes before "steps[2]".
+  // The steps load in the order in which the fingerprint hashes them, where "steps[10]" comes
+  // before "steps[2]". After an error the earlier steps still load, so that the first fault in the
+  // manifest is the one reported.
   std::map<std::string, size_t> scopes;
   for (size_t i = 0; i < flat.size(); ++i) scopes[absl::StrCat("steps[", i, "].")] = i;
   std::map<size_t, ChainStep> loaded;
+  size_t first_failed = flat.size();
+  absl::Status status;
   for (const auto& [scope, i] : scopes) {
+    if (i > first_failed) continue;
     finder.set_scope(scope);
-    LANEWISE_ASSIGN_OR_RETURN(ChainStep step,
-                              InContext(flat[i].label, LoadStep(flat[i], finder, engine)));
-    loaded.emplace(i, std::move(step));
+    absl::StatusOr<ChainStep> step = InContext(flat[i].label, LoadStep(flat[i], finder, engine));
+    if (step.ok()) {
+      loaded.emplace(i, *std::move(step));
+    } else {
+      first_failed = i;
+      status = step.status();
+    }
   }
+  LANEWISE_RETURN_IF_ERROR(status);
   std::vector<ChainStep> steps;
   steps.reserve(loaded.size());
   for (auto& [i, step] : loaded) steps.push_back(std::move(step));

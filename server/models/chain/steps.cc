@@ -28,6 +28,7 @@ template <typename Config>
 absl::StatusOr<ScaleStep> LoadScale(const std::string& key, const Config& config,
                                     TensorFinder& finder) {
   ScaleStep step;
+  // The tensors are read in the order of their keys, as the fingerprint hashes them.
   LANEWISE_ASSIGN_OR_RETURN(step.bias, ReadChannels(key + ".bias", config.bias(), finder));
   LANEWISE_ASSIGN_OR_RETURN(step.weight, ReadChannels(key + ".weight", config.weight(), finder));
   return step;
@@ -59,6 +60,7 @@ absl::StatusOr<Conv> LoadConv(const v1::ConvStep& config, TensorFinder& finder,
                                .groups = config.has_groups() ? config.groups() : 1,
                                .transposed = config.transposed(),
                                .output_padding = config.output_padding()};
+  // The tensors are read in the order of their keys, as the fingerprint hashes them.
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("conv.bias", config.bias()));
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight, finder.ReadWeight("conv.weight", config.weight()));
   return InContext(finder.Context("conv", config.weight()),

@@ -71,6 +71,7 @@ absl::StatusOr<Dense> LoadDense(const v1::DenseConfig& config, TensorFinder& fin
     LANEWISE_ASSIGN_OR_RETURN(const auto found, finder.FindWeight("dense.weight", config.weight()));
     LANEWISE_RETURN_IF_ERROR(InContext("dense", found[0].CheckNotTransposed(config.layout())));
   }
+  // The tensors are read in the order of their keys, as the fingerprint hashes them.
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("dense.bias", config.bias()));
   LANEWISE_ASSIGN_OR_RETURN(const auto scale, finder.Read("dense.scale", config.scale()));
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,

@@ -69,6 +69,7 @@ absl::StatusOr<Depthwise> LoadDepthwise(const v1::DepthwiseConfig& config, Tenso
       options.activation, InContext("depthwise.activation", ActivationNamed(config.activation())));
   LANEWISE_ASSIGN_OR_RETURN(const bool taps_first,
                             IsSecondChoice("depthwise.layout", config.layout(), "CK", "KC"));
+  // The tensors are read in the order of their keys, as the fingerprint hashes them.
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("depthwise.bias", config.bias()));
   LANEWISE_ASSIGN_OR_RETURN(const Tensor weight,
                             finder.ReadWeight("depthwise.weight", config.weight()));

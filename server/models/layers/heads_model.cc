@@ -156,6 +156,7 @@ absl::StatusOr<Heads> LoadHeads(const v1::HeadsConfig& config, const std::string
   }
   LANEWISE_ASSIGN_OR_RETURN(
       auto tables, LoadTables(config, key + ".embedding", finder, weights.shape(), engine.isa));
+  // The weight is read last, because the fingerprint hashes it last.
   LANEWISE_RETURN_IF_ERROR(
       InContext(context, FillHeadWeights(tensors, config.layout(), count, weights)));
   const HeadsOptions options = {.isa = engine.isa,

@@ -109,6 +109,7 @@ absl::Status AdoptSciPyFile(TensorFinder& finder, v1::SparseConfig& config) {
 
 absl::StatusOr<Sparse> Pack(const v1::SparseConfig& config, TensorFinder& finder,
                             const SparseOptions& options) {
+  // The tensors are read in the order of their keys, as the fingerprint hashes them.
   LANEWISE_ASSIGN_OR_RETURN(const auto bias, finder.Read("sparse.bias", config.bias()));
   LANEWISE_ASSIGN_OR_RETURN(const auto indices, finder.Read("sparse.indices", config.indices()));
   LANEWISE_ASSIGN_OR_RETURN(const auto indptr, finder.Read("sparse.indptr", config.indptr()));

@@ -16,7 +16,8 @@ namespace lanewise {
 namespace {
 
 constexpr int64_t kPieceBytes = 1 << 18;
-// The published codecs and predictors skip at most two matrices of a layer, or about 6 MiB.
+// The limit on the pieces that have been hashed and wait for the loader. Loading a published codec
+// or predictor holds about 6 MiB, since it reads a layer's matrices in its own order.
 constexpr int64_t kMostHeldBytes = 16 << 20;
 
 // A tensor of a type that no op reads adds no bytes to the fingerprint.
@@ -37,7 +38,8 @@ void Hash::Add(absl::string_view part) {
 std::string Hash::Hex() const { return absl::StrCat(absl::Hex(value_, absl::kZeroPad16)); }
 
 void Fingerprinter::Add(const std::string& key, std::vector<StoredTensor>& tensors) {
-  // If hashing is already past this key's place, it must go back there.
+  // If tensors with later keys have already been hashed, the hash goes back to what it was before
+  // them. The loop below then moves `next_` back too, so they will be hashed again.
   const auto later = entries_.lower_bound({key, 0});
   const bool goes_back = later != entries_.end() && HasHashed(later, 0);
   if (goes_back) hash_ = later->second.before;
@@ -105,7 +107,8 @@ absl::Status Fingerprinter::HoldNextPiece() {
   const PieceId id = {next_->first, next_offset_};
   const int64_t size = PieceSize(next_->second.tensor, next_offset_);
   if (const auto stale = held_.find(id); stale != held_.end()) Release(stale);
-  // The oldest pieces are the likeliest to be of rows that the model does not use.
+  // A piece that is dropped is read again if the loader wants it. Those that have waited longest go
+  // first, since they are probably rows that the model does not use.
   while (held_bytes_ + size > kMostHeldBytes) Release(held_.begin());
   if (const int64_t more = held_bytes_ + size - charged_bytes_; more > 0) {
     LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(more));

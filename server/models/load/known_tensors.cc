@@ -21,7 +21,7 @@ absl::StatusOr<TransformerLayer> PackLayer(const LayerTensors& tensors, bool gat
                                            const DenseOptions& options) {
   DenseOptions up_options = options;
   if (!gated) up_options.activation = Activation::kGelu;
-  // The feed-forward weights' keys come before the attention's.
+  // The fingerprint hashes "mlp" before "self_attn", so those weights are read first.
   LANEWISE_ASSIGN_OR_RETURN(Dense down, tensors.down.Pack(options));
   LANEWISE_ASSIGN_OR_RETURN(Dense up, tensors.up.Pack(up_options));
   LANEWISE_ASSIGN_OR_RETURN(Dense query_key_value, tensors.query_key_value.Pack(options));

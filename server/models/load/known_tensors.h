@@ -44,7 +44,7 @@ class TensorSearch {
 // keys, which is the order in which the fingerprint hashes them.
 class OrderedReads {
  public:
-  // `read` takes its place from the first tensor of `stack`. With an empty stack, it comes first.
+  // `read` is ordered by the key of the first tensor in `stack`. With an empty stack it runs first.
   void Add(const TensorStack& stack, std::function<absl::Status()> read) {
     reads_.emplace(stack.empty() ? "" : stack[0].key, std::move(read));
   }
