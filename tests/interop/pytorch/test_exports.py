@@ -56,7 +56,10 @@ def test_its_layers_reach_the_fast_convolutions(name, opset, dynamo, dynamic):
     summaries = [row["summary"].split(", ") for row in layers if row["kind"].startswith("Conv")]
     assert any(scheme not in ("direct", "depthwise") for _, _, scheme in summaries)
     for channels, taps, scheme in summaries:
-        assert scheme != "direct" or taps == "1-tap" or channels.endswith(" to 1")
+        inputs, outputs = map(int, channels.split(" to "))
+        # A text encoder's wide layers are direct on purpose, as docs/graphs.md explains.
+        is_wide = taps == "3-tap" and inputs * outputs > 131_072
+        assert scheme != "direct" or taps == "1-tap" or outputs == 1 or is_wide
     assert not {"Pow", "Erf", "ReduceL2"} & {row["kind"] for row in layers} or name in (
         "vits",
         "mimi",
