@@ -28,11 +28,11 @@ void WidenAll(const void* values, int64_t count, float* out) {
 
 template <typename Bits>
 std::optional<int64_t> FindFullExponent(const void* values, int64_t count, Bits exponent) {
-  // A block is tested without branches, so that the compiler vectorises the common case.
-  constexpr int64_t kBlock = 1024;
+  // A piece is tested without branches, so that the compiler vectorises the common case.
+  constexpr int64_t kPiece = 1024;
   const auto full = [&](int64_t i) { return (ElementAt<Bits>(values, i) & exponent) == exponent; };
-  for (int64_t begin = 0; begin < count; begin += kBlock) {
-    const int64_t end = std::min(count, begin + kBlock);
+  for (int64_t begin = 0; begin < count; begin += kPiece) {
+    const int64_t end = std::min(count, begin + kPiece);
     Bits any = 0;
     for (int64_t i = begin; i < end; ++i) any |= full(i) ? 1 : 0;
     if (any == 0) continue;

@@ -33,21 +33,21 @@ struct Program {
         {"ROW_MIN", Code(ReduceOp::kMin)},
         {"ARGMAX", Code(ReduceOp::kArgmax)},
         {"ERROR_COUNT", Code(ReduceOp::kErrorCount)},
-        {"BLOCK", kReduceBlock},
+        {"PIECE", kReducePiece},
         {"F32", Code(DType::kF32)},
         {"F16", Code(DType::kF16)}};
     for (const auto& [name, value] : constants) absl::StrAppend(&options, " -D", name, "=", value);
     program.build((options + " -w").c_str());
     elementwise = cl::Kernel(program, "elementwise");
     mark = cl::Kernel(program, "mark");
-    fold_blocks = cl::Kernel(program, "fold_blocks");
+    fold_pieces = cl::Kernel(program, "fold_pieces");
     join_numbers = cl::Kernel(program, "join_numbers");
   }
 
   cl::Program program;
   cl::Kernel elementwise;
   cl::Kernel mark;
-  cl::Kernel fold_blocks;
+  cl::Kernel fold_pieces;
   cl::Kernel join_numbers;
 };
 
@@ -183,21 +183,21 @@ class ClDevice final : public Device {
       queue_.Launch(program.mark, count, count, a, b, threshold, y);
       return queue_.Fetch(y, count, args.y);
     }
-    int64_t blocks = CeilDiv(args.length, kReduceBlock);
-    cl::Buffer values = queue_.Room(Queue::kWork, args.rows * blocks * sizeof(T));
-    cl::Buffer other = queue_.Room(Queue::kMoreWork, args.rows * blocks * sizeof(int64_t));
-    queue_.Launch(program.fold_blocks, args.rows * blocks, Code(args.op), args.rows * blocks,
+    int64_t pieces = CeilDiv(args.length, kReducePiece);
+    cl::Buffer values = queue_.Room(Queue::kWork, args.rows * pieces * sizeof(T));
+    cl::Buffer other = queue_.Room(Queue::kMoreWork, args.rows * pieces * sizeof(int64_t));
+    queue_.Launch(program.fold_pieces, args.rows * pieces, Code(args.op), args.rows * pieces,
                   args.length, a, b, threshold, values, other);
     if (ReduceOutputType(args.op, args.dtype) == DType::kI64) {
       const cl::Buffer& y = queue_.Room(Queue::kY, args.rows * sizeof(int64_t));
-      queue_.Launch(program.join_numbers, args.rows, Code(args.op), args.rows, blocks, values,
+      queue_.Launch(program.join_numbers, args.rows, Code(args.op), args.rows, pieces, values,
                     other, y);
       return queue_.Fetch(y, args.rows * sizeof(int64_t), args.y);
     }
     const ReduceOp join = args.op == ReduceOp::kSumSquares ? ReduceOp::kSum : args.op;
-    for (; blocks > 1; std::swap(values, other)) {
-      const int64_t length = std::exchange(blocks, CeilDiv(blocks, kReduceBlock));
-      queue_.Launch(program.fold_blocks, args.rows * blocks, Code(join), args.rows * blocks, length,
+    for (; pieces > 1; std::swap(values, other)) {
+      const int64_t length = std::exchange(pieces, CeilDiv(pieces, kReducePiece));
+      queue_.Launch(program.fold_pieces, args.rows * pieces, Code(join), args.rows * pieces, length,
                     values, values, threshold, other, other);
     }
     queue_.Fetch(values, args.rows * sizeof(T), args.y);

@@ -55,16 +55,16 @@ long argmax_of(global const T* a, long length) {
   return best;
 }
 
-// Each work item reduces one block of one row. A count writes only `numbers`, an argmax writes both
+// Each work item reduces one piece of one row. A count writes only `numbers`, an argmax writes both
 // arrays, and the other ops write only `values`.
-kernel void fold_blocks(int op, long items, long row_length, global const T* a, global const T* b,
+kernel void fold_pieces(int op, long items, long row_length, global const T* a, global const T* b,
                         T threshold, global T* values, global long* numbers) {
   const long item = get_global_id(0);
   if (item >= items) return;
-  const long blocks = (row_length + BLOCK - 1) / BLOCK;
-  const long start = item % blocks * BLOCK;
-  const long first = item / blocks * row_length + start;
-  const int length = min((long)BLOCK, row_length - start);
+  const long pieces = (row_length + PIECE - 1) / PIECE;
+  const long start = item % pieces * PIECE;
+  const long first = item / pieces * row_length + start;
+  const int length = min((long)PIECE, row_length - start);
   a += first;
   if (op == SUM || op == SUM_SQUARES) {
     values[item] = sum_of(a, length, op == SUM_SQUARES);
@@ -83,15 +83,15 @@ kernel void fold_blocks(int op, long items, long row_length, global const T* a, 
   }
 }
 
-// Each work item joins the blocks' results for one row of a count or an argmax.
-kernel void join_numbers(int op, long rows, long blocks, global const T* values,
+// Each work item joins the pieces' results for one row of a count or an argmax.
+kernel void join_numbers(int op, long rows, long pieces, global const T* values,
                          global const long* numbers, global long* y) {
   const long row = get_global_id(0);
   if (row >= rows) return;
-  numbers += row * blocks;
+  numbers += row * pieces;
   long count = 0;
-  for (long i = 0; op == ERROR_COUNT && i < blocks; ++i) count += numbers[i];
-  y[row] = op == ARGMAX ? numbers[argmax_of(values + row * blocks, blocks)] : count;
+  for (long i = 0; op == ERROR_COUNT && i < pieces; ++i) count += numbers[i];
+  y[row] = op == ARGMAX ? numbers[argmax_of(values + row * pieces, pieces)] : count;
 }
 
 #if LANES == 16

@@ -100,11 +100,11 @@ LANEWISE_INLINE void Store(F32 v, BF16* to) {
 }
 LANEWISE_INLINE void Transpose(F32 (&rows)[kLanes]) {
   const auto floats = []<int kOrder>(F32 a, F32 b) { return _mm512_shuffle_ps(a, b, kOrder); };
-  const auto blocks = []<int kOrder>(F32 a, F32 b) { return _mm512_shuffle_f32x4(a, b, kOrder); };
+  const auto quarters = []<int kOrder>(F32 a, F32 b) { return _mm512_shuffle_f32x4(a, b, kOrder); };
   for (int i = 0; i < kLanes; i += 4) TransposeQuads(rows + i, floats);
   for (int i = 0; i < 4; ++i) {
     F32 four[4] = {rows[i], rows[i + 4], rows[i + 8], rows[i + 12]};
-    TransposeQuads(four, blocks);
+    TransposeQuads(four, quarters);
     for (int j = 0; j < 4; ++j) rows[i + 4 * j] = four[j];
   }
 }

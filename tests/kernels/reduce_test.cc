@@ -124,7 +124,7 @@ TEST_P(ReduceTest, EveryLaneCounts) {
   CheckEveryPosition<double>(35);
 }
 
-TEST_P(ReduceTest, ThreadsAndAThirdLevelOfBlocksChangeNothing) {
+TEST_P(ReduceTest, ThreadsAndAThirdLevelOfPiecesChangeNothing) {
   CompareKinds<double>(70, 2000);
   const std::vector<float> a = Ordinary<float>(random_, 1024 * 1030);
   const TensorView view = TensorView::Of<float>(a, {1030, 1024});

@@ -39,25 +39,26 @@ struct PlaneTiling {
     parity_floats = std::min(SaturatingProduct({is_1d ? 1 : axis.Window({0, slice}).size(), pitch}),
                              int64_t{1} << 50);
     // The copy of a narrow, strided plane is mostly alignment, which is never touched.
-    block = slices > 1 ? 1
-                       : std::clamp<int64_t>((pitch <= 2 * kAlignment ? parities : 1) *
-                                                 kTileFloats / channel_floats(),
-                                             1, filter.channels);
-    blocks = CeilDiv(filter.channels, block);
-    out_floats =
-        call.y.dtype == DType::kF32 ? 0 : block * slice * (is_1d ? 1 : call.out_columns.size());
+    tile_channels = slices > 1 ? 1
+                               : std::clamp<int64_t>((pitch <= 2 * kAlignment ? parities : 1) *
+                                                         kTileFloats / channel_floats(),
+                                                     1, filter.channels);
+    channel_tiles = CeilDiv(filter.channels, tile_channels);
+    out_floats = call.y.dtype == DType::kF32
+                     ? 0
+                     : tile_channels * slice * (is_1d ? 1 : call.out_columns.size());
     taps = filter.taps();
   }
 
   int64_t channel_floats() const { return parities * parity_floats; }
   // The kernel reads up to two vectors past the last row.
-  int64_t in_floats() const { return block * channel_floats() + 2 * kAlignment; }
+  int64_t in_floats() const { return tile_channels * channel_floats() + 2 * kAlignment; }
 
   int64_t parities;
   int64_t slice;
   int64_t slices;
-  int64_t block;
-  int64_t blocks;
+  int64_t tile_channels;
+  int64_t channel_tiles;
   int64_t pitch;
   int64_t parity_floats;
   int64_t out_floats;
@@ -225,12 +226,12 @@ void AddPlaneCost(const Convolution& call, Cost& cost) {
   // With a huge dilation, copying the padded input costs more than multiplying it.
   cost.multiply_adds = std::max(
       cost.multiply_adds,
-      SaturatingProduct({call.batch, tiling.slices, tiling.blocks, tiling.in_floats(), 4}));
+      SaturatingProduct({call.batch, tiling.slices, tiling.channel_tiles, tiling.in_floats(), 4}));
 }
 
 absl::Status ConvolvePlanes(const Convolution& call, const float* weights, ThreadPool& pool) {
   const PlaneTiling tiling(call);
-  const int64_t tiles = call.batch * tiling.blocks * tiling.slices;
+  const int64_t tiles = call.batch * tiling.channel_tiles * tiling.slices;
   return call.ForTiles(tiles, tiling.in_floats(), pool, [&](int64_t begin, int64_t end) {
     LANEWISE_ASSIGN_OR_RETURN(const Scratch scratch,
                               Scratch::Borrow(CarvedBytes<PlaneBuffers>(tiling)));
@@ -241,10 +242,10 @@ absl::Status ConvolvePlanes(const Convolution& call, const float* weights, Threa
     for (int64_t index = begin; index < end; ++index) {
       if (!slice || tiling.slices > 1) slice.emplace(call, tiling, buffers, index % tiling.slices);
       if (tiling.slices > 1) slice->ClearPadding();
-      const int64_t block = index / tiling.slices;
-      const int64_t first = block % tiling.blocks * tiling.block;
-      slice->Run(block / tiling.blocks,
-                 {first, std::min(first + tiling.block, call.filter.channels)}, weights);
+      const int64_t channel_tile = index / tiling.slices;
+      const int64_t first = channel_tile % tiling.channel_tiles * tiling.tile_channels;
+      slice->Run(channel_tile / tiling.channel_tiles,
+                 {first, std::min(first + tiling.tile_channels, call.filter.channels)}, weights);
     }
     return absl::OkStatus();
   });

@@ -16,7 +16,7 @@ namespace {
 
 // Threads split a head's rows at multiples of this, which is the widest that a kernel takes at
 // once.
-constexpr int64_t kRowsPerBlock = 8 * kHeadTile;
+constexpr int64_t kRowsAtOnce = 8 * kHeadTile;
 
 // The screen rescores a few rows for each pick, one query at a time, while the scan shares each
 // row between a bundle's queries. The factors come from the measured crossovers.
@@ -153,7 +153,7 @@ class BundleRun {
   }
 
   void ForRowRanges(int64_t rows, absl::FunctionRef<void(int64_t, int64_t)> body) {
-    const int64_t grain = RoundUp(CeilDiv(kWeightsPerRange, shape_.width), kRowsPerBlock);
+    const int64_t grain = RoundUp(CeilDiv(kWeightsPerRange, shape_.width), kRowsAtOnce);
     pool_.ParallelForRanges(rows, grain, body);
   }
 

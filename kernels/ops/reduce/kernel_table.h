@@ -1,9 +1,9 @@
 // The kernels behind the reduce op (reduce.h).
 //
 // Every sum is taken in this order, so that it has the same bits everywhere. A row is cut into
-// blocks of kReduceBlock values. In a block, value i is added to lane i mod 16 (f32) or mod 8
+// pieces of kReducePiece values. In a piece, value i is added to lane i mod 16 (f32) or mod 8
 // (f64), in order and starting from +0. The upper half of the lanes is then added to the lower half
-// until one is left. The blocks' sums are summed by the same rule.
+// until one is left. The pieces' sums are summed by the same rule.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ enum class Isa : uint8_t;
 
 enum class ReduceOp : uint8_t { kSum, kMax, kMin, kArgmax, kSumSquares, kErrorCount, kErrorMarks };
 
-inline constexpr int64_t kReduceBlock = 1024;
+inline constexpr int64_t kReducePiece = 1024;
 
 // The arguments of a call that has been checked, or of one thread's part of it.
 struct ReduceArgs {
@@ -32,7 +32,7 @@ struct ReduceArgs {
 
 struct ReduceKernels {
   // y is int64 [rows] for an argmax or a count, and uint8 [rows][length] for marks. For the other
-  // ops it is [rows][blocks]: a result for each block, which the caller must reduce further.
+  // ops it is [rows][pieces]: a result for each piece, which the caller must reduce further.
   void (*reduce)(const ReduceArgs& args);
 };
 

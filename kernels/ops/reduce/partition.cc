@@ -1,4 +1,4 @@
-// Shares a reduction between threads: by rows if there are many, and otherwise by blocks.
+// Shares a reduction between threads: by rows if there are many, and otherwise by pieces.
 #include <algorithm>
 #include <numeric>
 
@@ -18,14 +18,14 @@ namespace {
 constexpr int64_t kBytesPerRange = 512 << 10;  // The least work that is worth waking a thread for.
 constexpr int64_t kRowsTogether = 8;           // The most rows that the kernel reads at once.
 
-int64_t BlocksOf(const ReduceArgs& args) { return CeilDiv(args.length, kReduceBlock); }
+int64_t PiecesOf(const ReduceArgs& args) { return CeilDiv(args.length, kReducePiece); }
 
 bool GivesIntegers(ReduceOp op) { return op == ReduceOp::kArgmax || op == ReduceOp::kErrorCount; }
 
 // The bytes that the kernel writes for a row.
 int64_t RowOutputBytes(const ReduceArgs& args) {
   if (args.op == ReduceOp::kErrorMarks) return args.length;
-  return GivesIntegers(args.op) ? sizeof(int64_t) : BlocksOf(args) * DTypeSize(args.dtype);
+  return GivesIntegers(args.op) ? sizeof(int64_t) : PiecesOf(args) * DTypeSize(args.dtype);
 }
 
 // The arguments for `rows` rows of `length` values, starting at element `first`.
@@ -43,11 +43,11 @@ class Reduction {
   Reduction(ThreadPool& pool, const RunOptions& options) : pool_(pool), options_(options) {}
 
   absl::Status Run(const ReduceArgs& args) const {
-    const int64_t blocks = BlocksOf(args);
-    if (blocks == 1) return ByRows(args);
-    if (args.op == ReduceOp::kErrorMarks) return ByBlocks(args, 0, args.y);
+    const int64_t pieces = PiecesOf(args);
+    if (pieces == 1) return ByRows(args);
+    if (args.op == ReduceOp::kErrorMarks) return ByPieces(args, 0, args.y);
     // Threads share out the rows if there are enough of them and they are short. Otherwise they
-    // share out the blocks of each row.
+    // share out the pieces of each row.
     const bool by_rows =
         args.rows >= kRowsTogether && args.length * DTypeSize(args.dtype) < kBytesPerRange;
     if (by_rows && GivesIntegers(args.op)) return ByRows(args);
@@ -63,9 +63,9 @@ class Reduction {
     }
     if (by_rows) LANEWISE_RETURN_IF_ERROR(ByRows(Part(args, 0, args.rows, args.length, partials)));
     for (int64_t row = 0; !by_rows && row < args.rows; ++row)
-      LANEWISE_RETURN_IF_ERROR(ByBlocks(args, row, partials + row * RowOutputBytes(args)));
+      LANEWISE_RETURN_IF_ERROR(ByPieces(args, row, partials + row * RowOutputBytes(args)));
     const ReduceOp join = args.op == ReduceOp::kSumSquares ? ReduceOp::kSum : args.op;
-    return Run({join, args.dtype, args.rows, blocks, partials, nullptr, 0, args.y});
+    return Run({join, args.dtype, args.rows, pieces, partials, nullptr, 0, args.y});
   }
 
  private:
@@ -83,11 +83,11 @@ class Reduction {
                        });
   }
 
-  // Runs the kernel on one row, treating each block as a row so that the threads can share them.
-  absl::Status ByBlocks(const ReduceArgs& args, int64_t row, char* y) const {
+  // Runs the kernel on one row, treating each piece as a row so that the threads can share them.
+  absl::Status ByPieces(const ReduceArgs& args, int64_t row, char* y) const {
     const int64_t first = row * args.length;
-    const ReduceArgs whole = Part(args, first, args.length / kReduceBlock, kReduceBlock, y);
-    const int64_t done = whole.rows * kReduceBlock;
+    const ReduceArgs whole = Part(args, first, args.length / kReducePiece, kReducePiece, y);
+    const int64_t done = whole.rows * kReducePiece;
     LANEWISE_RETURN_IF_ERROR(ByRows(whole));
     if (done == args.length) return absl::OkStatus();
     return ByRows(
@@ -96,22 +96,22 @@ class Reduction {
 
   absl::StatusOr<int64_t> IntegerOfRow(ReduceArgs args, int64_t row, char* partials) const {
     if (args.op == ReduceOp::kErrorCount) {
-      LANEWISE_RETURN_IF_ERROR(ByBlocks(args, row, partials));
+      LANEWISE_RETURN_IF_ERROR(ByPieces(args, row, partials));
       const auto* counts = reinterpret_cast<const int64_t*>(partials);
-      return std::accumulate(counts, counts + BlocksOf(args), int64_t{0});
+      return std::accumulate(counts, counts + PiecesOf(args), int64_t{0});
     }
-    // The block that holds the row's argmax is the argmax of the blocks' maxima. Only that block is
+    // The piece that holds the row's argmax is the argmax of the pieces' maxima. Only that piece is
     // searched.
     args.op = ReduceOp::kMax;
-    LANEWISE_RETURN_IF_ERROR(ByBlocks(args, row, partials));
+    LANEWISE_RETURN_IF_ERROR(ByPieces(args, row, partials));
     args.op = ReduceOp::kArgmax;
-    int64_t block = 0;
+    int64_t piece = 0;
     int64_t within = 0;
-    LANEWISE_RETURN_IF_ERROR(ByRows({args.op, args.dtype, 1, BlocksOf(args), partials, nullptr, 0,
-                                     reinterpret_cast<char*>(&block)}));
-    const int64_t start = block * kReduceBlock;
+    LANEWISE_RETURN_IF_ERROR(ByRows({args.op, args.dtype, 1, PiecesOf(args), partials, nullptr, 0,
+                                     reinterpret_cast<char*>(&piece)}));
+    const int64_t start = piece * kReducePiece;
     LANEWISE_RETURN_IF_ERROR(
-        ByRows(Part(args, row * args.length + start, 1, std::min(kReduceBlock, args.length - start),
+        ByRows(Part(args, row * args.length + start, 1, std::min(kReducePiece, args.length - start),
                     reinterpret_cast<char*>(&within))));
     return start + within;
   }
@@ -127,7 +127,7 @@ DType ReduceOutputType(ReduceOp op, DType input) {
 }
 
 int64_t ReduceScratchBytes(const ReduceArgs& args) {
-  return BlocksOf(args) > 1 ? args.rows * BlocksOf(args) * sizeof(double) : 0;
+  return PiecesOf(args) > 1 ? args.rows * PiecesOf(args) * sizeof(double) : 0;
 }
 
 absl::Status RunReduce(const ReduceArgs& args, ThreadPool& pool, const RunOptions& options) {

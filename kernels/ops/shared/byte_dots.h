@@ -117,9 +117,9 @@ void ByteDotsWith(const ByteDotArgs& args) {
   const int64_t shares = (units + kMaxUnits - 1) / kMaxUnits;
   const int64_t vectors = args.tiles * kParts;
   // With several shares, each tile gets them all while it is in the L1 cache.
-  const int64_t block = shares == 1 ? vectors : kParts * kVectorsPerBroadcast;
-  for (int64_t begin = 0; begin < vectors; begin += block) {
-    const int64_t end = Least(begin + block, vectors);
+  const int64_t at_once = shares == 1 ? vectors : kParts * kVectorsPerBroadcast;
+  for (int64_t begin = 0; begin < vectors; begin += at_once) {
+    const int64_t end = Least(begin + at_once, vectors);
     for (int64_t index = 0; index < shares; ++index) {
       const RowShare rows_now = {index, shares, units * index / shares};
       WithConstant<kMaxUnits>(units * (index + 1) / shares - rows_now.first_unit, [&](auto count) {

@@ -15,7 +15,7 @@ namespace {
 using testing::Each;
 using testing::ElementsAre;
 
-struct Ask {
+struct PickOptions {
   std::vector<int32_t> heads;  // Empty means all.
   std::vector<int32_t> banned;
   std::optional<int64_t> top_k;
@@ -32,42 +32,42 @@ class HeadPicksTest : public IsaTest {
     return Heads::Pack(problem.Store(dtype), pool_, {.isa = GetParam(), .screen = screen}).value();
   }
 
-  HeadsOutput Check(const Heads& packed, const Problem& problem, const Ask& ask = {}) {
-    return CheckOn(pool_, packed, problem, ask);
+  HeadsOutput Check(const Heads& packed, const Problem& problem, const PickOptions& options = {}) {
+    return CheckOn(pool_, packed, problem, options);
   }
 
   static HeadsOutput CheckOn(ThreadPool& pool, const Heads& packed, const Problem& problem,
-                             Ask ask) {
+                             PickOptions options) {
     const int64_t width = problem.shape.width;
-    HeadsInput input = {.banned = ListOf(ask.banned), .top_k = ask.top_k};
-    if (ask.heads.empty()) {
-      for (int h = 0; h < problem.shape.heads; ++h) ask.heads.push_back(h);
+    HeadsInput input = {.banned = ListOf(options.banned), .top_k = options.top_k};
+    if (options.heads.empty()) {
+      for (int h = 0; h < problem.shape.heads; ++h) options.heads.push_back(h);
     } else {
-      input.heads = ListOf(ask.heads);
+      input.heads = ListOf(options.heads);
     }
-    const int64_t heads = std::ssize(ask.heads);
-    const int64_t batch = ask.per_head ? problem.batch() / heads : problem.batch();
-    const size_t count = batch * width * (ask.per_head ? heads : 1);
+    const int64_t heads = std::ssize(options.heads);
+    const int64_t batch = options.per_head ? problem.batch() / heads : problem.batch();
+    const size_t count = batch * width * (options.per_head ? heads : 1);
     const GuardedArray<float> x(problem.x.data(), count, Guard::kAfter);
     input.x = TensorView::Of<float>(
-        {x.data(), count}, ask.per_head ? Shape{batch, heads, width} : Shape{batch, width});
+        {x.data(), count}, options.per_head ? Shape{batch, heads, width} : Shape{batch, width});
     HeadsOutput output = packed.Argmax(input, pool).value();
 
     std::vector<int32_t> index;
     std::vector<float> score;
     for (int64_t i = 0; i < batch * heads; ++i) {
       const std::vector<float> scores =
-          problem.Scores(ask.heads[i % heads], &x[(ask.per_head ? i : i / heads) * width]);
+          problem.Scores(options.heads[i % heads], &x[(options.per_head ? i : i / heads) * width]);
       std::vector<int32_t> order(scores.size());
       std::iota(order.begin(), order.end(), 0);
-      std::erase_if(order, [&](int id) { return std::ranges::count(ask.banned, id) > 0; });
+      std::erase_if(order, [&](int id) { return std::ranges::count(options.banned, id) > 0; });
       std::ranges::stable_sort(order, [&](int a, int b) { return scores[a] > scores[b]; });
-      for (int k = 0; k < ask.top_k.value_or(1); ++k) {
+      for (int k = 0; k < options.top_k.value_or(1); ++k) {
         index.push_back(order[k]);
         score.push_back(scores[order[k]]);
       }
     }
-    const Shape shape = ask.top_k ? Shape{batch, heads, *ask.top_k} : Shape{batch, heads};
+    const Shape shape = options.top_k ? Shape{batch, heads, *options.top_k} : Shape{batch, heads};
     EXPECT_EQ(output.index.shape, shape);
     EXPECT_EQ(output.score.shape, shape);
     EXPECT_THAT(output.index.values<int32_t>(), testing::ElementsAreArray(index)) << problem.name;
@@ -101,15 +101,15 @@ TEST_P(HeadPicksTest, MatchOnRandomShapesAndOptions) {
     Problem problem = GaussianProblem(shape, random_.Int(1, trial % 8 == 0 ? 40 : 6), random_);
     problem.bias = random_.Gaussians(shape.heads * shape.vocab, trial % 2);
     const auto last_row = static_cast<int>(shape.vocab - 1);
-    Ask ask = {.per_head = random_.Int(0, 1) == 1};
-    ask.heads.resize(random_.Int(0, 4));
-    for (int32_t& head : ask.heads) head = random_.Int(0, shape.heads - 1);
-    ask.banned.resize(random_.Int(0, 1) * random_.Int(0, last_row));
-    for (int32_t& id : ask.banned) id = random_.Int(0, last_row);
-    const int allowed = last_row + 1 - static_cast<int>(ask.banned.size());
-    if (trial % 4 == 1) ask.top_k = random_.Int(1, allowed);
-    if (trial % 4 == 2) ask.top_k = random_.Int(1, std::min(allowed, 4));
-    Check(Pack(problem, kFloatTypes[trial % 3], trial % 5 != 0), problem, ask);
+    PickOptions options = {.per_head = random_.Int(0, 1) == 1};
+    options.heads.resize(random_.Int(0, 4));
+    for (int32_t& head : options.heads) head = random_.Int(0, shape.heads - 1);
+    options.banned.resize(random_.Int(0, 1) * random_.Int(0, last_row));
+    for (int32_t& id : options.banned) id = random_.Int(0, last_row);
+    const int allowed = last_row + 1 - static_cast<int>(options.banned.size());
+    if (trial % 4 == 1) options.top_k = random_.Int(1, allowed);
+    if (trial % 4 == 2) options.top_k = random_.Int(1, std::min(allowed, 4));
+    Check(Pack(problem, kFloatTypes[trial % 3], trial % 5 != 0), problem, options);
   }
 }
 

@@ -1,4 +1,4 @@
-// The loop that all the reductions share. It reduces each row a block at a time, and works on
+// The loop that all the reductions share. It reduces each row a piece at a time, and works on
 // several far-apart rows at once: that keeps several streams of memory in flight, and gives the
 // adders independent sums.
 #pragma once
@@ -16,9 +16,9 @@ inline constexpr int64_t kFoldAheadBytes = 512;
 //
 // A Fold is the arithmetic. kLabelled says whether it reads `b`, and kNeutral is an input that
 // changes nothing. Take(a, b) maps the inputs to a vector, Join(x, y) combines two such vectors,
-// and Finish(value) maps a block's combined value to its result.
+// and Finish(value) maps a piece's combined value to its result.
 //
-// A Sink stores the results. It gets TakeBlock for each block of a row, and then EndRow.
+// A Sink stores the results. It gets TakePiece for each piece of a row, and then EndRow.
 
 template <typename T, typename Fold, typename Vector>
 LANEWISE_INLINE T JoinLanes(Vector v) {
@@ -69,8 +69,8 @@ LANEWISE_HOT_LOOP void FoldRuns(const ReduceArgs args, const Fold fold, int64_t 
   const int64_t size = args.rows * args.length;
   for (int64_t row = first; row < first + each; ++row) {
     Sink sinks[kStreams];
-    for (int64_t start = 0; start < args.length; start += kReduceBlock) {
-      const int64_t end = row * args.length + Least(start + kReduceBlock, args.length);
+    for (int64_t start = 0; start < args.length; start += kReducePiece) {
+      const int64_t end = row * args.length + Least(start + kReducePiece, args.length);
       Vec<T> lanes[kStreams][kParts];
       Unroll<kStreams * kParts>([&](auto i) {
         lanes[i / kParts][i % kParts] = fold.Take(Repeat(Fold::kNeutral), Repeat(Fold::kNeutral));
@@ -105,7 +105,7 @@ LANEWISE_HOT_LOOP void FoldRuns(const ReduceArgs args, const Fold fold, int64_t 
         });
       });
       Unroll<kStreams>([&](auto stream) {
-        sinks[stream].TakeBlock(args, row + stream * each, start,
+        sinks[stream].TakePiece(args, row + stream * each, start,
                                 Fold::Finish(JoinParts<T, Fold>(lanes[stream])));
       });
     }

@@ -41,17 +41,17 @@ struct Extreme {
 };
 
 template <typename T>
-struct EachBlock {
-  static void TakeBlock(const ReduceArgs& args, int64_t row, int64_t start, T value) {
-    const int64_t blocks = (args.length + kReduceBlock - 1) / kReduceBlock;
-    reinterpret_cast<T*>(args.y)[row * blocks + start / kReduceBlock] = value;
+struct EachPiece {
+  static void TakePiece(const ReduceArgs& args, int64_t row, int64_t start, T value) {
+    const int64_t pieces = (args.length + kReducePiece - 1) / kReducePiece;
+    reinterpret_cast<T*>(args.y)[row * pieces + start / kReducePiece] = value;
   }
   static void EndRow(const ReduceArgs& /*args*/, int64_t /*row*/) {}
 };
 
 template <typename T>
 struct Count {
-  void TakeBlock(const ReduceArgs& /*args*/, int64_t /*row*/, int64_t /*start*/, T value) {
+  void TakePiece(const ReduceArgs& /*args*/, int64_t /*row*/, int64_t /*start*/, T value) {
     total += static_cast<int64_t>(value);
   }
   void EndRow(const ReduceArgs& args, int64_t row) const {
@@ -77,10 +77,10 @@ LANEWISE_INLINE uint64_t MaskOfWinners(Vec<T> v, T most) {
 }
 
 // Finds the index of the first NaN, or else of the first of the largest values. It remembers which
-// block has the largest maximum, and reads only that block again.
+// piece has the largest maximum, and reads only that piece again.
 template <typename T>
 struct Argmax {
-  void TakeBlock(const ReduceArgs& /*args*/, int64_t /*row*/, int64_t start, T value) {
+  void TakePiece(const ReduceArgs& /*args*/, int64_t /*row*/, int64_t start, T value) {
     if (__builtin_isnan(most) || value <= most) return;
     most = value;
     at = start;
@@ -126,24 +126,24 @@ struct Argmax {
 template <typename T>
 LANEWISE_HOT_LOOP void Mark(const T* __restrict a, const T* __restrict b, T threshold,
                             int64_t count, uint8_t* __restrict marks) {
-  constexpr int kPieces = 4;
-  constexpr int64_t kBlock = 64;
+  constexpr int kStreams = 4;
+  constexpr int64_t kAtOnce = 64;
   const auto mark = [&](int64_t first, int64_t length) {
     for (int64_t i = first; i < first + length; ++i)
       marks[i] = (a[i] > threshold) != (b[i] > threshold);
   };
-  const int64_t piece = count / kPieces / kBlock * kBlock;
-  for (int64_t first = 0; first < piece; first += kBlock) {
-    for (int64_t at = first; at < kPieces * piece; at += piece) {
-      Unroll<kBlock / kLineOf<T>>([&](auto line) {
+  const int64_t share = count / kStreams / kAtOnce * kAtOnce;
+  for (int64_t first = 0; first < share; first += kAtOnce) {
+    for (int64_t at = first; at < kStreams * share; at += share) {
+      Unroll<kAtOnce / kLineOf<T>>([&](auto line) {
         PrefetchToL1(a + at + line * kLineOf<T>, kFoldAheadBytes);
         PrefetchToL1(b + at + line * kLineOf<T>, kFoldAheadBytes);
       });
       PrefetchToL1(marks + at, kFoldAheadBytes);
-      mark(at, kBlock);
+      mark(at, kAtOnce);
     }
   }
-  mark(kPieces * piece, count - kPieces * piece);
+  mark(kStreams * share, count - kStreams * share);
 }
 
 template <typename T>
@@ -151,13 +151,13 @@ void ReduceAs(const ReduceArgs& args) {
   const auto threshold = static_cast<T>(args.threshold);
   switch (args.op) {
     case ReduceOp::kSum:
-      return FoldRows<T, EachBlock<T>>(args, Sum<T>());
+      return FoldRows<T, EachPiece<T>>(args, Sum<T>());
     case ReduceOp::kSumSquares:
-      return FoldRows<T, EachBlock<T>>(args, SumOfSquares<T>());
+      return FoldRows<T, EachPiece<T>>(args, SumOfSquares<T>());
     case ReduceOp::kMax:
-      return FoldRows<T, EachBlock<T>>(args, Extreme<T, true>());
+      return FoldRows<T, EachPiece<T>>(args, Extreme<T, true>());
     case ReduceOp::kMin:
-      return FoldRows<T, EachBlock<T>>(args, Extreme<T, false>());
+      return FoldRows<T, EachPiece<T>>(args, Extreme<T, false>());
     case ReduceOp::kArgmax:
       return FoldRows<T, Argmax<T>>(args, Extreme<T, true>());
     case ReduceOp::kErrorCount:

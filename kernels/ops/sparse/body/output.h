@@ -63,14 +63,14 @@ LANEWISE_HOT_LOOP void WriteAs(const WriteArgs& given) {
       };
       const Terms terms = kByOutput ? of_line : Terms::From(args.terms, at);
       if constexpr (kTransposes) {
-        F32 block[kLanes];
+        F32 square[kLanes];
         Unroll<kLanes>([&](auto i) {
-          block[i] = __builtin_bit_cast(F32, Load(args.sums + (at + i) * args.sums_stride + line));
+          square[i] = __builtin_bit_cast(F32, Load(args.sums + (at + i) * args.sums_stride + line));
         });
-        Transpose(block);
+        Transpose(square);
         Unroll<kLanes>([&](auto i) {
           if (line + i >= lines) return;
-          put(__builtin_bit_cast(I32, block[i]), line + i,
+          put(__builtin_bit_cast(I32, square[i]), line + i,
               kByOutput ? Terms::Of(args.terms, line + i) : terms);
         });
       } else {
