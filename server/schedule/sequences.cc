@@ -63,16 +63,17 @@ std::shared_ptr<const Model> Sequences::Arrival::ModelOf(const Call& call,
   std::unique_lock lock(owner_->mutex_);
   owner_->decided_.wait(lock, [&] { return *owner_->undecided_.begin() == number_; });
   const auto found = owner_->lines_.find({std::string(call.model), chunk.id});
-  if (chunk.starts || found == owner_->lines_.end()) return nullptr;
-  // The chunks that still wait may end the open sequence, and start another with the same id. This
-  // assumes that they succeed, and Begin refuses the chunk if that turns out to be wrong.
+  if (found == owner_->lines_.end()) return nullptr;
+  // The chunks that still wait may end the open sequence, and start another with the same id. A
+  // chunk that follows only an end keeps the old model, since that end may yet fail.
   const Line& line = found->second;
   std::shared_ptr<const Model> model = line.open ? line.open->model : nullptr;
+  bool will_be_open = line.open.has_value();
   for (const Turn* turn : line.turns) {
-    if (turn->chunk_.starts && model == nullptr) model = turn->model_;
-    if (turn->chunk_.ends) model = nullptr;
+    if (turn->chunk_.starts && !will_be_open) model = turn->model_;
+    will_be_open = (will_be_open || turn->chunk_.starts) && !turn->chunk_.ends;
   }
-  return model;
+  return chunk.starts && !will_be_open ? nullptr : model;
 }
 
 std::unique_ptr<Sequences::Turn> Sequences::Arrival::Join(
@@ -105,8 +106,8 @@ absl::StatusOr<SequenceState*> Sequences::Turn::Begin(
   Line& line = line_->second;
   if (line.open && !chunk_.starts) {
     if (line.open->model == model_) return line.open->state.get();
-    return Invalid("sequence_id: a start or an end of the sequence ", TextOfId(chunk_.id),
-                   " failed around a reload, so this chunk has other weights than the sequence");
+    return Invalid("sequence_id: this chunk follows a start that was refused, and the sequence ",
+                   TextOfId(chunk_.id), " that is open has the weights from before a reload");
   }
   if (line.open) {
     return Invalid("sequence_start: the sequence ", TextOfId(chunk_.id),

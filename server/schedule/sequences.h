@@ -91,8 +91,8 @@ class Sequences::Arrival {
   ~Arrival();
 
   // Waits until every earlier arrival has joined a line or gone. Then returns the model of the
-  // sequence that the chunk continues. It returns null if there is none, and so always for a first
-  // chunk, which gets the model that the server has now.
+  // sequence that the chunk belongs to. It returns null for a new sequence, which gets the model
+  // that the server has now.
   std::shared_ptr<const Model> ModelOf(const Call& call, const SequenceChunk& chunk) const;
   // Puts the chunk at the end of its line. ModelOf must have been called first.
   std::unique_ptr<Turn> Join(const Call& call, const SequenceChunk& chunk,

@@ -240,6 +240,17 @@ TEST_F(ListenersTest, ASequenceThatStartsAfterAReloadGetsTheNewModelThoughItsIdI
   EXPECT_EQ(places_.used(), 0);
 }
 
+TEST_F(ListenersTest, ASequenceKeepsItsModelPastAStartOrAnEndThatFails) {
+  WhileBusy([&] {
+    Submit(ChunkFor(model_, "a", true, false));
+    Submit(ChunkFor(reloaded_, "refused", true, false));
+    Submit(ChunkFor(reloaded_, "b", false, false));
+    Submit(ChunkFor(reloaded_, "?", false, true));
+    Submit(ChunkFor(reloaded_, "c", false, false));
+  });
+  EXPECT_THAT(passes_, testing::ElementsAre("a", "b", "c"));
+}
+
 TEST_F(ListenersTest, AChunkNeverRunsOnTheStateOfAnotherModel) {
   Submit(ChunkFor(model_, "a", true, false));
   WhileBusy([&] {
@@ -247,7 +258,7 @@ TEST_F(ListenersTest, AChunkNeverRunsOnTheStateOfAnotherModel) {
     Submit(ChunkFor(reloaded_, "b", true, false));
     Submit(ChunkFor(reloaded_, "c", false, false));
   });
-  EXPECT_INVALID(replies_.back().at(0), "has other weights than the sequence");
+  EXPECT_INVALID(replies_.back().at(0), "follows a start that was refused");
   Submit(ChunkFor(reloaded_, "d", false, true));
   EXPECT_THAT(passes_, testing::ElementsAre("a", "d"));
 }
