@@ -61,7 +61,7 @@ class StreamTest : public testing::Test {
   Random random_{90};
   Region region_;
   ThreadPool pool_{3};
-  const Limits limits_;
+  const Limits limits_ = {};
 };
 
 TEST_F(StreamTest, ChunksThatRunTogetherOrAreGivenUpDoNotChangeABit) {
