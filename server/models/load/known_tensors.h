@@ -51,7 +51,7 @@ class OrderedReads {
   // As above, for a function that returns a StatusOr of what to put in `result`.
   template <typename Result, typename Make>
   void Add(const TensorStack& stack, Result& result, Make make) {
-    Add(stack, [&result, make] {
+    Add(stack, [&result, make = std::move(make)] {
       LANEWISE_ASSIGN_OR_RETURN(result, make());
       return absl::OkStatus();
     });
