@@ -93,24 +93,19 @@ absl::StatusOr<std::unique_ptr<Model>> Load(const v1::ChainConfig& config, Tenso
   // manifest is the one reported.
   std::map<std::string, size_t> scopes;
   for (size_t i = 0; i < flat.size(); ++i) scopes[absl::StrCat("steps[", i, "].")] = i;
-  std::map<size_t, ChainStep> loaded;
+  std::vector<absl::StatusOr<ChainStep>> loaded(flat.size());
   size_t first_failed = flat.size();
-  absl::Status status;
   for (const auto& [scope, i] : scopes) {
     if (i > first_failed) continue;
     finder.set_scope(scope);
-    absl::StatusOr<ChainStep> step = InContext(flat[i].label, LoadStep(flat[i], finder, engine));
-    if (step.ok()) {
-      loaded.emplace(i, *std::move(step));
-    } else {
-      first_failed = i;
-      status = step.status();
-    }
+    loaded[i] = InContext(flat[i].label, LoadStep(flat[i], finder, engine));
+    if (!loaded[i].ok()) first_failed = i;
   }
-  LANEWISE_RETURN_IF_ERROR(status);
   std::vector<ChainStep> steps;
-  steps.reserve(loaded.size());
-  for (auto& [i, step] : loaded) steps.push_back(std::move(step));
+  for (absl::StatusOr<ChainStep>& step : loaded) {
+    if (!step.ok()) return step.status();
+    steps.push_back(*std::move(step));
+  }
   ChainOptions options = {.isa = engine.isa,
                           .channels_first = config.channels_first(),
                           .outputs = {config.outputs().begin(), config.outputs().end()}};
