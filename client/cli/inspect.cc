@@ -24,7 +24,7 @@ void ListTensors(const std::vector<const StoredTensor*>& tensors, bool json, Rep
   int64_t total = 0;
   for (const StoredTensor* tensor : tensors) {
     // The size of a type that no op reads is not known.
-    const int64_t bytes = tensor->dtype ? tensor->elements() * DTypeSize(*tensor->dtype) : 0;
+    const int64_t bytes = tensor->bytes();
     total += bytes;
     if (json) {
       list.push_back({{"name", tensor->name},

@@ -133,7 +133,7 @@ absl::StatusOr<std::shared_ptr<const File>> SafetensorsOf(std::vector<StoredTens
   for (const StoredTensor& tensor : tensors) {
     if (!tensor.dtype) return Invalid("got tensor ", tensor.Describe(), ", which no op reads");
     const int64_t start = ends.empty() ? 0 : ends.back();
-    ends.push_back(start + tensor.elements() * DTypeSize(*tensor.dtype));
+    ends.push_back(start + tensor.bytes());
     header[tensor.name] = {{"dtype", kDTypeNames[static_cast<int>(*tensor.dtype)]},
                            {"shape", tensor.shape},
                            {"data_offsets", {start, ends.back()}}};

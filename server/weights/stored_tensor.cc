@@ -50,7 +50,7 @@ absl::StatusOr<Tensor> StoredTensor::ReadAll() const {
 absl::StatusOr<Tensor> StoredTensor::ReadNumbers() const {
   if (!dtype) return Invalid("got tensor ", Describe(), ", expected integers or floats");
   if (dtype == DType::kF64) return ReadAll();
-  LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(elements() * DTypeSize(*dtype)));
+  LANEWISE_RETURN_IF_ERROR(ScopedMemoryMeter::Charge(bytes()));
   Tensor tensor = Tensor::Unfilled(*dtype, shape);
   LANEWISE_RETURN_IF_ERROR(read(0, std::ssize(tensor.bytes), tensor.bytes.data()));
   return tensor;

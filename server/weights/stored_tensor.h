@@ -50,6 +50,8 @@ struct StoredTensor {
   StoredTensor Rows(int64_t first, int64_t count) const;
 
   int64_t elements() const;
+  // The size of its values as they are stored, or 0 for a type that no op reads.
+  int64_t bytes() const { return dtype ? elements() * DTypeSize(*dtype) : 0; }
 };
 
 }  // namespace lanewise

@@ -20,13 +20,8 @@ constexpr int64_t kPieceBytes = 1 << 18;
 // or predictor holds about 6 MiB, since it reads a layer's matrices in its own order.
 constexpr int64_t kMostHeldBytes = 16 << 20;
 
-// A tensor of a type that no op reads adds no bytes to the fingerprint.
-int64_t HashedBytes(const StoredTensor& tensor) {
-  return tensor.dtype ? tensor.elements() * DTypeSize(*tensor.dtype) : 0;
-}
-
 int64_t PieceSize(const StoredTensor& tensor, int64_t start) {
-  return std::min(kPieceBytes, HashedBytes(tensor) - start);
+  return std::min(kPieceBytes, tensor.bytes() - start);
 }
 
 }  // namespace
@@ -96,7 +91,7 @@ absl::Status Fingerprinter::HashNextPiece(char* out) {
   }
   if (size > 0) hash_.Add(absl::string_view(out, size));
   next_offset_ += size;
-  if (next_offset_ == HashedBytes(tensor)) {
+  if (next_offset_ == tensor.bytes()) {
     ++next_;
     next_offset_ = 0;
   }

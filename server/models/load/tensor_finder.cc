@@ -123,8 +123,7 @@ void TensorFinder::NoteMeaning(const std::string& key, std::string meaning) {
 int64_t TensorFinder::TakeStoredBytes() {
   int64_t bytes = onnx_ ? onnx_->file->size() : 0;
   for (const auto& [key, tensors] : TakeFound()) {
-    for (const StoredTensor& tensor : tensors)
-      bytes += tensor.dtype ? tensor.elements() * DTypeSize(*tensor.dtype) : 0;
+    for (const StoredTensor& tensor : tensors) bytes += tensor.bytes();
   }
   return bytes;
 }
